@@ -24,7 +24,7 @@ _COMMANDS = {
     "info": (("--json",), False),
     "pin": (("--force", "--on-restart", "-n 2", "--min-free 20GB", "--wait 10m", "--or-cpu"), True),
     "unpin": (("--on-restart",), False),
-    "vars": (("--device cpu",), False),
+    "vars": (("--device cpu", "--json"), False),
     "free": (("--outputs",), False),
     "doctor": (("--json", "--report"), False),
     "demo": ((), True),
@@ -58,7 +58,7 @@ class AccelMagics(Magics):
             --wait 10m                      wait this long for them
             --or-cpu                        carry on if the machine has no accelerator
         %accel unpin [--on-restart]       Restore the variables as they were
-        %accel vars [--device D]          What holds memory; D is an id or cpu
+        %accel vars [--device D] [--json] What holds memory; D is an id or cpu
         %accel free [--outputs]           Release what can be released; --outputs drops Out[n] too
         %accel doctor [--json|--report]   Why your code does not see a device, and the fix
         %accel demo [MACHINE]             The cards on a simulated machine: nvidia, mig, gaudi,
@@ -120,7 +120,7 @@ class AccelMagics(Magics):
             case "vars":
                 from accel_widget.ui.memory import show_variables
 
-                show_variables(self._ipython, options.get("--device"))
+                show_variables(self._ipython, options.get("--device"), as_json="--json" in options)
             case "free":
                 from accel_widget.session.memory.release import release
 

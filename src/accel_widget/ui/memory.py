@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from typing import Any
@@ -25,11 +26,15 @@ _GAP = 128 * MIB
 _CELL = 'style="text-align:left;padding:4px 10px"'
 
 
-def show_variables(shell: Any, device: str | None) -> None:
+def show_variables(shell: Any, device: str | None, *, as_json: bool) -> None:
     devices = session().status().snapshot.devices
     found = holdings(shell, devices)
     places = None if device is None else _places(device, devices, found)
     rows = [row for row in found.rows if (row.device != HOST if places is None else row.device in places)]
+    if as_json:
+        listed = [{"name": row.name.text, "device": row.device, "size": row.size} for row in rows]
+        print(json.dumps({"schema": 1, "complete": found.complete, "variables": listed}, indent=2))
+        return
     where = "accelerators" if places is None else "the host" if places == [HOST] else ", ".join(places)
     total = sum(row.size for row in rows)
     title = (
