@@ -2,22 +2,34 @@
 
 from __future__ import annotations
 
+import functools
 import sys
+import time
 from types import TracebackType
 
 NAME = "accel_widget"
 _DEBUG = 10
 
+_to_stderr = False
+
+
+def copy_to_stderr(is_wanted: bool) -> None:
+    """For a probe, which has no logger of its own: the kernel logs its stderr."""
+    global _to_stderr
+    _to_stderr = is_wanted
+
 
 def is_enabled() -> bool:
     # Whoever has not imported logging has not turned it on, and the probe starts faster without it.
-    logging = sys.modules.get("logging")
-    return logging is not None and bool(logging.getLogger(NAME).isEnabledFor(_DEBUG))
+    get_logger = getattr(sys.modules.get("logging"), "getLogger", None)
+    return _to_stderr or (get_logger is not None and bool(get_logger(NAME).isEnabledFor(_DEBUG)))
 
 
 def debug(message: str) -> None:
-    if is_enabled():
-        sys.modules["logging"].getLogger(NAME).debug("%s", message, stacklevel=2)
+    if _to_stderr:
+        print(message, file=sys.stderr, flush=True)
+    elif is_enabled():
+        sys.modules["logging"].getLogger(NAME).debug("%s", message)
 
 
 def swallowed(error: BaseException | None = None) -> None:
@@ -27,7 +39,13 @@ def swallowed(error: BaseException | None = None) -> None:
 
         # As text, since a record that kept the exception would keep its frames, and the user's tensors.
         lines = traceback.format_exception(error or sys.exc_info()[1])
-        debug(f"Carried on after this error:\n{''.join(lines).rstrip()}")
+        _once("".join(lines).rstrip(), int(time.monotonic() // 60))
+
+
+@functools.lru_cache(1024)
+def _once(trace: str, _minute: int) -> None:
+    """A figure that a driver lacks fails again in every frame."""
+    debug(f"Carried on after this error:\n{trace}")
 
 
 class suppress:

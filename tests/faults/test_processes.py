@@ -213,7 +213,7 @@ for turn in range(30):
     time.sleep(0.007)
 """
     )
-    assert (kernel.value("statuses"), kernel.value("len(theirs)")) == ({0}, 2)
+    assert (kernel.value("statuses"), kernel.value("len(theirs)")) == ({0}, 3)
     machine.set("nvidia:0", used=GIB)
     assert kernel.frame(lambda frame: states(frame)[0] == "busy")
     assert is_gone(probe) is False

@@ -102,10 +102,10 @@ def test_packages_are_found_wherever_the_kernel_finds_them(machine, where):
     assert column(machine.snapshot(python=os.path.realpath(sys.executable), **env), "name") == ["From there"]
 
 
-def test_a_driver_that_is_slow_to_start_is_a_finding_and_then_works(machine, start_kernel):
+def test_a_driver_that_is_very_slow_to_start_is_a_finding_and_then_works(machine, start_kernel):
     machine.nvidia(1).fail("nvidia", "slow", "nvmlInitWithFlags")
     kernel = start_kernel()
-    kernel.run("%config Accel.timeout = 1")
+    kernel.run("%config Accel.timeout = 0.25")
     assert codes(kernel.snapshot()) == ["nvidia.timeout"]
     assert until(lambda: column(kernel.snapshot(), "state") == ["free"])
 

@@ -12,6 +12,7 @@ import os
 import time
 from collections.abc import Mapping
 
+from accel_widget import installation, log
 from accel_widget.probe import faults
 from accel_widget.probe.faults import Cause, Fault
 from accel_widget.probe.process import ProbeProcess, Request, readable
@@ -19,8 +20,9 @@ from accel_widget.vendors.contract import Report, Vendor
 
 # Starting Python from a network file system is not the driver's delay.
 BOOT_ALLOWANCE = 10.0
-# In timeouts. A driver without persistence mode can take a minute to start, and is then healthy.
-_PATIENCE = 12
+# In timeouts. A driver without persistence mode can take a minute to start, and is then healthy. So a start
+# is no fault for the first of these times, and a silent driver is left running for the second.
+START_ALLOWANCE, _PATIENCE = 5, 13
 _SHORTEST_MOMENT = 0.5
 # A probe that outlives SIGKILL is stuck in the driver. Each hung device can cost one, up to this many.
 _MOST_STUCK = 4
@@ -55,6 +57,17 @@ class Child:
         return [process for process in (self._main, self._relief) if process is not None]
 
     @property
+    def is_starting(self) -> bool:
+        """Whether all that is awaited is the driver's start, which is no fault yet."""
+        main = self._main
+        return bool(main and main.request and main.starting) and not (self.overdue or self._relieving)
+
+    @property
+    def is_slow_to_start(self) -> bool:
+        main = self._main
+        return self.is_starting and main is not None and main.stalled
+
+    @property
     def deadline(self) -> float:
         return min(map(self._deadline, self.processes), default=math.inf)
 
@@ -87,8 +100,9 @@ class Child:
         try:
             report = process.receive()
         except EOFError:
+            log.swallowed()
             process.end()
-            self._failed(process, faults.crash(process.status))
+            self._failed(process, _why_it_ended(process))
             return
         if process is self._main and process.device != device and device is not None:
             self._suspects.pop(device, None)
@@ -100,6 +114,11 @@ class Child:
             self._end(process)
         self._relieving = self.overdue = False
         self._suspects = {}
+
+    def give_up(self, cause: Cause, wanted: int) -> None:
+        """Answer the round `wanted` with a failure of the reader thread itself."""
+        self._wanted = wanted
+        self._back_off(None, cause)
 
     def without_driver(self, cause: Cause) -> Report:
         return faults.without_driver(self.vendor, self.report, cause)
@@ -117,7 +136,7 @@ class Child:
         elif process.on_device and not process.stalled:
             limit = self._moment()
         elif process.device is None and process.stalled:
-            limit = self._timeout * (1 + _PATIENCE)
+            limit = self._timeout * (_PATIENCE if self.overdue else START_ALLOWANCE)
         else:
             limit = self._timeout
         return process.heard_at + limit
@@ -126,7 +145,14 @@ class Child:
         device, cause = process.device, faults.silence(self._timeout)
         if process is self._relief:
             self._failed(process, faults.silence(self._moment()) if process.on_device else cause)
-        elif process.stalled or process.booting or not process.begun:
+        elif process.booting or not process.begun:
+            self._failed(process, cause)
+        elif device is None and process.starting and not (process.stalled or self._has_hung()):
+            process.stalled, self._relief_round = True, 0
+        elif self.is_slow_to_start:
+            self.overdue = True
+            self._publish(self.without_driver(faults.silence(START_ALLOWANCE * self._timeout)), self._wanted)
+        elif process.stalled:
             self._failed(process, cause)
         elif device is not None and process.on_device:
             process.stalled, self._relieving, self._relief_round = True, True, 0
@@ -185,6 +211,9 @@ class Child:
         self._relieving = self.overdue = False
         self._publish(faults.completed(self.vendor, report, self.report, causes), request.round)
 
+    def _has_hung(self) -> bool:
+        return None in self._faults and self._faults[None].cause.kind == "timeout"
+
     def _causes(self) -> dict[int, Cause]:
         return {index: fault.cause for index, fault in self._faults.items() if index is not None}
 
@@ -206,25 +235,22 @@ class Child:
         skip = {i: cause for i, cause in self._causes().items() if i not in retried}
         retrying = len(skip) < len(self._causes())
         if self._main is None or retrying:
-            try:
-                fresh = ProbeProcess(self.vendor)
-            except OSError as error:
-                if self._main is None:
-                    self._back_off(None, faults.no_start(error))
-                    return
-                skip = self._causes()
-            else:
+            fresh = _start(self.vendor)
+            if isinstance(fresh, ProbeProcess):
                 self._main, self._relief = fresh, self._main
                 self._relieving, self._relief_round = self._relief is not None, 0
+            elif self._main is None:
+                self._back_off(None, fresh)
+                return
+            else:
+                skip = self._causes()
         self._ask(self._main, skip)
 
     def _ask_relief(self) -> None:
-        if self._relief is None:
-            try:
-                # The main probe may be stuck too.
-                self._relief = ProbeProcess(self.vendor) if self._stuck() + 1 < _MOST_STUCK else None
-            except OSError:
-                self._relief = None
+        # The main probe may be stuck too.
+        if self._relief is None and self._stuck() + 1 < _MOST_STUCK:
+            fresh = _start(self.vendor)
+            self._relief = fresh if isinstance(fresh, ProbeProcess) else None
         if self._relief is None:
             self._give_up_relief()
             if self._main is None:
@@ -262,3 +288,19 @@ class Child:
 
     def _publish(self, report: Report, round_: int) -> None:
         self.report, self.read_at, self.served = report, time.monotonic(), max(self.served, round_)
+
+
+def _start(vendor: Vendor) -> ProbeProcess | Cause:
+    if installation.has_changed():
+        return faults.UPGRADED
+    try:
+        return ProbeProcess(vendor)
+    except OSError as error:
+        log.swallowed()
+        return faults.no_start(error)
+
+
+def _why_it_ended(process: ProbeProcess) -> Cause:
+    if not process.booting:
+        return faults.crash(process.status)
+    return faults.own_failure(process.last_words or f"status {process.status}")

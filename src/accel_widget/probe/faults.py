@@ -1,11 +1,12 @@
-"""What a hang or a crash does to a vendor's report. Pure."""
+"""What a hang or a crash does to a vendor's report."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-from accel_widget.model import Device, Finding, Memory, State
+from accel_widget import installation
+from accel_widget.model import Device, Finding, Memory, State, printable
 from accel_widget.vendors.contract import Reading, Report, Vendor
 
 _FIRST_WAIT, _LONGEST_WAIT = 2.0, 60.0
@@ -19,6 +20,8 @@ class Cause:
     kind: str
     what: str
     fix: str
+    # True where the driver was never reached, so that nothing is known to be wrong with the devices.
+    is_ours: bool = False
 
 
 def silence(seconds: float | None) -> Cause:
@@ -34,7 +37,22 @@ def crash(status: int | None) -> Cause:
 
 def no_start(error: OSError) -> Cause:
     fix = "It is tried again by itself. If this kernel has run out of files or processes, release some."
-    return Cause("probe-failed", f"could not be started ({error})", fix)
+    return Cause("probe-failed", f"could not be started ({error})", fix, is_ours=True)
+
+
+def own_failure(reason: str) -> Cause:
+    if installation.has_changed():
+        return UPGRADED
+    fix = "Restart the kernel. If that does not help, reinstall accel-widget with its dependencies."
+    return Cause("probe-failed", f"failed ({printable(reason)})", fix, is_ours=True)
+
+
+UPGRADED = Cause(
+    "probe-failed",
+    f"cannot run, since {installation.CHANGED.removesuffix('.')}",
+    installation.RESTART,
+    is_ours=True,
+)
 
 
 UNKILLABLE = Cause(
@@ -57,13 +75,16 @@ def backed_off(earlier: Fault | None, cause: Cause, now: float) -> Fault:
 
 
 def without_driver(vendor: Vendor, last: Report, cause: Cause) -> Report:
-    readings = tuple(_blank(reading, "unavailable") for reading in last.readings)
+    readings = tuple(
+        _blank(r, "unknown" if cause.is_ours and _works(r) else "unavailable") for r in last.readings
+    )
     return replace(last, readings=readings, findings=(_finding(vendor, cause),))
 
 
 def completed(vendor: Vendor, report: Report, last: Report, skipped: Mapping[int, Cause]) -> Report:
     """A device that no longer answers keeps its identity, and one that was left out gets its finding."""
     known = {device.id: device for device in last.devices}
+    parents = {device.parent for device in report.devices}
     readings, findings = [], list(report.findings)
     for reading in report.readings:
         device = reading.device
@@ -72,13 +93,16 @@ def completed(vendor: Vendor, report: Report, last: Report, skipped: Mapping[int
         if cause := skipped.get(device.index):
             findings.append(_finding(vendor, cause, device.id))
         readings.append(reading)
+        if device.state == "unavailable" and not reading.split and device.id not in parents:
+            # Its slices can no longer be listed, yet one of them may be pinned.
+            readings += [_blank(r, "unavailable") for r in last.readings if r.device.parent == device.id]
     return replace(report, readings=tuple(readings), findings=tuple(findings))
 
 
 def awaiting(report: Report, last: Report, indices: Collection[int]) -> Report:
     """Devices that may only be slow keep their place, with neither figures nor a fault."""
     earlier = [
-        _blank(reading, "unavailable" if reading.device.state == "unavailable" else "unknown")
+        _blank(reading, "unknown" if _works(reading) else "unavailable")
         for reading in last.readings
         if reading.device.index in indices
     ]
@@ -92,8 +116,13 @@ def awaiting(report: Report, last: Report, indices: Collection[int]) -> Report:
 
 
 def _finding(vendor: Vendor, cause: Cause, device: str | None = None) -> Finding:
-    message = f"The probe of {device or f'the {vendor.title} driver'} {cause.what}."
+    whole = f"the {vendor.title} {'devices' if cause.is_ours else 'driver'}"
+    message = f"The probe of {device or whole} {cause.what}."
     return Finding(f"{vendor.name}.{cause.kind}", "error", message, cause.fix, device=device)
+
+
+def _works(reading: Reading) -> bool:
+    return reading.device.state != "unavailable"
 
 
 def _blank(reading: Reading, state: State) -> Reading:

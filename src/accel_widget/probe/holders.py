@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 import sys
@@ -11,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from accel_widget import log
 from accel_widget.model import Holder
 from accel_widget.vendors import recent, system
 
@@ -85,7 +85,7 @@ def _boot_time() -> int | None:
 def _user(uid: int) -> str:
     import pwd
 
-    with contextlib.suppress(KeyError):
+    with log.suppress(KeyError):
         return pwd.getpwuid(uid).pw_name
     return str(uid)
 
@@ -97,6 +97,7 @@ def _from_psutil(pid: int, kernel: int) -> Holder | None:
         try:
             return read()
         except (psutil.Error, OSError, ValueError, OverflowError):
+            log.swallowed()
             return None
 
     process = attempt(lambda: psutil.Process(pid))

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from accel_widget import log
 from accel_widget.model import Memory, printable
 from accel_widget.vendors import system
 
@@ -52,6 +53,7 @@ def _cpu_seconds() -> tuple[float, float]:
             # The two columns after these count a guest's time again.
             ticks = [int(column) for column in file.read(256).partition(b"\n")[0].split()[1:9]]
     except OSError:
+        log.swallowed()
         return 0.0, 0.0
     rate = os.sysconf("SC_CLK_TCK")
     return sum(ticks) / rate, sum(ticks[3:5]) / rate

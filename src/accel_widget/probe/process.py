@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import select
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
+from accel_widget import log
+from accel_widget.model import printable
 from accel_widget.probe.faults import Cause
 from accel_widget.probe.wire import GREETING, decode_report
 from accel_widget.vendors.contract import Report, Vendor
@@ -21,11 +23,30 @@ from accel_widget.vendors.contract import Report, Vendor
 _BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot.py")
 _KEPT_PYTHON_VARIABLES = ("PYTHONHOME", "PYTHONPYCACHEPREFIX", "PYTHONDONTWRITEBYTECODE")
 
+# A process that is forked while a probe starts would inherit the pipe on which Popen learns of the start,
+# and Popen would wait until that process ends. So a fork waits for the start, which takes a millisecond.
+_starting = threading.RLock()
+# Our ends of the pipes of every probe, for a forked child to close.
+_open_pipes: set[IO[bytes]] = set()
+
+
+def _after_fork_in_child() -> None:
+    while _open_pipes:
+        _open_pipes.pop().close()
+    _starting.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_starting.acquire, after_in_parent=_starting.release, after_in_child=_after_fork_in_child
+    )
+
 
 def _working_folder() -> str:
     try:
         return os.getcwd()
     except OSError:
+        log.swallowed()
         return ""  # It has been deleted.
 
 
@@ -64,22 +85,38 @@ class ProbeProcess:
             and (not name.startswith("PYTHON") or name in _KEPT_PYTHON_VARIABLES)
         }
         where = f"{type(vendor).__module__}:{type(vendor).__name__}"
-        self._popen = subprocess.Popen(
-            [sys.executable, "-S", _BOOT, where, str(os.getpid()), *import_paths()],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,  # An inherited stderr would show up in a cell.
-            bufsize=0,
-            env=environment,
-            # Interrupt goes to the kernel's whole process group.
-            start_new_session=True,
-            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-        )
-        assert self._popen.stdin is not None
-        assert self._popen.stdout is not None
-        self._requests, self._answers = self._popen.stdin, self._popen.stdout
+        command = [sys.executable, "-S", _BOOT, where, str(os.getpid()), *import_paths()]
+        with _starting:
+            # We keep the reading end too: a write to a dead probe then raises no SIGPIPE, which would kill
+            # a kernel whose user has set that signal to its default.
+            reading, writing = os.pipe()
+            self._requests = open(writing, "wb", buffering=0)  # noqa: SIM115 - until the probe ends
+            self._pipes: list[IO[bytes]] = [self._requests, open(reading, "rb", buffering=0)]  # noqa: SIM115
+            try:
+                self._popen = subprocess.Popen(
+                    command,
+                    stdin=reading,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.PIPE,  # An inherited stderr would show up in a cell.
+                    bufsize=0,
+                    env=environment,
+                    # Interrupt goes to the kernel's whole process group.
+                    start_new_session=True,
+                    creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+                )
+            except OSError:
+                self._close_pipes()
+                raise
+            assert self._popen.stdout is not None
+            assert self._popen.stderr is not None
+            self._answers, self._stderr = self._popen.stdout, self._popen.stderr
+            self._pipes += [self._answers, self._stderr]
+            _open_pipes.update(self._pipes)
+        self._name = vendor.name
+        self.last_words = ""  # The last line on its stderr.
         self._partial = b""
         self.booting = True
+        self.starting = True  # The driver has yet to come as far as a device or a report.
         self.heard_at = time.monotonic()
         # The open request, and how far the probe has come with it.
         self.request: Request | None = None
@@ -91,6 +128,20 @@ class ProbeProcess:
 
     def fileno(self) -> int:
         return self._answers.fileno()
+
+    @property
+    def stderr(self) -> int | None:
+        """None once the probe has closed it."""
+        return None if self._stderr.closed else self._stderr.fileno()
+
+    def log_stderr(self) -> None:
+        if self.stderr is None or not readable([self.stderr], 0):
+            return
+        if not (data := self._stderr.read(1 << 16)):
+            self._stderr.close()
+        elif text := data.decode(errors="replace").strip():
+            self.last_words = text.rpartition("\n")[2][:200]
+            log.debug(f"The {self._name} probe says:\n" + "\n".join(map(printable, text.splitlines())))
 
     @property
     def on_device(self) -> bool:
@@ -105,9 +156,10 @@ class ProbeProcess:
             "skip": list(request.skip),
             "fresh": request.fresh,
             "options": request.options,
+            "debug": log.is_enabled(),
         }
-        with contextlib.suppress(OSError):  # A dead probe shows as the end of its answers.
-            self._requests.write(json.dumps(line).encode() + b"\n")
+        # A dead probe shows as the end of its answers.
+        self._requests.write(json.dumps(line).encode() + b"\n")
 
     def receive(self) -> Report | None:
         """The report, once it is whole. Raises EOFError at the probe's end. Call it only when readable."""
@@ -132,6 +184,7 @@ class ProbeProcess:
             if self.on_device:
                 self.slowest = max(self.slowest, message["after"])
             self.device, self.begun, self.stalled = message.get("device"), True, False
+            self.starting &= not (self.on_device or "report" in message)
             if "report" in message:
                 self.request = None
                 return decode_report(message["report"], escapes=b"\\" in line)
@@ -140,18 +193,20 @@ class ProbeProcess:
     def end(self) -> None:
         if self._answers.closed:
             return
-        with contextlib.suppress(OSError):
+        with log.suppress(OSError):
             if sys.platform == "win32":
                 self._popen.kill()
             else:
                 os.killpg(self._popen.pid, signal.SIGKILL)
-        self.close_pipes()
-        with contextlib.suppress(subprocess.TimeoutExpired):
+        self.log_stderr()
+        self._close_pipes()
+        with log.suppress(subprocess.TimeoutExpired):
             self._popen.wait(0.5)
 
-    def close_pipes(self) -> None:
-        self._requests.close()
-        self._answers.close()
+    def _close_pipes(self) -> None:
+        for pipe in self._pipes:
+            pipe.close()
+            _open_pipes.discard(pipe)
 
     @property
     def status(self) -> int | None:
@@ -170,6 +225,7 @@ def readable(descriptors: Sequence[int], timeout: float) -> list[int]:
             try:
                 return bool(_winapi.PeekNamedPipe(msvcrt.get_osfhandle(descriptor))[0])
             except OSError:
+                log.swallowed()
                 return True
 
         deadline = time.monotonic() + timeout

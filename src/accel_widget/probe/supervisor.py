@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import contextvars
 import math
 import os
+import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+from accel_widget import log
 from accel_widget.probe import faults
-from accel_widget.probe.child import BOOT_ALLOWANCE, Child
+from accel_widget.probe.child import BOOT_ALLOWANCE, START_ALLOWANCE, Child
 from accel_widget.probe.host import Host, read_host
 from accel_widget.probe.process import readable
 from accel_widget.vendors import VENDORS
@@ -47,6 +49,8 @@ class Survey:
     reports: tuple[Report, ...]
     # Vendors whose report is an old one, because the new one is still awaited.
     late: frozenset[str] = frozenset()
+    # Vendors whose driver is still starting. They may have no report yet.
+    starting: frozenset[str] = frozenset()
 
 
 class Supervisor:
@@ -84,19 +88,26 @@ class Supervisor:
         self,
         *,
         patient: bool = False,
+        wait_for_start: bool = True,
         within: float | None = None,
         meanwhile: Callable[[], object] | None = None,
     ) -> Survey:
-        """Read every vendor afresh. `patient` waits longer for a driver that may only be slow to start.
+        """Read every vendor afresh. `patient` waits longer for a driver that has stopped answering.
 
-        After `within` seconds, a vendor that has not answered is `late`, with its last report, if any.
+        A vendor is `late`, with its last report if any, after `within` seconds, or without `wait_for_start`
+        once its driver proves slow to start.
         `meanwhile` is work to do while the probes start.
         """
-        end = time.monotonic() + (math.inf if within is None else within)
+        began = time.monotonic()
+        end = began + (math.inf if within is None else within)
         present = [vendor for vendor in VENDORS.values() if vendor.present()]
         if not present and not self._children:
             _check_files_can_be_read()
         wanted, timeout = 0, self._timing.timeout
+
+        def is_awaited(child: Child) -> bool:
+            return child.served < wanted and (wait_for_start or not child.is_slow_to_start)
+
         try:
             with self._lock:
                 for vendor in present:
@@ -113,17 +124,18 @@ class Supervisor:
             with self._lock:
                 # Each child has deadlines of its own. This one holds even if many devices hang in turn.
                 longest = min(8 * timeout + BOOT_ALLOWANCE, end - time.monotonic())
-                self._changed.wait_for(lambda: self._stopping or self._served(wanted), longest)
+                self._changed.wait_for(lambda: self._stopping or not any(map(is_awaited, children)), longest)
                 if patient:
-                    longest = min(4 * timeout, end - time.monotonic())
+                    longest = min(began + START_ALLOWANCE * timeout, end) - time.monotonic()
                     self._changed.wait_for(lambda: not any(child.overdue for child in children), longest)
         finally:
             with self._lock:
                 self._waiting.discard(wanted)
                 self._touch()
-        if within is not None:
+        if within is not None or not wait_for_start:
             late = frozenset(child.vendor.name for child in children if child.served < wanted)
-            return Survey(time.time(), read_host(), tuple(child.report for child in children), late)
+            last = tuple(child.report for child in children)
+            return Survey(time.time(), read_host(), last, late, self._starting())
         reports = (
             c.report if c.served >= wanted else c.without_driver(faults.silence(None)) for c in children
         )
@@ -134,7 +146,11 @@ class Supervisor:
         children = [child for name in VENDORS if (child := self._children.get(name)) and child.served]
         oldest = time.monotonic() - 2 * self.interval - 1
         late = frozenset(child.vendor.name for child in children if child.read_at < oldest)
-        return Survey(time.time(), read_host(live=True), tuple(child.report for child in children), late)
+        reports = tuple(child.report for child in children)
+        return Survey(time.time(), read_host(live=True), reports, late, self._starting())
+
+    def _starting(self) -> frozenset[str]:
+        return frozenset(name for name, child in list(self._children.items()) if child.is_starting)
 
     def listen(self, listener: Callable[[], None], *, hardware: bool) -> None:
         """Have the reader thread call `listener` after each round, and when busy or paused changes."""
@@ -163,10 +179,9 @@ class Supervisor:
             thread.join(5)
 
     def abandon(self) -> None:
-        """In a forked process: let go of the parent's pipes. No lock can be trusted here."""
-        for child in self._children.values():
-            for process in child.processes:
-                process.close_pipes()
+        """In a forked process: let go of the parent's pipe. The reader thread may have held the lock."""
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._close_wake_pipe()
 
     def _close_wake_pipe(self) -> None:
@@ -193,7 +208,7 @@ class Supervisor:
             self._wake()
         elif self._listeners or self._waiting:
             self._close_wake_pipe()
-            with contextlib.suppress(OSError):
+            with log.suppress(OSError):
                 self._wake_pipe = os.pipe()
             self._woken, self._reading = False, True
             # ipykernel 7.0 cannot send from a thread that lacks the shell's context variables.
@@ -208,7 +223,13 @@ class Supervisor:
 
     def _run(self) -> None:
         try:
+            _leave_signals_to_the_user()
             self._loop()
+        except Exception as error:  # It must not show in a cell, nor leave a command waiting.
+            log.swallowed()
+            self._woken = False
+            for child in list(self._children.values()):
+                child.give_up(faults.own_failure(f"{type(error).__name__}: {error}"), self._round)
         finally:
             for child in list(self._children.values()):
                 child.stop()
@@ -259,9 +280,12 @@ class Supervisor:
             }
             if not self._waiting and any(process.request for _, process in running.values()):
                 readable(wake, min(_GATHERING, self.interval / 20, min(times) - time.monotonic()))
-            for descriptor in readable([*wake, *running], min(times) - time.monotonic()):
+            chatter = {p.stderr: p for _, p in running.values() if p.stderr is not None}
+            for descriptor in readable([*wake, *chatter, *running], min(times) - time.monotonic()):
                 if descriptor in wake:
                     os.read(descriptor, 4096)
+                elif descriptor in chatter:
+                    chatter[descriptor].log_stderr()
                 else:
                     child, process = running[descriptor]
                     child.receive(process)
@@ -271,8 +295,15 @@ class Supervisor:
             listeners = list(self._listeners)
         for listener in listeners:
             # This thread must not print. A view that gets no frame shows that it is stale.
-            with contextlib.suppress(Exception):
+            with log.suppress(Exception):
                 listener()
+
+
+def _leave_signals_to_the_user() -> None:
+    """A signal that the user's threads block, in order to wait for it, would be delivered to this one."""
+    if sys.platform != "win32":
+        crashes = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT}
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - crashes)
 
 
 def _check_files_can_be_read() -> None:

@@ -13,6 +13,7 @@ import time
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
+from accel_widget import log
 from accel_widget.model import Finding, Holder
 from accel_widget.probe.holders import Holders
 from accel_widget.probe.wire import GREETING
@@ -61,19 +62,25 @@ def serve(where: str, kernel: int, answers: int) -> NoReturn:
     reader: Reader | None = None
     try:
         _forbid_core_files()
+        _reset_signals()
         module, _, name = where.partition(":")
         vendor: Vendor = getattr(importlib.import_module(module), name)()
         channel, holders = _Channel(answers), Holders(kernel)
         for line in sys.stdin:
             request = json.loads(line)
+            log.copy_to_stderr(request["debug"])
             channel.send("device", None)  # Tells a silent driver from a probe that was stopped.
             recent.begin_pass(live=not request["fresh"])
             try:
                 reader = reader or vendor.reader()
                 channel.send("report", reader.read(_Pass(channel, holders, request)))
             except Exception as error:
+                log.swallowed()
                 channel.send("report", Report(vendor.name, findings=(_failure(vendor, error),)))
             gc.enable()
+    except Exception:
+        sys.excepthook(*sys.exc_info())  # _leave() gives Python no time to.
+        raise
     finally:
         _leave()
 
@@ -84,6 +91,13 @@ def _forbid_core_files() -> None:
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def _reset_signals() -> None:
+    """Blocked and ignored signals are inherited. With SIGCHLD ignored, every tool would seem to succeed."""
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
 
 def _failure(vendor: Vendor, error: Exception) -> Finding:
@@ -109,7 +123,7 @@ def _watch(kernel: int) -> None:
                 os.kill(kernel, 0)  # For a kernel that died before we first looked.
                 time.sleep(0.5)
         except OSError:
-            pass
+            log.swallowed()
     _leave()
 
 
