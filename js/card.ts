@@ -41,18 +41,37 @@ export function drawCard(card: Card, state: CardState): Element {
         { class: "accel-remarks", "data-key": "remarks" },
         ...card.remarks.map((text) => h("span", {}, text)),
       ),
+    foot(card, state),
+  );
+}
+
+/** The buttons stand beside what they change: the present, or once it is too late, the restart. */
+function foot(card: Card, state: ButtonState): Element {
+  const later = card.after_restart;
+  const now = h(
+    "span",
+    { class: "accel-muted", "data-key": "now" },
+    card.code && "In your code: ",
+    card.code && h("code", {}, card.code),
+    ` ${card.note}`,
+  );
+  const then =
+    later &&
     h(
-      "div",
-      { class: "accel-line accel-foot", "data-key": "foot" },
-      h(
-        "span",
-        { class: "accel-muted" },
-        card.code && "In your code: ",
-        card.code && h("code", {}, card.code),
-        ` ${card.note}`,
-      ),
-      card.toggle && drawButton(card.id, card.toggle.label, card.toggle.name, state),
-    ),
+      "span",
+      { class: "accel-muted", "data-key": "later" },
+      "After restart: ",
+      later.state === "pinned" ? h("b", { class: "accel-accent" }, "pinned ") : later.state,
+      later.code && h("code", {}, later.code),
+    );
+  const buttons = card.buttons.map((button, position) =>
+    drawButton(button, card.id, `${card.buttons.length - position}`, state),
+  );
+  return h(
+    "div",
+    { class: "accel-foot", "data-key": "foot" },
+    then && now,
+    h("div", { class: "accel-line" }, then || now, h("span", { class: "accel-buttons" }, ...buttons)),
   );
 }
 
@@ -77,11 +96,12 @@ function title(card: Card): Element {
 
 function badges(card: Card): Element {
   // On a pinned card, the state is worth its room only if something stands in the way.
-  const showState = !card.pinned || !(card.state === "free" || card.own);
+  const showState = !card.pinned || card.late || !(card.state === "free" || card.own);
+  const waiting = card.starting ? "Starting" : "Waiting";
   return h(
     "span",
     { class: "accel-badges" },
-    showState && h("b", { class: `accel-${card.state}` }, card.late ? "Waiting" : STATES[card.state]),
+    showState && h("b", { class: `accel-${card.state}` }, card.late ? waiting : STATES[card.state]),
     card.pinned && h("b", { class: "accel-accent" }, "✓ Pinned"),
   );
 }

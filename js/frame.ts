@@ -1,4 +1,4 @@
-// What the kernel sends. It mirrors ui/view.py and ui/widget.py.
+// What the kernel sends. It mirrors ui/view.py, ui/buttons.py and ui/widget.py.
 
 export type Tone = "error" | "warning" | "info";
 
@@ -18,8 +18,8 @@ export interface Gauge {
   text: string;
 }
 
-export interface Toggle {
-  kind: "pin" | "unpin";
+export interface Button {
+  kind: "pin" | "switch" | "add" | "unpin" | "auto" | "free" | "unpin-all" | "cancel";
   label: string;
   name: string;
 }
@@ -36,7 +36,9 @@ export interface Card {
   own: boolean;
   outside: boolean;
   late: boolean;
-  toggle: Toggle | null;
+  starting: boolean;
+  buttons: Button[];
+  after_restart: { state: "pinned" | "hidden" | "not pinned"; code: string | null } | null;
   remarks: string[];
   code: string | null;
   note: string;
@@ -50,7 +52,8 @@ export interface View {
   cards: Card[];
   findings: { severity: Tone; message: string; fix: string }[];
   magics: string[];
-  pin_free: string | null;
+  changes: string[];
+  buttons: Button[];
 }
 
 export interface Answer {

@@ -4,7 +4,7 @@
 // Nothing is sent past the pause either, since that would keep an idle machine from shutting down.
 
 import type { AnyModel } from "@anywidget/types";
-import type { Answer, Frame } from "./frame";
+import type { Answer, Button, Frame } from "./frame";
 import { Polling } from "./polling";
 
 export type Model = AnyModel<{ _frame: Frame; _busy: boolean }>;
@@ -12,7 +12,7 @@ export type Liveness = "live" | "paused" | "stale" | "disconnected";
 
 interface Click {
   id: string;
-  kind: "pin" | "unpin" | "auto" | "free";
+  kind: Button["kind"];
   // A device's id, or the kind where there is no device.
   target: string;
   sent: boolean;
@@ -89,18 +89,16 @@ export class Link {
     return this.polling.active && this.idleSince === null;
   }
 
-  isPending(target: string): boolean {
-    return this.clicks.some((click) => click.target === target);
+  pending(target: string): Click["kind"] | undefined {
+    return this.clicks.filter((click) => click.target === target).at(-1)?.kind;
   }
 
-  /** A second click takes back one that is still held here. */
+  /** A second click takes back one that is still held here. One on the card's other button replaces it. */
   click(kind: Click["kind"], target: string): void {
     if (this.liveness === "disconnected") return;
-    if (this.isPending(target)) {
-      this.clicks = this.clicks.filter((click) => click.target !== target || click.sent);
-    } else {
-      this.clicks.push({ id: uniqueId(), kind, target, sent: false, dueFrom: 0 });
-    }
+    const isRepeated = this.pending(target) === kind;
+    this.clicks = this.clicks.filter((click) => click.target !== target || click.sent);
+    if (!isRepeated) this.clicks.push({ id: uniqueId(), kind, target, sent: false, dueFrom: 0 });
     this.answer = null;
     this.flush();
     this.redraw();

@@ -14,6 +14,7 @@ const LIVENESS: Record<Liveness, [label: string, explanation: string]> = {
 const CUT_OFF = "This host passes on no updates while a cell runs, so these figures are old.";
 // With more cards than this, the grid scrolls instead of pushing the notebook away.
 const MANY = 12;
+const WITHOUT_KERNEL = { pinned: false, code: null, note: "", remarks: [], buttons: [], after_restart: null };
 
 export function drawPanel(link: Link, copied: boolean): Element {
   const { view, history } = link.frame;
@@ -33,8 +34,7 @@ export function drawPanel(link: Link, copied: boolean): Element {
       },
       ...cards,
     );
-  const action = (target: string, text: string) =>
-    drawButton(target, text, text, { pending: link.isPending(target), disabled: gone });
+  const stateOf = (target: string) => ({ pending: link.pending(target), disabled: gone });
   return h(
     "section",
     // Without the last two classes, MathJax would typeset a process named $x$.
@@ -56,10 +56,9 @@ export function drawPanel(link: Link, copied: boolean): Element {
     grid(
       "inside",
       inside.map((card) =>
-        drawCard(gone ? { ...card, pinned: false, code: null, note: "", remarks: [], toggle: null } : card, {
+        drawCard(gone ? { ...card, ...WITHOUT_KERNEL } : card, {
           history: history[card.id],
-          pending: link.isPending(card.id),
-          disabled: gone,
+          ...stateOf(card.id),
         }),
       ),
     ),
@@ -72,6 +71,9 @@ export function drawPanel(link: Link, copied: boolean): Element {
         h("b", {}, finding.message),
         ` ${finding.fix}`,
       ),
+    ),
+    ...(gone ? [] : view.changes).map((text) =>
+      h("p", { class: "accel-finding", "data-key": "change" }, text),
     ),
     h(
       "div",
@@ -93,8 +95,7 @@ export function drawPanel(link: Link, copied: boolean): Element {
             copied ? "Copied" : "Copy",
           ),
         ),
-      action("free", "Free memory"),
-      view.pin_free && action("auto", view.pin_free),
+      ...view.buttons.map((button) => drawButton(button, button.kind, button.kind, stateOf(button.kind))),
     ),
   );
 }

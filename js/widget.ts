@@ -1,6 +1,7 @@
 // The entry point that anywidget loads: it ties a view's element to the link.
 
 import { h, patch } from "./dom";
+import type { Button } from "./frame";
 import { Link, type Model } from "./link";
 import { drawPanel } from "./panel";
 
@@ -22,13 +23,12 @@ function mount(link: Link, el: HTMLElement): () => void {
   panel.addEventListener(
     "click",
     async (event) => {
+      // The second half of a double click would take the first back, or land on the button that undoes it.
+      if (event instanceof MouseEvent && event.detail > 1) return;
       const button = (event.target as Element).closest("button");
-      const target = button?.dataset.target;
-      const toggle = link.frame.view.cards.find(({ id }) => id === target)?.toggle;
-      if (target === "auto" || target === "free") {
-        link.click(target, target);
-      } else if (target) {
-        if (toggle) link.click(toggle.kind, target);
+      const { kind, target } = button?.dataset ?? {};
+      if (kind && target) {
+        link.click(kind as Button["kind"], target);
       } else if (button?.previousElementSibling) {
         copied = await copy(button.previousElementSibling);
         redraw();
@@ -38,6 +38,14 @@ function mount(link: Link, el: HTMLElement): () => void {
         }, 1500);
       }
     },
+    { signal },
+  );
+
+  // So would a key that is held down.
+  panel.addEventListener(
+    "keydown",
+    (event) =>
+      event instanceof KeyboardEvent && event.repeat && event.key === "Enter" && event.preventDefault(),
     { signal },
   );
 

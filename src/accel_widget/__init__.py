@@ -8,6 +8,7 @@ from __future__ import annotations
 import warnings as _warnings
 from typing import TYPE_CHECKING, Any
 
+from accel_widget.installation import explaining_changes as _explaining_changes
 from accel_widget.model import Device, Finding, Holder, Memory, Pin, PinError, Snapshot
 
 if TYPE_CHECKING:
@@ -40,9 +41,10 @@ __all__ = [
 
 def snapshot() -> Snapshot:
     """Read the machine's accelerators, without occupying one."""
-    from accel_widget.session.kernel import session
+    with _explaining_changes():
+        from accel_widget.session.kernel import session
 
-    return session().status().snapshot
+        return session().status().snapshot
 
 
 def pin(
@@ -66,11 +68,11 @@ def pin(
 
     Raises PinError, and changes nothing, if the pin would not be true.
     """
-    from accel_widget.session.kernel import session
+    with _explaining_changes(PinError):
+        from accel_widget.session.kernel import session
 
-    outcome = session().pin(
-        devices, force=force, on_restart=on_restart, count=count, min_free=min_free, wait=wait, or_cpu=or_cpu
-    )
+        auto: dict[str, Any] = {"count": count, "min_free": min_free, "wait": wait, "or_cpu": or_cpu}
+        outcome = session().pin(devices, force=force, on_restart=on_restart, **auto)
     for warning in (*outcome.notices, *outcome.reply.warnings):
         _warnings.warn(warning, stacklevel=2)
     return outcome.pin
@@ -81,45 +83,51 @@ def unpin(*, on_restart: bool = False) -> None:
 
     If it is too late, `on_restart` only forgets the saved pin; without it, that raises PinError.
     """
-    from accel_widget.session.kernel import session
+    with _explaining_changes(PinError):
+        from accel_widget.session.kernel import session
 
-    for warning in session().unpin(on_restart=on_restart).warnings:
+        reply = session().unpin(on_restart=on_restart)
+    for warning in reply.warnings:
         _warnings.warn(warning, stacklevel=2)
 
 
 def release_memory(*, outputs: bool = False) -> int:
     """Do what `%accel free` does, and return the bytes regained. No variable is deleted."""
-    from accel_widget.session.identity import running_shell
-    from accel_widget.session.memory.release import release
+    with _explaining_changes():
+        from accel_widget.session.identity import running_shell
+        from accel_widget.session.memory.release import release
 
-    return release(running_shell(), snapshot().devices, outputs=outputs).regained
+        return release(running_shell(), snapshot().devices, outputs=outputs).regained
 
 
 def diagnose() -> Snapshot:
     """A snapshot with the further findings of `%accel doctor`."""
-    from accel_widget.doctor.examine import examine
-    from accel_widget.session.kernel import session
+    with _explaining_changes():
+        from accel_widget.doctor.examine import examine
+        from accel_widget.session.kernel import session
 
-    return examine(session().status(patient=True), lambda _: None)
+        return examine(session().status(patient=True), lambda _: None)
 
 
 def best_device() -> str:
     """The string to give to torch.device: a visible device that the installed torch can use, else "cpu".
 
+    It warns if that is "cpu" because a driver has failed, or a busy device while another is free.
     torch is not imported. Raises ValueError if LOCAL_RANK is no number, or is past the visible GPUs.
     """
     import os
 
-    from accel_widget.session import best
-    from accel_widget.session.kernel import session
-    from accel_widget.software.torch_build import torch_build
+    with _explaining_changes():
+        from accel_widget.session import best
+        from accel_widget.session.kernel import session
+        from accel_widget.software.torch_build import torch_build
 
-    torch = torch_build()
-    return (
-        "cpu"
-        if torch is None
-        else best.best_device(session().status(patient=True).standings, torch, os.environ)
-    )
+        if (torch := torch_build()) is None:
+            return "cpu"
+        found = best.best_device(session().status(patient=True), torch, os.environ)
+    if found.warning:
+        _warnings.warn(found.warning, stacklevel=2)
+    return found.name
 
 
 def package_available(name: str, owner: str | None = None) -> bool:
@@ -127,9 +135,10 @@ def package_available(name: str, owner: str | None = None) -> bool:
 
     `owner` is the account in the project's address, such as "huggingface". Nothing is imported.
     """
-    from accel_widget.software.packages import available
+    with _explaining_changes():
+        from accel_widget.software.packages import available
 
-    return available(name, owner)
+        return available(name, owner)
 
 
 def training_available() -> bool:
@@ -153,7 +162,8 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         if name == "AccelWidget":
-            from accel_widget.ui.widget import AccelWidget
+            with _explaining_changes():
+                from accel_widget.ui.widget import AccelWidget
 
             return AccelWidget
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -58,7 +58,7 @@ def test_malformed_messages_from_the_browser_change_nothing(kernel):
     for value in odd:
         kernel.send(kernel.widget, value)
         kernel.send(kernel.widget, {"kind": value})
-        for kind in ("pin", "unpin"):
+        for kind in ("pin", "switch", "add", "unpin"):
             kernel.send(kernel.widget, {"kind": kind, "device": value, "id": value})
         kernel.send(kernel.widget, {"kind": "views", "page": value, "open": "yes"})
         kernel.send(kernel.widget, {"kind": "auto", "id": [value]})

@@ -25,6 +25,13 @@ class Cell:
         return next(data[WIDGET_VIEW]["model_id"] for data in self.displays if WIDGET_VIEW in data)
 
 
+def buttons(frame):
+    """Each button's kind and device, by its name."""
+    view = frame["view"]
+    found = {b["name"]: (b["kind"], card["id"]) for card in view["cards"] for b in card["buttons"]}
+    return found | {button["name"]: (button["kind"], None) for button in view["buttons"]}
+
+
 def probes_of(pid):
     def is_probe(process):
         try:
@@ -159,6 +166,11 @@ class Kernel:
         ticket = str(time.monotonic())
         self.send(widget, {"kind": kind, "device": device, "id": ticket})
         return self.frame(lambda frame: (frame["answer"] or {}).get("id") == ticket)
+
+    def press(self, widget, name):
+        """Click the button of this name, once a frame has it."""
+        kind, device = buttons(self.frame(lambda frame: name in buttons(frame)))[name]
+        return self.click(widget, kind, device)
 
     def close(self):
         self.client.stop_channels()

@@ -195,6 +195,50 @@ def test_options_that_do_not_go_together_are_usage_errors(machine, start_kernel)
     assert kernel.variable() == "0,1"
 
 
+def test_health_comes_before_load_and_load_before_room(machine, start_kernel):
+    machine.nvidia(4)
+    machine.set("nvidia:0", ecc=3)
+    machine.set("nvidia:1", throttle=0x40)
+    machine.set("nvidia:2", used=10 * GIB, load=100)
+    machine.set("nvidia:3", used=11 * GIB, load=2)
+    masks = []
+    for count in (1, 2, 3, 4):
+        kernel = start_kernel()
+        reply = kernel.run(f"%accel pin auto -n {count} --min-free 20GB").text
+        masks.append(kernel.variable())
+        kernel.run("%accel unpin")
+    assert masks == ["3", "2,3", "1,2,3", "0,1,2,3"]
+    assert "Warning: nvidia:0 has had 3 uncorrected" in reply
+
+
+def test_a_little_load_is_noise():
+    assert pick(
+        nvidia(used(0, 40, other(40), utilization=0), used(1, 5, other(5), utilization=4)), min_free="1g"
+    ) == ["1"]
+
+
+def test_health_comes_before_the_last_choice_and_the_vendors_advice():
+    def broken(report, device):
+        return replace(report, findings=(Finding("x.ecc", "error", "Bad.", "Reset.", device=device),))
+
+    assert pick(broken(nvidia(), "nvidia:1"), last=[1]) == ["0"]
+    assert pick(broken(nvidia(), "nvidia:1"), last=[1], latch=[1]) == ["1"]
+    assert pick(broken(gaudi([0, 1, 2, 4]), "gaudi:0"), count=2) == ["1", "2"]
+
+
+def test_a_small_plain_number_stays_bytes_and_warns(machine, start_kernel):
+    machine.nvidia(1).set("nvidia:0", used=78 * GIB)
+    kernel = start_kernel()
+    for line in (
+        "%accel pin auto --min-free 20",
+        "import accel_widget; accel_widget.pin('auto', min_free=20);",
+    ):
+        assert "means 20 bytes, which any device has. Did you mean 20GB?" in kernel.run(line).text
+    assert kernel.variable() == "0"
+    for amount in ("20B", "0", "20000000", "1GB"):
+        assert "Did you mean" not in kernel.run(f"%accel pin auto --min-free {amount}").text
+
+
 def test_a_share_is_asked_of_a_free_device_too():
     assert isinstance(pick(nvidia(used(0, 60, state="free")), min_free="50%"), Shortage)
     assert pick(nvidia(used(0, 0.5)), min_free="100%") == ["0"]

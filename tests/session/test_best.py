@@ -1,11 +1,12 @@
 import pytest
 
-from rig import column
+from rig import GIB, column
 from rig.machine import stand_in
 
 ASK = """try: print(accel_widget.best_device())
 except ValueError as error: print(error)
 assert 'torch' not in sys.modules"""
+WARN = "import warnings; warnings.showwarning = lambda message, *_: print(message)"
 GROUP = """import types
 sys.modules['torch.distributed'] = types.SimpleNamespace(
     is_available=lambda: True, is_initialized=lambda: True, get_rank=lambda: {})"""
@@ -30,8 +31,39 @@ def test_the_real_torch_is_read_without_importing_it(machine):
 def test_hidden_and_broken_devices_do_not_count(machine):
     machine.nvidia(1).torch(cuda="12.4")
     assert best(machine, CUDA_VISIBLE_DEVICES="") == best(machine, "accel_widget.pin('none')") == "cpu"
-    machine.fail("nvidia:0", 15)
-    assert best(machine) == "cpu"
+
+
+@pytest.mark.parametrize(
+    ("scope", "fault", "why"),
+    [
+        ("nvidia:0", 15, "cannot reach nvidia:0"),
+        ("nvidia", 18, "does not match"),
+        ("nvidia", "crash", "crashed"),
+    ],
+)
+def test_the_cpu_comes_with_a_warning_if_a_driver_has_failed(machine, scope, fault, why):
+    machine.nvidia(1).fail(scope, fault)
+    assert best(machine.torch(), WARN) == "cpu", "this torch could not have used it anyway"
+    warning, answer = best(machine.torch(cuda="12.4"), WARN).splitlines()
+    assert ("best_device() is cpu because" in warning, why in warning, answer) == (True, True, "cpu")
+
+
+def test_a_busy_device_comes_with_a_warning_while_another_is_free(machine):
+    pid = machine.nvidia(2).torch(cuda="12.4").start(notebook="/x/sweep.ipynb")
+    machine.set("nvidia:0", used=70 * GIB, compute=f"{pid}:{70 * GIB}")
+    warning, answer = best(machine, WARN).splitlines()
+    assert ("held by sweep.ipynb" in warning, "Free: nvidia:1." in warning, answer) == (True, True, "cuda:0")
+    assert best(machine, f"{WARN}; accel_widget.pin('auto')") == "cuda:0"
+    assert best(machine, WARN, CUDA_VISIBLE_DEVICES="0") == "cuda:0"
+    machine.set("nvidia:1", used=70 * GIB)
+    assert best(machine, WARN) == "cuda:0"
+
+
+def test_a_device_that_is_busy_with_this_kernel_needs_no_warning(machine, start_kernel):
+    machine.nvidia(2).torch(cuda="12.4")
+    kernel = start_kernel()
+    machine.set("nvidia:0", used=GIB, compute=f"{kernel.pid}:{GIB}")
+    assert kernel.run("import accel_widget; print(accel_widget.best_device())").text == "cuda:0\n"
 
 
 @pytest.mark.parametrize(

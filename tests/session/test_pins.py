@@ -65,7 +65,7 @@ def test_a_broken_driver_refuses_with_its_finding_but_can_be_hidden():
     assert desk.environ == {"CUDA_VISIBLE_DEVICES": ""}
 
 
-def test_a_toggle_adds_and_removes_but_never_forces():
+def test_a_click_adds_and_removes_but_never_forces():
     desk = Desk(nvidia(), CUDA_VISIBLE_DEVICES="0,1")
     for device, pinned, mask in (
         ("1", True, "1"),
@@ -73,10 +73,10 @@ def test_a_toggle_adds_and_removes_but_never_forces():
         ("1", False, "0"),
         ("0", False, "0,1"),
     ):
-        desk.choices.toggle(f"nvidia:{device}", pinned, desk.reports)
+        desk.choices.click("add" if pinned else "unpin", f"nvidia:{device}", desk.reports)
         assert desk.environ["CUDA_VISIBLE_DEVICES"] == mask
     with pytest.raises(PinError, match="outside"):
-        desk.choices.toggle("nvidia:2", True, desk.reports)
+        desk.choices.click("add", "nvidia:2", desk.reports)
 
 
 def test_the_launch_mask_is_the_allocation(machine, start_kernel):

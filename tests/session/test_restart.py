@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from rig import GIB, codes, column, until
@@ -16,10 +18,6 @@ def kernel(machine, start_kernel):
 def reloaded(kernel, first=""):
     kernel.restart()
     return kernel.run(f"{first}\n{LOAD}").text
-
-
-def toggles(frame):
-    return [card["toggle"]["label"] for card in frame["view"]["cards"]]
 
 
 def test_a_click_outlasts_restarts_until_unpin_and_a_new_kernel_starts_clean(kernel, start_kernel):
@@ -53,20 +51,40 @@ def test_once_it_is_too_late_a_pin_is_saved_for_the_restart(kernel):
     assert (kernel.variable(), reloaded(kernel)) == ("2,1", "")
 
 
-def test_late_buttons_show_the_saved_choice_and_cancel_it(kernel):
-    widget = kernel.run("%accel").widget
-    kernel.click(widget, "pin", "nvidia:0")
-    kernel.run(START_CUDA)
-    late = ["Unpin after restart", "Pin after restart", "Pin after restart"]
-    assert kernel.frame(lambda frame: toggles(frame) == late)
-    kernel.click(widget, "unpin", "nvidia:0")
-    frame = kernel.click(widget, "pin", "nvidia:1")
-    remarks = [card["remarks"] for card in frame["view"]["cards"]]
-    assert remarks == [["unpinned after restart"], ["pinned after restart"], []]
-    assert (toggles(frame), kernel.variable()) == (["Cancel", "Cancel", "Pin after restart"], "0")
-    kernel.click(widget, "pin", "nvidia:0")
-    assert toggles(kernel.click(widget, "unpin", "nvidia:1")) == late
-    assert "Pinned nvidia:0 as" in reloaded(kernel)
+@pytest.mark.parametrize("first_cell", ["%accel pin auto", "import accel_widget; accel_widget.pin('auto');"])
+def test_auto_in_the_first_cell_keeps_the_pin_that_was_saved_for_the_restart(kernel, first_cell):
+    widget = kernel.run(f"{first_cell}\n{START_CUDA}\n%accel").widget
+    assert "keeps this choice" in kernel.press(widget, "Switch to nvidia:2 after restart")["answer"]["text"]
+    kernel.run(first_cell)  # Once more before the restart, as with Run All.
+    for _ in range(2):
+        assert "Restored" in reloaded(kernel)
+        assert ("replaces" in kernel.run(first_cell).text, kernel.variable()) == (False, "2")
+
+
+@pytest.mark.parametrize(("line", "used", "mask"), [("auto", 70, "0"), ("auto -n 2", 0, "0,1")])
+def test_auto_replaces_a_restored_pin_that_does_not_meet_the_request(machine, kernel, line, used, mask):
+    kernel.run("%accel pin 2 --on-restart")
+    machine.set("nvidia:2", used=used * GIB)
+    reloaded(kernel)
+    assert "replaces the restored pin of nvidia:2" in kernel.run(f"%accel pin {line}").text
+    assert kernel.variable() == mask
+
+
+def test_a_record_of_the_first_release_is_restored_even_after_another_kernel_has_put_it_away(
+    machine, kernel, start_kernel
+):
+    kernel.run("%accel pin 0")
+    (record,) = machine.root.parent.glob("accel-widget-*/kernel-*.json")
+    kernel.restart()
+    device = {"id": "nvidia:2", "uuid": uuid_of("nvidia:2"), "pci": "0000:3a:00.0"}
+    saved = {"vendor": "nvidia", "devices": [device], "force": False, "layout": {}}
+    fields = {"pid": 4121, "birth": 99, "notebook": None, "claims": [device], "last_choice": []}
+    record.write_text(json.dumps({"version": 1, **fields, "saved": [saved]}))
+    start_kernel().run("%accel info")
+    assert not record.exists()
+    assert ("Restored" in kernel.run(LOAD).text, kernel.variable()) == (True, "2")
+    kernel.run("%accel unpin")
+    assert reloaded(kernel) == ""
 
 
 def test_the_button_pins_a_free_device_that_lasts(machine, kernel):

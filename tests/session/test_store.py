@@ -1,6 +1,8 @@
 import fcntl
 import json
 import os
+import threading
+import time
 from dataclasses import replace
 
 import pytest
@@ -68,7 +70,8 @@ def test_tidying_keeps_what_a_restart_or_a_later_release_needs(folder):
     os.utime(folder / "kernel-old.json", (0, 0))
     store = Store(folder)
     store.tidy()
-    assert sorted(os.listdir(folder)) == ["kernel-ended.json", "kernel-newer.json", "kernel-torn.unread"]
+    assert sorted(os.listdir(folder)) == ["ended", "kernel-newer.json", "kernel-torn.unread"]
+    assert os.listdir(folder / "ended") == ["kernel-ended.json"]
     (warning,) = store.warnings()
     assert "kernel-torn.json is ignored" in warning
 
@@ -89,6 +92,25 @@ def test_the_lock_has_a_deadline(folder, monkeypatch):
         fcntl.flock(held, fcntl.LOCK_EX)
         with store.locked():
             assert "may choose the same device" in store.warnings()[0]
+
+
+def test_a_queue_for_the_lock_that_moves_is_waited_out(folder, monkeypatch):
+    monkeypatch.setattr(module, "_LOCK_WAIT", 1.0)
+    store = Store(folder)
+    with (folder / "lock").open("w") as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+
+        def change_hands():
+            for _ in range(40):
+                os.utime(folder / "lock")
+                time.sleep(0.05)
+            fcntl.flock(held, fcntl.LOCK_UN)
+
+        others = threading.Thread(target=change_hands)
+        others.start()
+        with store.locked():
+            others.join()
+            assert store.warnings() == ()
 
 
 def test_devices_that_share_an_address_are_told_apart_by_id():

@@ -20,7 +20,7 @@ CLICKS = st.lists(st.tuples(st.sampled_from(["nvidia:1", "nvidia:3", "amd:0", "a
 def test_a_pin_changes_only_its_vendor_and_unpin_restores_all(clicks, launch):
     desk = Desk(nvidia(), AMD, **launch)
     for device, pinned in clicks:
-        desk.choices.toggle(device, pinned, desk.reports)
+        desk.choices.click("add" if pinned else "unpin", device, desk.reports)
         for report in desk.reports:
             ids = {device.id for device in report.devices}
             assert ids.intersection(desk.ids("visible")) == (ids.intersection(desk.ids("pinned")) or ids)

@@ -59,7 +59,7 @@ def test_a_cleared_output_gets_no_frames(kernel):
 def test_clicks_pin_several_and_show_the_equal_magic(kernel):
     widget = kernel.run("%accel").widget
     kernel.click(widget, "pin", "nvidia:2")
-    frame = kernel.click(widget, "pin", "nvidia:0")
+    frame = kernel.click(widget, "add", "nvidia:0")
     assert (cards(frame, "code"), frame["view"]["magics"]) == (["cuda:1", None, "cuda:0"], ["%accel pin 2,0"])
     assert kernel.variable() == "2,0"
     kernel.run(START_CUDA)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, combinations, islice
 
+from accel_widget import log
 from accel_widget.model import Device, PinError
 from accel_widget.session.identity import is_this_kernel
 from accel_widget.session.reply import held_by
@@ -16,6 +17,10 @@ from accel_widget.wording import listed, size
 # Sets to try. Only a vendor that refuses nearly all of them, as with MIG slices, comes near it.
 _MOST_SETS = 2000
 _DRIVERS_SHARE = 0.02
+# A device with a warning, and one with an error.
+_AILING, _BROKEN = 1, 2
+# In percent. Smaller differences of load are noise. Another kernel that has pinned a device will load it.
+_LOAD_STEP, _LOAD_OF_A_CLAIM = 10, 50
 
 # The user's other kernels that have pinned a device, by its id.
 Claims = Mapping[str, Sequence[str]]
@@ -30,22 +35,30 @@ class Shortage:
 
 
 def choose(
-    standing: Standing, request: Request, claims: Claims, last: Sequence[Device]
+    standing: Standing, request: Request, claims: Claims, last: Sequence[Device], saved: Sequence[str] = ()
 ) -> tuple[Device, ...] | Shortage:
-    """Raises PinError for a request that no amount of waiting would meet."""
+    """The user's `saved` pin is kept if it meets the request, and so is the `last` choice while it is sound.
+
+    Raises PinError for a request that no amount of waiting would meet.
+    """
     allocated = [d for d in standing.devices if d.allocated and not standing.readings[d.id].split]
     if any(not standing.readings[device.id].integrated for device in standing.devices):
         allocated = [device for device in allocated if not standing.readings[device.id].integrated]
     _check_possible(standing, request, allocated)
     fitting = [device for device in allocated if _fits(standing, device, request, claims)]
     by_id = {device.id: device for device in fitting}
-    for kept in ([device.id for device in last], standing.latch.visible if standing.latch else None):
+    is_sound = all(_ill_health(standing, device) < _BROKEN for device in last)
+    previous = [device.id for device in last] if is_sound else None
+    for kept in (saved, previous, standing.latch.visible if standing.latch else None):
         is_whole = kept and len(kept) == request.count and all(id_ in by_id for id_ in kept)
         if is_whole and (chosen := _first_allowed(standing, iter([[by_id[id_] for id_ in kept or ()]]))):
             return chosen
-    fitting.sort(key=lambda d: (d.state != "free" or d.id in claims, len(claims.get(d.id, ())), -_room(d)))
-    if chosen := _first_allowed(standing, _sets(fitting, request.count)):
-        return chosen
+    fitting.sort(key=lambda device: _rank(standing, device, claims))
+    # Health comes before the vendor's advice on sets, too.
+    for worst in sorted({_ill_health(standing, device) for device in fitting}):
+        well_enough = [device for device in fitting if _ill_health(standing, device) <= worst]
+        if chosen := _first_allowed(standing, _sets(well_enough, request.count)):
+            return chosen
     lines = [f"{device.id}: {_use(standing, device, claims)}" for device in allocated]
     if standing.latch is not None:
         problem = str(_too_late(standing, request))
@@ -56,6 +69,18 @@ def choose(
     else:
         problem = f"Asked for {request}, but {len(fitting) or 'none'} of {len(allocated)} would do."
     return Shortage(len(fitting), "\n".join([problem, *lines]))
+
+
+def _ill_health(standing: Standing, device: Device) -> int:
+    return max((_BROKEN if f.severity == "error" else _AILING for f in standing.faults_of(device)), default=0)
+
+
+def _rank(standing: Standing, device: Device, claims: Claims) -> tuple[int, int, bool, int]:
+    """Lowest is best: by health, then load, then room."""
+    is_busy = device.state != "free"
+    load = device.utilization if device.utilization is not None else 100 if is_busy else 0
+    load += _LOAD_OF_A_CLAIM * len(claims.get(device.id, ()))
+    return _ill_health(standing, device), load // _LOAD_STEP, is_busy, -_room(device)
 
 
 def _check_possible(standing: Standing, request: Request, allocated: Sequence[Device]) -> None:
@@ -72,6 +97,7 @@ def _check_possible(standing: Standing, request: Request, allocated: Sequence[De
             ordered = standing.vendor.in_runtime_order(devices, standing.report)
             plan = standing.vendor.plan(ordered, standing.inherited, standing.report)
         except PinError as error:
+            log.swallowed()
             refusals.append(error)
             continue
         # The runtime's order is not among those tried, so compare sets.
@@ -102,8 +128,8 @@ def _fits(standing: Standing, device: Device, request: Request, claims: Claims) 
         return False
     reading, holders = standing.readings[device.id], device.holders or ()
     in_use_here = standing.latch is not None and device.id in (standing.latch.visible or ())
-    if in_use_here and device.state == "busy" and not any(holder.name for holder in holders):
-        return True  # In a container, this kernel's own memory cannot be told from anyone else's.
+    if may_be_ours(standing, device):
+        return True
     ours = [h for h in holders if is_this_kernel(h)] if device.exclusive else [h for h in holders if h.own]
     has_others = len(ours) < len(holders) or reading.has_unseen_holder
     is_free = (device.state == "free" or not has_others) and (in_use_here or device.id not in claims)
@@ -120,6 +146,12 @@ def _fits(standing: Standing, device: Device, request: Request, claims: Claims) 
     )
     is_enough = _room(device) + kept >= request.room.on(device)
     return is_enough and (is_free or not device.exclusive)
+
+
+def may_be_ours(standing: Standing, device: Device) -> bool:
+    """In a container, the memory of this kernel's own runtime cannot be told from anyone else's."""
+    in_use_here = standing.latch is not None and device.id in (standing.latch.visible or ())
+    return in_use_here and device.state == "busy" and not any(h.name for h in device.holders or ())
 
 
 def _room(device: Device) -> int:
@@ -147,6 +179,7 @@ def _first_allowed(standing: Standing, sets: Iterator[Sequence[Device]]) -> tupl
         try:
             plan = standing.plan_pin(ordered, force=False)
         except PinError:
+            log.swallowed()
             continue
         if standing.is_too_late(plan):
             continue

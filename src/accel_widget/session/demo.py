@@ -40,7 +40,7 @@ class DemoMachine:
             ram = Memory(shared.total, shared.total - shared.free, shared.free)
         return Survey(moment, replace(_HOST, memory=ram), (report,))
 
-    def survey(self) -> Survey:
+    def survey(self, *, patient: bool = False, wait_for_start: bool = True) -> Survey:
         return self.at(time.time())
 
     latest = survey

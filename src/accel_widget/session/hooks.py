@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import threading
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from traitlets import TraitError
 
-from accel_widget.model import Finding
+from accel_widget import log
+from accel_widget.model import Finding, PinError
 from accel_widget.session.observed import has_framework
 from accel_widget.session.reply import Reply
 from accel_widget.vendors import VENDORS
@@ -31,6 +33,7 @@ class Hooks:
         self._unsaid: Reply | None = None
         self._checked: object = []
         self._broken: list[Finding] = []
+        self._cell_may_begin = threading.RLock()
 
     def attach(self, shell: Any) -> None:
         if self._shell is shell:
@@ -39,6 +42,7 @@ class Hooks:
         try:
             self._session.settings.update_config(shell.config)
         except TraitError as error:
+            log.swallowed()
             warnings.warn(f"accel_widget ignores a setting: {error}", stacklevel=2)
         self._shell = shell
         shell.configurables.append(self._session.settings)
@@ -59,6 +63,14 @@ class Hooks:
             self._shell = None
         self._session.supervisor.stop()
         self._session.supervisor.busy = False
+
+    @contextlib.contextmanager
+    def between_cells(self) -> Iterator[None]:
+        """For a click. One that comes over a subshell, or during an `await`, can find a cell running."""
+        with self._cell_may_begin:
+            if self._session.supervisor.busy:
+                raise PinError("A cell is running, so nothing was changed. Click again once it has ended.")
+            yield
 
     def _restore(self) -> None:
         store = self._session.choices.store
@@ -83,10 +95,13 @@ class Hooks:
             print(Reply((), reply.warnings), file=sys.stderr)
 
     def _before_cell(self, info: object = None) -> None:
-        self._on_cell(busy=True)
+        if self.abandoned:
+            return
+        with self._cell_may_begin:
+            self._on_cell(busy=True)
         # VS Code first runs cells of its own, whose output nobody sees, and one of them names the notebook.
-        if (self._may_restore or self._unsaid) and not self.abandoned:
-            with contextlib.suppress(Exception):
+        if self._may_restore or self._unsaid:
+            with log.suppress(Exception):
                 self._restore()
                 if getattr(info, "store_history", True):
                     self._may_restore = False
@@ -98,7 +113,7 @@ class Hooks:
     def _on_cell(self, *, busy: bool) -> None:
         if self.abandoned:
             return
-        with contextlib.suppress(Exception):  # A fault of ours must not show under the user's cell.
+        with log.suppress(Exception):  # A fault of ours must not show under the user's cell.
             try:
                 self._session.pins.look(self._session.watched)
                 if not busy:
@@ -115,7 +130,9 @@ class Hooks:
                     listener(busy)
 
     def _check_pins(self) -> None:
-        """Speak up under the cell that undoes a pin, and withdraw its claim."""
+        """Speak up under the cell that undoes a pin, and withdraw a claim that no longer holds."""
+        if self._session.choices.store.own.claims and self._session.pins.has_started_unpinned:
+            self._session.choices.note(self._session.reports, {})  # It was made before a restart.
         if (state := self._session.pins.state()) == self._checked:
             return
         self._checked = state

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import atexit
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from accel_widget.probe.supervisor import Supervisor, Survey
 from accel_widget.session.choices import Choices
 from accel_widget.session.hooks import Hooks
+from accel_widget.session.identity import is_fork
 from accel_widget.session.launch import launch_environment
 from accel_widget.session.machine import Status, status
 from accel_widget.session.observed import Observed, Observer, not_in_torch
@@ -18,6 +20,7 @@ from accel_widget.session.reply import Reply
 from accel_widget.session.settings import Accel
 from accel_widget.session.spelling import SpellingError, spell, words
 from accel_widget.session.store import Store, folder_for
+from accel_widget.vendors import VENDORS
 from accel_widget.vendors.contract import Report
 
 _GLANCE = 1.0
@@ -28,12 +31,13 @@ class Session:
 
     simulated = False
 
-    def __init__(self, *, forked: bool = False) -> None:
+    def __init__(self, at_fork: Mapping[str, str] | None) -> None:
+        """A forked process may use what its parent could see, which the environment `at_fork` says."""
         launch = launch_environment()
         self.settings = Accel()
         self.supervisor = Supervisor(self.settings)
-        self.pins = Pins(os.environ, launch)
-        self.choices = Choices(self.pins, Store(folder_for(launch), forked=forked))
+        self.pins = Pins(os.environ, launch if at_fork is None else at_fork)
+        self.choices = Choices(self.pins, Store(folder_for(launch), forked=at_fork is not None))
         self.observer = Observer()
         self.reports: tuple[Report, ...] = ()
         self.watched: list[str] = []
@@ -43,10 +47,13 @@ class Session:
         self,
         *,
         patient: bool = False,
+        wait_for_start: bool = True,
         within: float | None = None,
         meanwhile: Callable[[], object] | None = None,
     ) -> Survey:
-        survey = self.supervisor.survey(patient=patient, within=within, meanwhile=meanwhile)
+        survey = self.supervisor.survey(
+            patient=patient, wait_for_start=wait_for_start, within=within, meanwhile=meanwhile
+        )
         self.reports, self.watched = survey.reports, [report.vendor for report in survey.reports]
         self.pins.look(self.watched)
         self.observe()
@@ -84,6 +91,7 @@ class Session:
             if wanted != request.Request():
                 raise SpellingError("A count, free memory, a wait and the CPU go only with auto.")
             reports = self.survey(patient=True).reports
+            self.choices.store.tidy()
             outcome = self.choices.pin(asked, reports, force=force, on_restart=on_restart)
         elif force:
             raise SpellingError("auto stays inside the allocation. To go outside it, name the devices.")
@@ -95,6 +103,8 @@ class Session:
                 wanted,
                 self.settings.interval,
             )
+            warnings = (*outcome.reply.warnings, *request.missing_unit(auto.get("min_free")))
+            outcome = replace(outcome, reply=replace(outcome.reply, warnings=warnings))
         self.observe()
         return outcome
 
@@ -109,17 +119,26 @@ class Session:
         self.choices.store.abandon()
 
 
+# By PID. A forked process keeps those of its ancestors, since their finalizers are not its to run.
 _sessions: dict[int, Session] = {}
+_at_fork: dict[int, Mapping[str, str]] = {}
 
 
 def session() -> Session:
     """This process's own. A forked child starts afresh."""
     pid = os.getpid()
-    return _sessions.get(pid) or _sessions.setdefault(pid, Session(forked=bool(_sessions)))
+    if pid not in _sessions:
+        # A fork from C, or one before this module was imported, has run no hook of ours.
+        at_fork = _at_fork.get(pid, dict(os.environ) if _sessions or is_fork() else None)
+        _sessions.setdefault(pid, Session(at_fork))
+    return _sessions[pid]
 
 
 def _after_fork() -> None:
-    if inherited := _sessions.get(os.getppid()):
+    _at_fork[os.getpid()] = {
+        n: os.environ[n] for v in VENDORS.values() for n in v.variables if n in os.environ
+    }
+    for inherited in _sessions.values():
         inherited.abandon()
 
 

@@ -42,6 +42,7 @@ class Watch:
         self._previous = launch
         self._while_loaded: list[Mask] = []
         self._around_start: list[Mask] = []
+        self._known: Latch | None = None
 
     def look(self, mask: Mask) -> None:
         was_started = self.runtime.phase == "started"
@@ -60,7 +61,18 @@ class Watch:
         self._previous = mask
 
     def latch(self, report: Report) -> Latch | None:
-        """None while a new mask can still take effect. Calls into no driver."""
+        """None while a new mask can still take effect. Calls into no driver.
+
+        A runtime keeps its devices, so a later fault that hides who they are does not unsettle the answer.
+        """
+        latch = self._read(report)
+        if latch is not None and latch.visible is None:
+            return self._known or latch
+        if self.runtime.phase == "started" and self.runtime.settled:
+            self._known = latch
+        return latch
+
+    def _read(self, report: Report) -> Latch | None:
         runtime, vendor = self.runtime, self._vendor
         if runtime.phase != "started":
             # A start that found no device leaves no trace, yet frameworks remember the failure.

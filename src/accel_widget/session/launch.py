@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
 from collections.abc import Mapping
+
+from accel_widget import log
 
 
 def launch_environment() -> Mapping[str, str]:
@@ -18,10 +19,10 @@ def launch_environment() -> Mapping[str, str]:
         else:
             import psutil
 
-            with contextlib.suppress(psutil.Error):
+            with log.suppress(psutil.Error):
                 found = psutil.Process().environ()
     except OSError:
-        pass
+        log.swallowed()
     return found or dict(os.environ)
 
 

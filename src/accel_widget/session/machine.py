@@ -21,7 +21,7 @@ class Machine(Protocol):
     pins: Pins
     choices: Choices
 
-    def survey(self) -> Survey:
+    def survey(self, *, patient: bool = False, wait_for_start: bool = True) -> Survey:
         """Read the hardware afresh."""
 
     def latest(self) -> Survey:
@@ -45,8 +45,8 @@ class Status:
     xla_type: str | None
     # The user's other kernels that have pinned a device, by its id.
     claims: Mapping[str, Sequence[str]]
-    # By vendor, the pin after a restart. Only for those whose pin can change no sooner, and can be saved.
-    after_restart: Mapping[str, tuple[str, ...]]
+    # By vendor, the pin after a restart, if any. Only for those whose pin can change no sooner.
+    after_restart: Mapping[str, tuple[str, ...] | None]
 
 
 def status(machine: Machine, survey: Survey) -> Status:
@@ -68,7 +68,7 @@ def status(machine: Machine, survey: Survey) -> Status:
             )
         ),
     )
-    deferred = [standing for standing in standings if standing.latch and choices.store.is_lasting]
+    deferred = filter(choices.waits_for_restart, standings)
     return Status(
         snapshot,
         survey,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
 import threading
@@ -12,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+from accel_widget import log
 from accel_widget.model import Finding
 from accel_widget.session.standing import Standing
 from accel_widget.software import xla
@@ -85,7 +85,7 @@ class Observer:
         measured = {}
         for standing in standings:
             seen = standing.latch or standing.current
-            with contextlib.suppress(Exception):  # The user's build of a framework can raise anything.
+            with log.suppress(Exception):  # The user's build of a framework can raise anything.
                 if seen.visible and seen.ordered:
                     measured[standing.vendor.name] = standing.vendor.measure(standing.report, seen.visible)
         pools = sample([device for standing in standings for device in standing.devices])

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, replace
 
 from accel_widget.model import Device, Pin, PinError
+from accel_widget.session.identity import Mark, marks
 from accel_widget.session.latch import Watch
 from accel_widget.session.reply import Reply, pin_reply, unpin_reply
 from accel_widget.session.selection import passed_over, select
@@ -31,6 +32,8 @@ class Target:
 
     standing: Standing
     devices: tuple[Device, ...]
+    # False for `pin all`, which prefers no device to another.
+    claimed: bool = True
 
     @property
     def ids(self) -> tuple[str, ...]:
@@ -66,6 +69,16 @@ class Pins:
             return [
                 (mask_of(VENDORS[name], self.environ), self._watches[name].runtime) for name in self._records
             ]
+
+    def claims(self, reports: Sequence[Report]) -> tuple[Mark, ...]:
+        """The devices of the pins in force, whether or not their driver lists them now."""
+        with self.lock:
+            undone = {standing.vendor.name for standing in self.standings(reports) if standing.pin is None}
+            return tuple(m for name, pin in self._records.items() if name not in undone for m in pin.claims)
+
+    @property
+    def has_started_unpinned(self) -> bool:
+        return not self._records and any(watch.runtime.phase == "started" for watch in self._watches.values())
 
     def look(self, vendors: Sequence[str]) -> None:
         """Check whether runtimes have started. Not for the reader thread, since it may call a driver."""
@@ -121,10 +134,11 @@ class Pins:
                 f"{standing.vendor.title} has no mask, so all its devices are always visible."
             )
         chosen = standing.whole_allocation() if selection.devices is None else selection.devices
-        return Target(standing, tuple(standing.vendor.in_runtime_order(chosen, standing.report)))
+        ordered = tuple(standing.vendor.in_runtime_order(chosen, standing.report))
+        return Target(standing, ordered, claimed=selection.devices is not None)
 
     def apply(
-        self, target: Target, reports: Sequence[Report], *, force: bool, origin: Origin = "code"
+        self, target: Target, reports: Sequence[Report], *, force: bool, origin: Origin, lasting: bool
     ) -> Outcome:
         """Call it under the same hold of the lock as made the target."""
         standing, vendor, earlier = target.standing, target.standing.vendor, target.standing.record
@@ -148,7 +162,8 @@ class Pins:
         saved = {name: first[name] for name in (*(earlier.saved if earlier else ()), *variables)}
         late = earlier.late if earlier else standing.latch is not None
         written = {**standing.mask, **variables}
-        self._records[vendor.name] = Pinned(target.ids, saved, written, late, origin)
+        claims = marks(target.devices) if target.claimed else ()
+        self._records[vendor.name] = Pinned(target.ids, saved, written, late, origin, claims, lasting)
         variables |= self._write(variables, reports)
         names = standing.torch_names(target.ids, written)
         reply = pin_reply(target.devices, names, replace(plan, variables=variables), standing)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from accel_widget.model import plain, printable
-from accel_widget.session.identity import Mark
+from accel_widget.session.identity import Launcher, Mark
 
 VERSION = 1
 T = TypeVar("T")
@@ -25,6 +25,8 @@ class Saved:
     force: bool
     # The variables that decide how the hardware is divided, where they were set.
     layout: dict[str, str]
+    # False for `pin all`, which prefers no device to another.
+    claimed: bool = True
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,12 @@ class Record:
     claims: tuple[Mark, ...] = ()
     last_choice: tuple[Mark, ...] = ()
     saved: tuple[Saved, ...] = ()
+    launcher: Launcher | None = None
+
+    @property
+    def claimed(self) -> tuple[Mark, ...]:
+        """What it has pinned, now or for after a restart."""
+        return (*self.claims, *(mark for saved in self.saved if saved.claimed for mark in saved.devices))
 
 
 class NewerRecordError(ValueError):
@@ -51,20 +59,31 @@ def decode(text: str) -> Record:
         data = json.loads(text)
         if _as(int, data["version"]) > VERSION:
             raise NewerRecordError("a later release of accel_widget wrote it")
-        saved = (
-            Saved(_text(s["vendor"]), _marks(s["devices"]), _as(bool, s["force"]), _texts(s["layout"]))
-            for s in data["saved"]
-        )
         return Record(
             _as(int, data["pid"]),
             None if data["birth"] is None else _as(int, data["birth"]),
             _text(data["notebook"] or "") or None,
             _marks(data["claims"]),
             _marks(data["last_choice"]),
-            tuple(saved),
+            tuple(map(_saved, data["saved"])),
+            None if data.get("launcher") is None else _launcher(data["launcher"]),
         )
     except (KeyError, TypeError, RecursionError, json.JSONDecodeError):
         raise ValueError("it is damaged") from None
+
+
+def _saved(item: Any) -> Saved:
+    return Saved(
+        _text(item["vendor"]),
+        _marks(item["devices"]),
+        _as(bool, item["force"]),
+        _texts(item["layout"]),
+        _as(bool, item.get("claimed", True)),
+    )
+
+
+def _launcher(item: Any) -> Launcher:
+    return Launcher(_as(int, item["pid"]), _as(int, item["birth"]), _as(str, item["connection_file"]))
 
 
 def _marks(items: Any) -> tuple[Mark, ...]:

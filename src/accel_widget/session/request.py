@@ -10,7 +10,7 @@ from datetime import timedelta
 
 from accel_widget.model import Device
 from accel_widget.session.spelling import SpellingError, shown
-from accel_widget.wording import size
+from accel_widget.wording import MIB, size
 
 _NUMBER = r"(?:[0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})"
 _SIZE = re.compile(rf"({_NUMBER}(?:e\+?[0-9]{{1,2}})?) *(?:([kmgt])(i?b?)|b|(%))?")
@@ -28,7 +28,9 @@ class Room:
         return self.bytes or self.share * (device.memory.total or 0)
 
     def __str__(self) -> str:
-        return f"{self.share * 100:g}%" if self.share else size(round(self.bytes))
+        if self.share:
+            return f"{self.share * 100:g}%"
+        return size(round(self.bytes)) if self.bytes >= MIB else f"{self.bytes:.0f} bytes"
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,15 @@ def request(count: object = 1, min_free: object = None, wait: object = None, or_
         0 if wait is None else _span(wait),
         or_cpu,
     )
+
+
+def missing_unit(min_free: object) -> tuple[str, ...]:
+    """A warning for a plain number that is too small to have been meant as bytes."""
+    text = _text(min_free)
+    if not re.fullmatch(_NUMBER, text) or not 0 < float(text) < MIB:
+        return ()
+    unit = "GB" if float(text) < 1000 else "MB"
+    return (f"{text} free means {text} bytes, which any device has. Did you mean {text}{unit}?",)
 
 
 def _text(value: object) -> str:

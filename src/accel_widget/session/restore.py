@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from accel_widget import log
 from accel_widget.model import Finding, PinError
 from accel_widget.session.choices import Choices
 from accel_widget.session.pins import Pins, Target, no_device_error
@@ -29,8 +30,9 @@ def restore(pins: Pins, choices: Choices, reports: Sequence[Report]) -> Reply:
                         f"{' and '.join(edited[saved.vendor])} has been set since the kernel's launch."
                     )
                 target = _target(saved, standing)
-                outcome = pins.apply(target, reports, force=saved.force, origin="restored")
+                outcome = pins.apply(target, reports, force=saved.force, origin="restored", lasting=True)
             except PinError as error:
+                log.swallowed()
                 message = (
                     f"The saved pin of {listed(mark.id for mark in saved.devices)} was not restored. {error}"
                 )
@@ -39,7 +41,7 @@ def restore(pins: Pins, choices: Choices, reports: Sequence[Report]) -> Reply:
                 warnings.append(f"{message} {_really_visible(standing)} {fix}")
             else:
                 lines.append(f"Restored the pin from before the restart. {outcome.reply.lines[0]}")
-                warnings += [*outcome.reply.warnings, *choices.shared(target)]
+                warnings += [*outcome.reply.warnings, *choices.warnings_about(target)]
         if lines:
             choices.note(reports, {})
     return Reply(tuple(lines), tuple(warnings))
@@ -68,7 +70,7 @@ def _target(saved: Saved, standing: Standing | None) -> Target:
                 raise PinError(standing.why_unavailable(there.device))
             raise PinError(f"The device that was {mark.id} is gone.")
         devices.append(device)
-    return Target(standing, tuple(standing.vendor.in_runtime_order(devices, standing.report)))
+    return Target(standing, tuple(standing.vendor.in_runtime_order(devices, standing.report)), saved.claimed)
 
 
 def _really_visible(standing: Standing | None) -> str:

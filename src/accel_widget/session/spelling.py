@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import SupportsIndex
 
+from accel_widget import log
 from accel_widget.model import Device, PinError
 
 Devices = str | SupportsIndex | Device | Iterable["str | SupportsIndex | Device"]
@@ -39,7 +40,7 @@ def _spell_one(device: object) -> str:
         try:
             return str(operator.index(device))
         except (TypeError, ValueError):
-            pass
+            log.swallowed()
     if type(device).__module__ == "torch" and type(device).__name__ == "device":
         return str(device)  # To be refused later, with the id to use.
     raise SpellingError(f"{shown(device)} is not a device. {_EXAMPLES}")
@@ -55,6 +56,7 @@ def shown(value: object) -> str:
     try:
         return f"{value!r:.80}"
     except ValueError:
+        log.swallowed()
         return "That number"  # Too long for Python to print.
 
 

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Literal
 
+from accel_widget import log
 from accel_widget.model import Device, Finding, PinError
+from accel_widget.session.identity import Mark
 from accel_widget.session.latch import Latch
+from accel_widget.session.once import computed_once
 from accel_widget.vendors.contract import Mask, Plan, Reading, Report, Vendor, Visibility
 from accel_widget.wording import listed
 
-Origin = Literal["code", "saved", "restored"]
+# What made a pin: a line that names devices, `pin auto`, a button, or the restore after a restart.
+Origin = Literal["code", "auto", "click", "restored"]
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,13 @@ class Pinned:
     # True if the runtime had started by then, so that no pin has ever reached it.
     late: bool
     origin: Origin
+    claims: tuple[Mark, ...]
+    # Whether it was also saved for a restart.
+    lasting: bool
+
+    @property
+    def in_code(self) -> bool:
+        return self.origin in ("code", "auto")
 
 
 @dataclass(frozen=True)
@@ -40,7 +50,7 @@ class Standing:
     # False where torch's names for these devices mean another vendor's.
     in_torch: bool
 
-    @cached_property
+    @computed_once
     def current(self) -> Visibility:
         return self.vendor.visibility(self.mask, self.report)
 
@@ -50,25 +60,46 @@ class Standing:
             name: value for name in self.vendor.layout_variables if (value := self.mask[name]) is not None
         }
 
-    @cached_property
+    @computed_once
     def readings(self) -> dict[str, Reading]:
         return {reading.device.id: reading for reading in self.report.readings}
 
-    @cached_property
+    @computed_once
     def pin(self) -> tuple[str, ...] | None:
-        """The pinned ids, unless the user's own edit of the variables has undone the pin."""
+        """The pinned ids, unless an edit of the variables or the runtime's own answer has undone the pin.
+
+        A fault that only leaves this in doubt does not.
+        """
         if self.record is None:
             return None
         ids = self.record.devices
-        if self.latch is not None:
-            holds = self.latch.admits(Visibility(ids, ids))
+        if self.latch is None:
+            is_meant = self.current.allowed == ids or self._is_as_pinned(self.mask)
+            holds = is_meant and set(self.current.visible or ()) <= set(ids)
+        elif self.latch.visible is None:
+            has_fault = any(finding.severity == "error" for finding in self.report.findings)
+            holds = has_fault and not self.record.late and self._is_as_pinned(self.latch.mask or self.mask)
         else:
-            holds = self.current.allowed == ids and set(self.current.visible or ()) <= set(ids)
+            holds = self.latch.admits(Visibility(ids, ids))
         return ids if holds else None
 
-    @cached_property
+    def _is_as_pinned(self, mask: Mask) -> bool:
+        return self.record is not None and all(self.record.written[name] == mask[name] for name in mask)
+
+    @computed_once
+    def seen(self) -> Latch | Visibility:
+        """What this kernel's code sees. Where a fault leaves a pin's mask in doubt, what the pin meant."""
+        found = self.latch or self.current
+        if found.visible is not None or self.pin is None or self.vendor.one_per_process:
+            return found
+        is_whole = all(
+            i in self.readings and self.readings[i].device.state != "unavailable" for i in self.pin
+        )
+        return Visibility(self.pin, self.pin, ordered=is_whole)
+
+    @computed_once
     def devices(self) -> tuple[Device, ...]:
-        seen = self.latch or self.current
+        seen = self.seen
         allowed, visible = self.allocation.allowed, seen.visible
         if allowed is not None:
             allowed += tuple(d.parent for d in self.report.devices if d.parent and d.id in allowed)
@@ -89,19 +120,41 @@ class Standing:
     def torch_names(self, ids: Sequence[str], mask: Mask) -> Mapping[str, str]:
         return self.vendor.torch_names(ids, mask, self.report) if self.in_torch else {}
 
-    @cached_property
+    def torch_names_if_pinned(self, ids: Sequence[str]) -> Mapping[str, str]:
+        """What torch would call these devices in a new process. Empty if they cannot be pinned now."""
+        by_id = {device.id: device for device in self.devices}
+        if ids and set(ids) <= set(by_id):
+            with log.suppress(PinError):
+                plan = self.vendor.plan([by_id[id_] for id_ in ids], self.inherited, self.report)
+                return self.torch_names(ids, {**self.mask, **plan.variables})
+        return {}
+
+    def faults_of(self, device: Device) -> list[Finding]:
+        about_it = (f for f in self.report.findings if f.device and f.device in (device.id, device.parent))
+        return [finding for finding in about_it if finding.severity != "info"]
+
+    @computed_once
     def findings(self) -> list[Finding]:
         found = list(self.report.findings)
         if not self.report.readings:
             return found
         if self.pin != ():  # Hiding everything is no fault where it was asked for.
-            found += self.current.findings
+            found += map(self._about_our_mask, self.current.findings)
         if self.allocation.allowed is None:
             found += [finding for finding in self.allocation.findings if finding not in found]
         if self.latch is not None:
             message, fix = f"{self._started} in this kernel.", "A different pin needs a restart."
             found.append(Finding(f"{self.vendor.name}.runtime-started", "info", message, fix))
         return [*found, *self._discrepancies()]
+
+    def _about_our_mask(self, finding: Finding) -> Finding:
+        """The vendor's fix is to correct the variable, which for a pin's own value means pinning again."""
+        if not self.pin or not self._is_as_pinned(self.mask) or self.current.visible is not None:
+            return finding
+        pinned = [device for id_ in self.pin for device in self.devices if device.id == id_]
+        if any(device.state == "unavailable" for device in pinned):
+            return replace(finding, fix="Pin a device that works.")
+        return replace(finding, fix=f"To be sure of your devices, pin them again: {self.magic(pinned)}")
 
     def _discrepancies(self) -> Iterator[Finding]:
         """Where the pin, the variables and the runtime have come apart."""
@@ -112,9 +165,10 @@ class Standing:
             if self.latch is not None:
                 fix = "Restart the kernel, pin in the first cell, and follow the pin's reply."
                 yield Finding("mask.pin-broken", "error", f"{broken}: {self._keeps}.", fix)
-            elif edited:
+            else:
+                cause = f"{edited} was changed" if edited else "the driver now numbers its devices otherwise"
                 fix = "Pin again, or run %accel unpin."
-                yield Finding("mask.pin-broken", "warning", f"{broken}: {edited} was changed.", fix)
+                yield Finding("mask.pin-broken", "warning", f"{broken}: {cause}.", fix)
         elif edited and self.latch and self.latch.visible is not None and not self.latch.admits(self.current):
             yield Finding(
                 "mask.changed-after-start",
@@ -160,7 +214,7 @@ class Standing:
             ids = list(self.latch.visible)
         return tuple(by_id[id_] for id_ in ids)
 
-    @cached_property
+    @computed_once
     def inherited(self) -> tuple[Mask, Mask]:
         """The mask at launch, and the present one without our pins."""
         return self.launch, {name: self.unpinned.get(name, value) for name, value in self.mask.items()}

@@ -13,12 +13,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from accel_widget import log
 from accel_widget.session import identity
+from accel_widget.session.file_lock import FileLock
 from accel_widget.session.record import NewerRecordError, Record, decode, encode
 
 _LOCK_WAIT = 5.0
 _LARGEST = 2**20
-# A kernel that has ended may be about to start again, so what it remembers is kept for a while.
+# A kernel that seems to have ended may start again, so what it remembers is kept in this folder for a while.
+_ENDED = "ended"
 _KEPT_FOR = 30 * 86400
 
 
@@ -40,7 +43,7 @@ class Store:
         self._own = Record(os.getpid(), identity.process_birth(os.getpid()))
         self._file: Path | None = None
         self._warnings: list[str] = []
-        self._lock: int | None = None
+        self._lock: FileLock | None = None
         self._key: str | None = None
         self._cache: dict[Path, tuple[object, Record | ValueError]] = {}
 
@@ -64,71 +67,83 @@ class Store:
         """Take up what an earlier process of this kernel remembered. Only the first call reads."""
         if self._folder is None:
             return self._own
-        key = self._key if self.is_lasting else None
-        file = self._folder / (f"kernel-{key}.json" if key else f"process-{os.getpid()}.json")
+        file = self._folder / self._own_name()
         if file != self._file:
             earlier, self._file = self._file, file
-            with contextlib.suppress(OSError):
+            with log.suppress(OSError):
                 if earlier:
                     earlier.unlink()
-            found = self._read(file) if key and self._is_private() else None
-            if isinstance(found, ValueError):
-                self._set_aside(file, found)
-            elif found:
-                self._own = replace(self._own, last_choice=found.last_choice, saved=found.saved)
+            for place in (file, _ended(file)) if self.is_lasting and self._is_private() else ():
+                if isinstance(found := self._read(place), ValueError):
+                    self._set_aside(place, found)
+                elif found:
+                    claims = self._own.claims or found.claims
+                    self._own = replace(found, pid=self._own.pid, birth=self._own.birth, claims=claims)
+                if found:
+                    break
         return self._own
 
     def write(self, record: Record) -> bool:
         self.open()
-        self._own = replace(record, notebook=identity.notebook_name())
+        launcher = identity.launcher() if self.is_lasting else None
+        self._own = replace(record, notebook=identity.notebook_name(), launcher=launcher)
         if self._file is None:
             return False
         draft = self._file.with_suffix(f".{os.getpid()}.draft")
         try:
             self._make_folder()
+            _ended(self._file).unlink(missing_ok=True)
             with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
                 file.write(encode(self._own))
             draft.replace(self._file)
         except OSError as error:
+            log.swallowed()
             # An older record must not bring back a pin that has since been replaced.
-            with contextlib.suppress(OSError):
+            with log.suppress(OSError):
                 self._file.unlink()
-            with contextlib.suppress(OSError):
+            with log.suppress(OSError):
                 os.truncate(self._file, 0)
             self._unusable(error)
-            with contextlib.suppress(OSError):
+            with log.suppress(OSError):
                 if self._file.stat().st_size:
                     self._warnings.append(f"A restart may bring back an older pin. Remove {self._file}.")
             return False
         return True
 
     def others(self) -> list[Record]:
-        """The records of the user's other living kernels. Safe in the reader thread."""
-        found = [(file, self._read(file)) for file in self._files(".json")]
-        self._cache = {file: self._cache[file] for file, _ in found if file in self._cache}
-        records = [
-            r for _, r in found if isinstance(r, Record) and (r.claims or r.saved) and r.pid != os.getpid()
-        ]
+        """The records of the user's other kernels that claim something. Safe in the reader thread.
+
+        The record of a kernel that has ended is put away on sight, so that it costs only one look.
+        """
+        records, own_name = {}, self._own_name()
+        for file in self._files():
+            if file.suffix != ".json" or file.name == own_name:
+                continue
+            found = self._read(file)
+            if isinstance(found, Record) and _has_ended(found):
+                _put_away(file, found)
+            else:
+                records[file] = found
+        self._cache = {file: cached for file in records if (cached := self._cache.get(file))}
         # A notebook pins for the scripts that it launches, too.
         return [
             record
-            for record in records
-            if _lives(record) and record.pid not in identity.ancestors(os.getpid())
+            for record in records.values()
+            if isinstance(record, Record) and record.claimed
+            if record.pid != os.getpid() and record.pid not in identity.ancestors(os.getpid())
         ]
 
     def tidy(self) -> None:
-        """Remove what no kernel will ask for again."""
-        for file in self._files(""):
-            with contextlib.suppress(OSError):
-                found = self._read(file) if file.suffix == ".json" else None
-                if isinstance(found, NewerRecordError) or file.name == "lock":
-                    continue
-                if isinstance(found, ValueError):
-                    self._set_aside(file, found)
-                elif found is None or not _lives(found):
-                    is_old = time.time() - file.stat().st_mtime > _KEPT_FOR
-                    if is_old or (found and file.name.startswith("process-")):
-                        file.unlink()
+        """Set damaged records aside, and remove what no kernel will ask for again."""
+        self.others()
+        for file in self._files():
+            found = self._read(file) if file.suffix == ".json" else None
+            if isinstance(found, ValueError) and not isinstance(found, NewerRecordError):
+                self._set_aside(file, found)
+            elif found is None and file.name not in ("lock", _ENDED):
+                _remove_if_old(file)
+        for file in self._files(_ENDED):
+            _remove_if_old(file)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -137,29 +152,34 @@ class Store:
             try:
                 if self._folder is not None:
                     self._make_folder()
-                    self._lock = os.open(self._folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
-                    stack.callback(self.abandon)
-                    if not _acquire(self._lock):
+                    self._lock = FileLock(self._folder / "lock")
+                    stack.callback(self._lock.release)
+                    if not self._lock.acquire(_LOCK_WAIT):
                         self._warnings.append(
                             f"Another kernel has held {self._folder / 'lock'} for {_LOCK_WAIT:g} s, "
                             "and may choose the same device."
                         )
             except OSError as error:
+                log.swallowed()
                 self._unusable(error)
             yield
 
     def abandon(self) -> None:
-        """Close the lock's file. A forked child must, or it would keep the lock for as long as it lives."""
-        descriptor, self._lock = self._lock, None
-        if descriptor is not None:
-            os.close(descriptor)
+        """In a forked process, which would keep the lock if its parent died holding it."""
+        if self._lock is not None:
+            self._lock.close()
 
-    def _files(self, suffix: str) -> list[Path]:
+    def _own_name(self) -> str:
+        return f"kernel-{self._key}.json" if self.is_lasting else f"process-{os.getpid()}.json"
+
+    def _files(self, below: str = "") -> list[Path]:
         if self._folder is None or not self._is_private():
             return []
+        folder = self._folder / below
         try:
-            return [self._folder / name for name in sorted(os.listdir(self._folder)) if name.endswith(suffix)]
+            return [folder / name for name in sorted(os.listdir(folder))]
         except OSError:
+            log.swallowed()
             return []
 
     def _read(self, file: Path) -> Record | ValueError | None:
@@ -169,19 +189,24 @@ class Store:
             if (cached := self._cache.get(file)) and cached[0] == version:
                 return cached[1]
             is_plain = stat.S_ISREG(facts.st_mode) and facts.st_size < _LARGEST
-            found: Record | ValueError = decode(file.read_text("ascii", "replace") if is_plain else "")
+            found: Record | ValueError = decode(
+                file.read_bytes().decode(errors="replace") if is_plain else ""
+            )
         except FileNotFoundError:
+            log.swallowed()
             return None
         except OSError as error:
+            log.swallowed()
             return ValueError(error.strerror)
         except ValueError as error:
+            log.swallowed()
             found = error
         self._cache[file] = version, found
         return found
 
     def _set_aside(self, file: Path, error: ValueError) -> None:
         self._warnings.append(f"The record {file} is ignored, with any pin saved in it: {error}.")
-        with contextlib.suppress(OSError):
+        with log.suppress(OSError):
             file.replace(file.with_suffix(".unread"))
 
     def _is_private(self) -> bool:
@@ -189,6 +214,7 @@ class Store:
         try:
             facts = self._folder.lstat()
         except OSError:
+            log.swallowed()
             return False
         if sys.platform == "win32":
             return True
@@ -207,23 +233,30 @@ class Store:
         )
 
 
-def _lives(record: Record) -> bool:
+def is_running(record: Record) -> bool:
+    """Whether the very process that wrote it is."""
     return record.birth is not None and identity.process_birth(record.pid) == record.birth
 
 
-def _acquire(descriptor: int) -> bool:
-    deadline = time.monotonic() + _LOCK_WAIT
-    while time.monotonic() < deadline:
-        try:
-            if sys.platform == "win32":
-                import msvcrt
+def _has_ended(record: Record) -> bool:
+    """A kernel that restarts has not."""
+    return not (is_running(record) or (record.launcher and record.launcher.has_kernel()))
 
-                msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-            else:
-                import fcntl
 
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return True
-        except (BlockingIOError, PermissionError):
-            time.sleep(0.02)
-    return False
+def _ended(file: Path) -> Path:
+    return file.parent / _ENDED / file.name
+
+
+def _put_away(file: Path, record: Record) -> None:
+    with log.suppress(OSError):  # Another kernel may be doing the same.
+        if file.name.startswith("kernel-") and (record.saved or record.last_choice):
+            _ended(file).parent.mkdir(0o700, exist_ok=True)
+            file.replace(_ended(file))
+        else:
+            file.unlink()
+
+
+def _remove_if_old(file: Path) -> None:
+    with log.suppress(OSError):
+        if time.time() - file.stat().st_mtime > _KEPT_FOR:
+            file.unlink()

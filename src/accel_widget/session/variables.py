@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Collection, Iterable, Mapping, MutableMapping, Sequence
 
+from accel_widget import log
 from accel_widget.model import PinError
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.contract import Mask, Report, Vendor
@@ -61,7 +61,7 @@ class Variables:
             if visible is None or visible == vendor.visibility(now, report).visible:
                 continue
             by_id = {device.id: device for device in report.devices}
-            with contextlib.suppress(PinError):  # The cards then show what the vendor is left with.
+            with log.suppress(PinError):  # The cards then show what the vendor is left with.
                 plan = vendor.plan([by_id[id_] for id_ in visible], (before, before), report)
                 shield = without_borrowed(plan.variables, vendor, reports)
                 self._shields |= {name: (now[name], value) for name, value in shield.items()}

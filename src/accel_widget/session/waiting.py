@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
+from accel_widget import log
 from accel_widget.model import PinError
 from accel_widget.session.auto import Shortage
 from accel_widget.session.pins import Outcome
@@ -30,6 +31,7 @@ def until_it_fits(attempt: Callable[[], Outcome | Shortage], request: Request, i
             try:
                 result = attempt()
             except PinError as error:  # What could fit at first still can: a driver's fault may pass.
+                log.swallowed()
                 result = Shortage(0, str(error))
         return result
     finally:

@@ -29,7 +29,8 @@ def _facts(view: View) -> str:
 
 
 def _state(card: Card) -> str:
-    return f"{card.state}, pinned" if card.pinned else card.state
+    state = "starting" if card.late and card.starting else card.state
+    return f"{state}, pinned" if card.pinned else state
 
 
 def _blocks(gauge: Gauge) -> tuple[str, str]:
@@ -65,6 +66,7 @@ def as_text(view: View) -> str:
         f"{finding.severity.capitalize()}: {finding.message} {finding.fix}" for finding in view.findings
     ]
     lines += [f"Current pin: {magic}" for magic in view.magics]
+    lines += view.changes
     return "\n".join(lines)
 
 
@@ -77,6 +79,7 @@ def as_html(view: View, *, css_class: str = "", hint: str = "") -> str:
     notes = [escape(view.calm)] if view.calm else []
     notes += [f"<b>{escape(finding.message)}</b> {escape(finding.fix)}" for finding in view.findings]
     notes += [f"Current pin: <code>{escape(magic)}</code>" for magic in view.magics]
+    notes += map(escape, view.changes)
     notes += [f"<small>{hint}</small>"] if hint else []
     # Without the first two classes, MathJax would typeset a process named $x$.
     return (

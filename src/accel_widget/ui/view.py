@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from accel_widget.model import Device, Finding, Memory
+from accel_widget.session.choices import about_the_code
 from accel_widget.session.machine import Status
 from accel_widget.session.selection import passed_over
 from accel_widget.session.standing import Standing
+from accel_widget.ui.buttons import Button, card_buttons, footer_buttons
 from accel_widget.ui.shares import Share, shares
+from accel_widget.vendors import VENDORS
 from accel_widget.vendors.contract import Reading
-from accel_widget.wording import GIB, size
+from accel_widget.wording import GIB, listed, size
 
 
 @dataclass(frozen=True)
-class Toggle:
-    kind: Literal["pin", "unpin"]
-    label: str
-    # Its name for a screen reader, which says the device too.
-    name: str
+class AfterRestart:
+    state: Literal["pinned", "hidden", "not pinned"]
+    code: str | None
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,11 @@ class Card:
     own: bool = False
     outside: bool = False
     late: bool = False
-    toggle: Toggle | None = None
-    # Who else has pinned it, and what a restart will change.
+    starting: bool = False
+    buttons: tuple[Button, ...] = ()
+    # What it will be then. Only once it is too late for the buttons to change it sooner.
+    after_restart: AfterRestart | None = None
+    # Who else has pinned it.
     remarks: tuple[str, ...] = ()
     code: str | None = None
     note: str = ""
@@ -60,43 +65,52 @@ class View:
     summary: str
     ram: str
     simulated: bool
-    # The line for a machine that has no accelerator and no fault.
+    # The line for a machine that has no accelerator and no fault, or whose driver has yet to list them.
     calm: str | None
     cards: tuple[Card, ...]
     findings: tuple[Finding, ...]
     magics: tuple[str, ...]
-    # The label of the button that chooses a device, where there is one to choose.
-    pin_free: str | None
+    # What a restart will change.
+    changes: tuple[str, ...]
+    buttons: tuple[Button, ...]
 
 
 def build_view(status: Status, cpu_load: int | None = None) -> View:
     snapshot, standings = status.snapshot, status.standings
-    cards = [_card(device, standing, status) for standing in standings for device in standing.devices]
+    cards = [card for standing in standings for card in _cards(standing, status)]
     ram = snapshot.host_memory
-    calm = (
-        None
-        if cards or any(f.severity != "info" for f in snapshot.findings)
-        else "No accelerator on this machine. Your code runs on the CPU."
-    )
     skipped = passed_over([standing.report for standing in standings])
     meant = [s for s in standings if any(device.id not in skipped for device in s.devices)]
     bare = (
         {device.id for device in meant[0].devices if device.id not in skipped} if len(meant) == 1 else set()
     )
     summary = [part for standing in standings for part in _summary(standing)]
-    pin_free = None
-    if len(meant) == 1 and meant[0].vendor.variables:
-        pin_free = f"Pin a free device{' after restart' * (meant[0].vendor.name in status.after_restart)}"
+    changing = [s for s in standings if status.after_restart.get(s.vendor.name, s.pin) != s.pin]
     return View(
         summary=" · ".join([*summary, *([f"XLA device: {status.xla_type}"] if status.xla_type else [])]),
         ram=f"RAM {_used_of(ram)}",
         simulated=snapshot.simulated,
-        calm=calm,
+        calm=_calm(status),
         cards=tuple(cards or [_host_card(status, cpu_load)]),
         findings=snapshot.findings,
         magics=tuple(_magic(standing, bare) for standing in standings if standing.pin is not None),
-        pin_free=pin_free,
+        changes=tuple(_change(s, status.after_restart[s.vendor.name]) for s in changing),
+        buttons=footer_buttons(status, meant, will_change=bool(changing)),
     )
+
+
+def _calm(status: Status) -> str | None:
+    devices, findings = status.snapshot.devices, status.snapshot.findings
+    if starting := sorted(status.survey.starting - {device.vendor for device in devices}):
+        return " ".join(f"The {VENDORS[name].title} driver is starting…" for name in starting)
+    if devices or any(finding.severity != "info" for finding in findings):
+        return None
+    return "No accelerator on this machine. Your code runs on the CPU."
+
+
+def _change(standing: Standing, after_restart: tuple[str, ...] | None) -> str:
+    change = "nothing is pinned" if after_restart is None else f"the pin is {listed(after_restart)}"
+    return " ".join([f"After a restart, {change}.", *about_the_code(standing, after_restart)])
 
 
 def _summary(standing: Standing) -> list[str]:
@@ -135,17 +149,35 @@ def _gauge(memory: Memory) -> Gauge:
     return Gauge(memory.used, memory.total, figure, caption, f"{_used_of(memory)}{shared}")
 
 
-def _card(device: Device, standing: Standing, status: Status) -> Card:
+def _cards(standing: Standing, status: Status) -> Iterator[Card]:
+    later = _after_restart(standing, status)
+    for device in standing.devices:
+        yield _card(device, standing, status, later.get(device.id))
+
+
+def _after_restart(standing: Standing, status: Status) -> Mapping[str, AfterRestart]:
+    if standing.vendor.name not in status.after_restart or not standing.vendor.variables:
+        return {}
+    pin = status.after_restart[standing.vendor.name]
+    names = standing.torch_names_if_pinned(pin or ())
+    return {
+        id_: AfterRestart(
+            "not pinned" if pin is None else "pinned" if id_ in pin else "hidden", names.get(id_)
+        )
+        for id_, reading in standing.readings.items()
+        if not reading.split
+    }
+
+
+def _card(device: Device, standing: Standing, status: Status, later: AfterRestart | None) -> Card:
     reading, name = standing.readings[device.id], device.name or "Unknown model"
     if parent := standing.readings.get(device.parent or ""):
         name = name.removeprefix(f"{parent.device.name} ")
     name = re.sub(r"\((R|TM)\)", "", name).removeprefix(f"{standing.vendor.title} ")
     code, note = _in_code(device, reading, standing)
-    outside = device.allocated is False and not device.pinned and not device.visible
-    after_restart = status.after_restart.get(standing.vendor.name)
+    is_wanted = device.pinned or (later is not None and later.state == "pinned")
+    outside = device.allocated is False and not is_wanted and not device.visible
     remarks = [f"pinned by {', '.join(status.claims[device.id])}"] if device.id in status.claims else []
-    if after_restart is not None and (device.id in after_restart) != device.pinned:
-        remarks.append(f"{'unpinned' if device.pinned else 'pinned'} after restart")
     return Card(
         id=device.id,
         name=name if device.module_id is None else f"{name} · module {device.module_id}",
@@ -164,23 +196,13 @@ def _card(device: Device, standing: Standing, status: Status) -> Card:
         and not reading.has_unseen_holder,
         outside=outside,
         late=standing.vendor.name in status.survey.late,
-        toggle=_toggle(device, standing, after_restart),
+        starting=standing.vendor.name in status.survey.starting,
+        buttons=card_buttons(device, standing, status),
+        after_restart=later,
         remarks=tuple(remarks),
         code=code,
         note="Outside this notebook's allocation" if outside else note,
     )
-
-
-def _toggle(device: Device, standing: Standing, after_restart: tuple[str, ...] | None) -> Toggle | None:
-    is_on = device.pinned if after_restart is None else device.id in after_restart
-    can_pin = device.allocated is not False and device.state != "unavailable" and standing.vendor.variables
-    if not (is_on or device.pinned or can_pin):
-        return None
-    kind: Literal["pin", "unpin"] = "unpin" if is_on else "pin"
-    if is_on != device.pinned:
-        return Toggle(kind, "Cancel", f"Cancel {'pin' if is_on else 'unpin'} of {device.id} after restart")
-    when = "" if after_restart is None else " after restart"
-    return Toggle(kind, f"{kind.title()}{when}", f"{kind.title()} {device.id}{when}")
 
 
 def _in_code(device: Device, reading: Reading, standing: Standing) -> tuple[str | None, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -13,6 +14,7 @@ import traitlets
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
+from accel_widget import installation, log
 from accel_widget.model import PinError, plain, printable
 from accel_widget.probe.supervisor import Survey
 from accel_widget.session.auto import Shortage
@@ -56,7 +58,8 @@ class AccelWidget(anywidget.AnyWidget):
         if shell := get_ipython():
             session().hooks.attach(shell)
         self._machine = self._find_machine()
-        first = self._machine.survey()
+        # A terminal has no later frame to show what a slow driver finds.
+        first = self._machine.survey(wait_for_start=not hasattr(shell, "kernel"))
         self._supervisor.touch()
         super().__init__(_frame=self._build_frame(first), _busy=self._supervisor.busy, **kwargs)
         # A layout is a widget too, which ipywidgets never closes by itself.
@@ -131,6 +134,11 @@ class AccelWidget(anywidget.AnyWidget):
         self._refresh(pushed=True)
 
     def _on_request(self, _widget: object, request: object, _buffers: object) -> None:
+        with log.suppress(Exception):  # Nobody would see the traceback, or it would land under some cell.
+            self._serve(request)
+
+    def _serve(self, request: object) -> None:
+        choices = self._machine.choices
         match request:
             case {"kind": "views", "page": str(page), "open": bool(is_open), **rest}:
                 self._count_page(page, is_open)
@@ -141,9 +149,12 @@ class AccelWidget(anywidget.AnyWidget):
             case {"kind": "wake"}:
                 self._listen()
                 self._supervisor.touch()
-            case {"kind": "pin" | "unpin" as kind, "device": str(device), "id": str(ticket)}:
-                choices, pinned = self._machine.choices, kind == "pin"
-                self._act(ticket, lambda reports: choices.toggle(device, pinned, reports))
+            case {"kind": "pin" | "switch" | "add" | "unpin" as kind, "device": str(id_), "id": str(ticket)}:
+                self._act(ticket, lambda reports: choices.click(kind, id_, reports))
+            case {"kind": "unpin-all", "id": str(ticket)}:
+                self._act(ticket, lambda reports: choices.unpin(reports, on_restart=choices.store.is_lasting))
+            case {"kind": "cancel", "id": str(ticket)}:
+                self._act(ticket, choices.cancel)
             case {"kind": "auto", "id": str(ticket)}:
                 self._act(ticket, self._pin_free)
             case {"kind": "free", "id": str(ticket)}:
@@ -171,8 +182,6 @@ class AccelWidget(anywidget.AnyWidget):
     def _free(self, reports: Sequence[Report]) -> Reply:
         if self._machine.simulated:
             return Reply(("Here, this would empty the cache and drop the last error's frames.",))
-        if self._supervisor.busy:
-            raise PinError("A cell is running. Free the memory once it has ended.")
         from accel_widget.session.memory.release import release
 
         devices = [
@@ -181,24 +190,40 @@ class AccelWidget(anywidget.AnyWidget):
         return Reply((str(release(get_ipython(), devices, outputs=False)),))
 
     def _act(self, ticket: str, action: Callable[[Sequence[Report]], Reply]) -> None:
-        self._supervisor.touch()
+        """Every click gets an answer, or its button would stay pending."""
         try:
-            reply = action(self._machine.survey().reports)
-            self._machine.observe()
+            reply = self._attempt(action)
             tone, text = "warning" if reply.warnings else "info", str(reply)
-        except PinError as error:
-            tone, text = "error", str(error)
+        except (Exception, KeyboardInterrupt) as error:
+            log.swallowed()
+            tone, text = "error", _what_went_wrong(error)
         if self._machine.simulated:
             text += "\nThis is a simulation: nothing real was changed."
         with self._lock:
             self._answer = {"id": printable(ticket), "tone": tone, "text": text}
-            self._refresh()
+            try:
+                self._refresh()
+            except Exception:
+                log.swallowed()
+                self._frame = {**self._frame, "answer": self._answer}
+
+    def _attempt(self, action: Callable[[Sequence[Report]], Reply]) -> Reply:
+        between_cells = contextlib.nullcontext if self._machine.simulated else session().hooks.between_cells
+        with installation.explaining_changes(PinError):
+            with between_cells():  # So that a refusal need not wait for the driver.
+                self._supervisor.touch()
+            reports = self._machine.survey(patient=True).reports
+            with between_cells():
+                reply = action(reports)
+                with log.suppress(Exception):  # The click has taken effect, and its answer must say so.
+                    self._machine.observe()
+        return reply
 
     def _ipython_display_(self, **_: object) -> None:
         # Two outputs, because a front end that cannot draw a widget does not fall back to the HTML
         # beside it. The live view hides the snapshot.
         survey = self._machine.latest()
-        view = self._build_view(self._machine.survey() if survey.late else survey)
+        view = self._build_view(self._machine.survey(wait_for_start=False) if survey.late else survey)
         hint = _HINT.format(when=time.strftime("%Y-%m-%d %H:%M %Z"))
         html = as_html(view, css_class=self._snapshot_class, hint=hint)
         display({"text/html": html, "text/plain": as_text(view)}, raw=True)
@@ -221,6 +246,14 @@ class DemoWidget(AccelWidget):
             loads = {device.id: device.utilization for report in past.reports for device in report.devices}
             self._history.add(past.time, interval, loads)
         return self._demo
+
+
+def _what_went_wrong(error: BaseException) -> str:
+    if isinstance(error, PinError):
+        return str(error)
+    if isinstance(error, KeyboardInterrupt):
+        return "The click was interrupted."
+    return printable(f"The click failed: {type(error).__name__}: {error}")
 
 
 def close_all() -> None:
