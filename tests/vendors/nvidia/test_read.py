@@ -107,6 +107,46 @@ def test_a_driver_without_the_deprecated_temperature_call_still_has_a_temperatur
     assert first(machine)["temperature"] == 30
 
 
+def without(machine, name):
+    """Make the installed nvidia-ml-py lack a name, as a later release may."""
+    source = f"exec(compile(open({pynvml.__file__!r}).read(), 'pynvml', 'exec'))\nglobals().pop({name!r})"
+    machine.write("/site-packages/pynvml.py", source)
+
+
+@pytest.mark.parametrize(
+    ("name", "lost"),
+    [
+        ("nvmlDeviceGetTemperature", [] if hasattr(pynvml, "nvmlDeviceGetTemperatureV") else ["temperature"]),
+        ("nvmlDeviceGetComputeRunningProcesses_v2", []),
+        ("nvmlDeviceGetCurrentClocksEventReasons", []),
+        ("nvmlDeviceGetCudaComputeCapability", []),
+        ("nvmlSystemGetCudaDriverVersion", []),
+        ("nvmlMemory_v2", []),
+        ("nvmlDeviceGetPowerUsage", ["power"]),
+        ("nvmlDeviceGetUtilizationRates", ["utilization"]),
+        ("nvmlDeviceGetPciInfo", ["pci"]),
+        ("nvmlDeviceGetName", ["name", "model"]),
+    ],
+)
+def test_a_name_that_the_bindings_lack_costs_at_most_its_figure(machine, name, lost):
+    machine.nvidia(1).set("nvidia:0", used=GIB, compute=f"{machine.start()}:{GIB}")
+    whole = first(machine)
+    without(machine, name)
+    document = machine.snapshot()
+    assert (document["devices"], codes(document)) == ([whole | dict.fromkeys(lost)], [])
+
+
+def test_a_driver_that_does_not_support_the_v2_process_calls_is_asked_by_v3(machine):
+    pid = machine.nvidia(2).start()
+    machine.set("nvidia:1", used=GIB, compute=f"{pid}:{GIB}")
+    for device in ("nvidia:0", "nvidia:1"):
+        for kind in ("Compute", "Graphics"):
+            machine.fail(device, 3, f"nvmlDeviceGet{kind}RunningProcesses_v2")
+    document = machine.snapshot()
+    assert column(document, "state") == ["free", "busy"]
+    assert [(h["pid"], h["memory"]) for h in document["devices"][1]["holders"]] == [(pid, GIB)]
+
+
 def test_unreadable_holders_are_null_and_never_free(machine):
     machine.nvidia(1).fail("nvidia:0", 4, "nvmlDeviceGetComputeRunningProcesses_v2")
     assert [first(machine)[key] for key in ("holders", "state")] == [None, "unknown"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import pynvml
@@ -19,8 +19,15 @@ class Calls:
         self.code = 0  # Of the last call.
         self.failed: dict[str, str] = {}
 
-    def get(self, figure: str, call: Callable[..., Any], *args: Any) -> Any:
-        """None for any failure but that of the whole GPU, which is raised."""
+    def get(self, figure: str, name: str, *args: Any) -> Any:
+        """None for any failure but that of the whole GPU, which is raised.
+
+        A call goes by its name, because each release of nvidia-ml-py adds some and drops others.
+        """
+        call = getattr(pynvml, name, None)
+        if call is None:
+            self.code = checks.FUNCTION_NOT_FOUND
+            return None
         self.code = 0
         try:
             return call(*args)
@@ -34,8 +41,16 @@ class Calls:
                 self.failed[figure] = str(error)
             return None
 
-    def get_recent(self, uuid: str | None, figure: str, call: Callable[..., Any], *args: Any) -> Any:
+    def get_first(self, figure: str, names: Sequence[str], *args: Any) -> Any:
+        """For a figure with several calls. A driver may lack one of them, or answer "not supported"."""
+        for name in names:
+            found = self.get(figure, name, *args)
+            if self.code not in (checks.FUNCTION_NOT_FOUND, checks.NOT_SUPPORTED):
+                return found
+        return None
+
+    def get_recent(self, uuid: str | None, figure: str, name: str, *args: Any) -> Any:
         """For a figure that seldom changes. It is kept by UUID, since an index can pass to another GPU."""
         if uuid is None:
-            return self.get(figure, call, *args)
-        return recent.answer((uuid, figure), lambda: self.get(figure, call, *args))
+            return self.get(figure, name, *args)
+        return recent.answer((uuid, figure), lambda: self.get(figure, name, *args))

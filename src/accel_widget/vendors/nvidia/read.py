@@ -20,6 +20,7 @@ from accel_widget.vendors.nvidia.calls import Calls
 from accel_widget.vendors.nvidia.occupancy import Process, occupancy
 
 _PROHIBITED, _EXCLUSIVE = 2, (1, 3)
+_MEMORY_V2 = 0x02000028  # nvmlMemory_v2 in nvml.h.
 # A Device's fields, by name. They are gathered first, since each copy of a frozen record is slow.
 _Fields = dict[str, Any]
 
@@ -38,7 +39,7 @@ class NvmlReader:
             self._versions = None
             # NVML counts its starts, and only the first of them looks at the driver.
             with contextlib.suppress(pynvml.NVMLError):
-                pynvml.nvmlShutdown()
+                Calls().get("shutdown", "nvmlShutdown")
             if checks.is_jetson():
                 return Report("nvidia", (_bare_jetson(),), (checks.NO_METRICS,))
             return Report("nvidia", findings=(checks.driver_failure(error.value, str(error)),))
@@ -55,8 +56,8 @@ class NvmlReader:
     def _start(self) -> None:
         pynvml.nvmlInit()
         calls = Calls()
-        driver = calls.get("driver", pynvml.nvmlSystemGetDriverVersion)
-        cuda = calls.get("CUDA", pynvml.nvmlSystemGetCudaDriverVersion)
+        driver = calls.get("driver", "nvmlSystemGetDriverVersion")
+        cuda = calls.get("CUDA", "nvmlSystemGetCudaDriverVersion")
         versions = (driver and f"driver {driver}", cuda and f"CUDA {cuda // 1000}.{cuda % 1000 // 10}")
         self._versions = tuple(filter(None, versions))
         major = re.match(r"\d+", driver or "")
@@ -72,14 +73,14 @@ def _gpu(index: int, probe: Probe, machine: _Fields, findings: list[Finding]) ->
     calls = Calls()
     try:
         handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-        mode = calls.get("compute mode", pynvml.nvmlDeviceGetComputeMode, handle)
+        mode = calls.get("compute mode", "nvmlDeviceGetComputeMode", handle)
         place |= _identity(calls, handle)
         uuid = place["uuid"]
-        place["pci"] = calls.get_recent(uuid, "PCI address", _pci_address, handle)
+        place["pci"] = _pci_address(calls, handle, uuid)
         gpu = place | _sensors(calls, handle, uuid)
         gpu["exclusive"] = None if mode is None else mode in _EXCLUSIVE
-        extra = {**machine, "architecture": calls.get_recent(uuid, "architecture", _architecture, handle)}
-        if (calls.get("MIG mode", pynvml.nvmlDeviceGetMigMode, handle) or [0])[0]:
+        extra = {**machine, "architecture": _architecture(calls, handle, uuid)}
+        if (calls.get("MIG mode", "nvmlDeviceGetMigMode", handle) or [0])[0]:
             whole = Reading(Device(**gpu, memory=_memory(calls, handle)), split=True, extra=extra)
             readings = [whole, *_slices(calls, handle, whole, probe)]
             findings += [] if readings[1:] else [checks.no_slices(id_)]
@@ -103,26 +104,31 @@ def _gpu(index: int, probe: Probe, machine: _Fields, findings: list[Finding]) ->
 
 
 def _identity(calls: Calls, handle: Any) -> _Fields:
-    uuid = calls.get("UUID", pynvml.nvmlDeviceGetUUID, handle) or None
-    name = calls.get_recent(uuid, "name", pynvml.nvmlDeviceGetName, handle) or None
+    uuid = calls.get("UUID", "nvmlDeviceGetUUID", handle) or None
+    name = calls.get_recent(uuid, "name", "nvmlDeviceGetName", handle) or None
     return {"name": name, "model": name and model_of(name), "uuid": uuid}
 
 
-def _pci_address(handle: Any) -> str | None:
-    return system.pci_address(pynvml.nvmlDeviceGetPciInfo(handle).busId)
+def _pci_address(calls: Calls, handle: Any, uuid: str | None) -> str | None:
+    info = calls.get_recent(uuid, "PCI address", "nvmlDeviceGetPciInfo", handle)
+    try:
+        return None if info is None else system.pci_address(info.busId)
+    except UnicodeDecodeError:  # The bindings decode a field only as it is read.
+        return None
 
 
-def _architecture(handle: Any) -> str | None:
-    major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
+def _architecture(calls: Calls, handle: Any, uuid: str | None) -> str | None:
+    capability = calls.get_recent(uuid, "architecture", "nvmlDeviceGetCudaComputeCapability", handle)
+    major, minor = capability or (0, 0)
     return f"sm_{major}{minor}" if major > 0 else None
 
 
 def _health(calls: Calls, handle: Any, uuid: str | None, device: str) -> list[Finding]:
     # Uncorrected errors since the driver was loaded. The lifetime count includes those long since repaired.
-    errors = calls.get_recent(uuid, "ECC errors", pynvml.nvmlDeviceGetTotalEccErrors, handle, 1, 0)
-    reasons = calls.get("throttling", pynvml.nvmlDeviceGetCurrentClocksEventReasons, handle)
-    if calls.code == checks.FUNCTION_NOT_FOUND:  # Its name before driver 535.
-        reasons = calls.get("throttling", pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, handle)
+    errors = calls.get_recent(uuid, "ECC errors", "nvmlDeviceGetTotalEccErrors", handle, 1, 0)
+    # The second is its name before driver 535.
+    names = ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")
+    reasons = calls.get_first("throttling", names, handle)
     return list(filter(None, (checks.ecc_errors(device, errors), checks.throttled(device, reasons))))
 
 
@@ -135,15 +141,16 @@ def model_of(name: str) -> str:
 
 
 def _sensors(calls: Calls, handle: Any, uuid: str | None) -> _Fields:
-    load = calls.get("load", lambda: pynvml.nvmlDeviceGetUtilizationRates(handle).gpu)
+    rates = calls.get("load", "nvmlDeviceGetUtilizationRates", handle)
+    load = None if rates is None else rates.gpu
     if load is None:
         # A GPU that needs a reset may read as empty, with load "not supported", and say so only here.
-        Calls().get("performance state", pynvml.nvmlDeviceGetPerformanceState, handle)
-    power = calls.get("power", pynvml.nvmlDeviceGetPowerUsage, handle)
-    limit = calls.get_recent(uuid, "power limit", pynvml.nvmlDeviceGetEnforcedPowerLimit, handle)
-    temperature = calls.get("temperature", pynvml.nvmlDeviceGetTemperature, handle, 0)
-    if calls.code == checks.FUNCTION_NOT_FOUND and hasattr(pynvml, "nvmlDeviceGetTemperatureV"):
-        temperature = calls.get("temperature", pynvml.nvmlDeviceGetTemperatureV, handle, 0)
+        Calls().get("performance state", "nvmlDeviceGetPerformanceState", handle)
+    power = calls.get("power", "nvmlDeviceGetPowerUsage", handle)
+    limit = calls.get_recent(uuid, "power limit", "nvmlDeviceGetEnforcedPowerLimit", handle)
+    # CUDA 14 is to drop the first, and older drivers lack the second.
+    names = ("nvmlDeviceGetTemperature", "nvmlDeviceGetTemperatureV")
+    temperature = calls.get_first("temperature", names, handle, 0)
     return {
         "utilization": load if load is not None and load <= 100 else None,
         "temperature": temperature,
@@ -154,11 +161,11 @@ def _sensors(calls: Calls, handle: Any, uuid: str | None) -> _Fields:
 
 def _memory(calls: Calls, handle: Any, *, may_share: bool = False) -> Memory:
     # Only v2 leaves the driver's reserved memory out of `used`, as nvidia-smi does.
-    memory = calls.get("memory", pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
+    memory = calls.get("memory", "nvmlDeviceGetMemoryInfo", handle, _MEMORY_V2)
     if memory is not None:
         return Memory(memory.total, memory.used, memory.free) if memory.total else Memory()
     v2_code = calls.code
-    memory = calls.get("memory", pynvml.nvmlDeviceGetMemoryInfo, handle)
+    memory = calls.get("memory", "nvmlDeviceGetMemoryInfo", handle)
     if memory is not None and memory.total:
         # A driver too old for v2 has an nvidia-smi that shows the v1 figure.
         used = memory.used if v2_code == checks.FUNCTION_NOT_FOUND else None
@@ -183,25 +190,21 @@ def _usage(calls: Calls, handle: Any, pci: str | None, probe: Probe, *, may_shar
 
 def _processes(calls: Calls, handle: Any, kind: str) -> list[Process] | None:
     # v2 first: early R535 drivers fill v3's records at another size, which scrambles the PIDs.
-    for version in ("v2", "v3"):
-        found = calls.get(
-            "processes", getattr(pynvml, f"nvmlDeviceGet{kind}RunningProcesses_{version}"), handle
-        )
-        if calls.code != checks.FUNCTION_NOT_FOUND:
-            break
+    names = [f"nvmlDeviceGet{kind}RunningProcesses_{version}" for version in ("v2", "v3")]
+    found = calls.get_first("processes", names, handle)
     return None if found is None else [Process(item.pid, item.usedGpuMemory) for item in found]
 
 
 def _slices(calls: Calls, handle: Any, whole: Reading, probe: Probe) -> Iterator[Reading]:
     parent = whole.device
-    for slot in range(calls.get("slices", pynvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0):
-        part = calls.get("slices", pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, slot)
+    for slot in range(calls.get("slices", "nvmlDeviceGetMaxMigDeviceCount", handle) or 0):
+        part = calls.get("slices", "nvmlDeviceGetMigDeviceHandleByIndex", handle, slot)
         if part is None:
             continue
         fields = _identity(calls, part) | _usage(calls, part, parent.pci, probe)
         fields |= {"pci": parent.pci, "exclusive": parent.exclusive}
-        gpu_instance = calls.get("slices", pynvml.nvmlDeviceGetGpuInstanceId, part)
-        compute_instance = calls.get("slices", pynvml.nvmlDeviceGetComputeInstanceId, part)
+        gpu_instance = calls.get("slices", "nvmlDeviceGetGpuInstanceId", part)
+        compute_instance = calls.get("slices", "nvmlDeviceGetComputeInstanceId", part)
         yield Reading(
             Device(f"{parent.id}.{slot}", "nvidia", parent.index, parent.id, **fields),
             extra={**whole.extra, "alias": f"MIG-{parent.uuid}/{gpu_instance}/{compute_instance}"},
