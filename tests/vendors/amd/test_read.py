@@ -214,6 +214,11 @@ def test_an_apu_shows_the_memory_that_rocm_allocates_from(host, read):
     assert server.device.memory == Memory(128 * GIB, 40 * GIB, 88 * GIB, True)
 
 
+def test_a_loaded_gpu_is_never_free_on_shared_memory(machine, host):
+    host.add(1, 2, product=MI300A).set(1, gpu_busy_percent=97)
+    assert column(machine.snapshot(), "state") == ["unknown", "free"]
+
+
 def test_a_container_numbers_only_the_cards_that_it_was_given(host, read):
     host.add(1, 2, 3).withhold(1)
     report = read()

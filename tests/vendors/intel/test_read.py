@@ -110,6 +110,11 @@ def test_integrated_graphics_comes_last_and_has_shared_memory_of_unknown_usage(m
     assert column(document, "memory")[1] == {"total": 128 * GIB, "used": None, "free": None, "shared": True}
 
 
+def test_loaded_integrated_graphics_is_never_free(machine):
+    install(machine, IGPU).set("intel:0", load4=97)
+    assert column(machine.snapshot(), "state") == ["unknown"]
+
+
 def test_a_card_is_listed_once_and_an_npu_never(machine):
     install(machine, ARC).set("intel", second_driver="0,1,2")
     machine.set("intel:2", pci="0000:00:0c.0", zesDeviceGetProperties=UNKNOWN_ERROR)

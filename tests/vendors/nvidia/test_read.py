@@ -191,7 +191,24 @@ def test_gb10_shows_system_memory_labelled_shared(machine):
     assert first(machine)["state"] == "unknown"
 
 
-@pytest.mark.parametrize("code", [4, 999])
+@pytest.mark.parametrize("name", ["NVIDIA H100 80GB HBM3", "NVIDIA GB100"])
+def test_a_card_whose_memory_is_unsupported_gets_neither_the_hosts_nor_free(machine, name):
+    machine.nvidia(2, names=[name] * 2).set("nvidia:0", total=None, load=97)
+    machine.set("nvidia:1", total=None)
+    document = machine.snapshot()
+    assert (column(document, "memory"), column(document, "state")) == ([UNKNOWN] * 2, ["busy", "unknown"])
+
+
+def test_a_loaded_gpu_is_never_free_on_shared_memory(machine):
+    machine.nvidia(1, names=["NVIDIA GB10"]).set("nvidia:0", total=None, load=97)
+    assert [first(machine)[key] for key in ("memory", "state")] == [SHARED, "busy"]
+    machine.set("nvidia:0", graphics=f"{machine.start()}:{200 * MIB}")
+    assert first(machine)["state"] == "unknown"
+    machine.set("nvidia:0", load=3)
+    assert first(machine)["state"] == "free"
+
+
+@pytest.mark.parametrize("code", [3, 4, 999])
 def test_other_memory_errors_do_not_fall_back_to_system_memory(machine, code):
     machine.nvidia(1).set("nvidia:0", nvmlDeviceGetMemoryInfo=code, nvmlDeviceGetMemoryInfo_v2=code)
     assert [first(machine)[key] for key in ("memory", "state")] == [UNKNOWN, "unknown"]

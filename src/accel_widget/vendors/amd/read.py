@@ -12,6 +12,7 @@ from accel_widget.model import Device, Finding, Memory
 from accel_widget.vendors import system
 from accel_widget.vendors.amd import amdgpu, checks, kfd, occupancy
 from accel_widget.vendors.contract import Probe, Reading, Report
+from accel_widget.vendors.load import is_working
 
 _MI300A = 0x74A0
 _NVIDIA = "0x10de"
@@ -139,12 +140,15 @@ def _measured(
     rest = (memory.used or 0) - sum(filter(None, (computing or {}).values()))
     holders = users.holders(node, shared=memory.shared, graphics=rest > occupancy.IDLE_LEVEL)
     rest = min(rest, (memory.used or 0) - sum(holder.memory or 0 for holder in holders or ()))
+    load = None if device.parent else sensors.utilization  # The card's load is no partition's.
+    state = occupancy.state(computing, memory.used, desktop_level)
+    if state == "free" and memory.shared and is_working(load):
+        state = "unknown"  # No counter of its own memory bears out the empty list of processes.
     device = replace(
         device,
-        state=occupancy.state(computing, memory.used, desktop_level),
+        state=state,
         memory=memory,
-        # The card's load is no partition's.
-        utilization=None if device.parent else sensors.utilization,
+        utilization=load,
         temperature=sensors.temperature,
         power=sensors.power,
         power_limit=sensors.power_limit,

@@ -13,6 +13,7 @@ from accel_widget.vendors.intel import checks, clients, layout, sysfs
 from accel_widget.vendors.intel.source import Figures, Gpu, Part, Source, SourceError
 from accel_widget.vendors.intel.sycl import Sycl
 from accel_widget.vendors.intel.sysman import Sysman
+from accel_widget.vendors.load import is_working
 from accel_widget.wording import MIB
 
 # Intel states no idle level. This leaves room for the kernel driver's own buffers and a console.
@@ -130,7 +131,8 @@ def _in_use(
     # Display servers and idle runtimes do not make a GPU busy.
     idle = IDLE_LEVEL + sum(user.memory or 0 for user in users if not user.holds)
     state: State = "busy" if holders or (used or 0) > idle else "free"
-    if state == "free" and used is None and not (sees_all and reading.integrated):
+    seems_idle = sees_all and reading.integrated and not is_working(part.utilization)
+    if state == "free" and used is None and not seems_idle:
         state = "unknown"
     device = replace(
         reading.device,

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from accel_widget.model import Holder, Memory, State
 from accel_widget.vendors import recent, system
 from accel_widget.vendors.contract import Probe
+from accel_widget.vendors.load import is_working
 from accel_widget.wording import MIB
 
 # Idle GPUs and MIG slices report up to a few tens of MiB that no process owns.
@@ -20,7 +21,11 @@ class Process(NamedTuple):
 
 
 def occupancy(
-    memory: Memory, compute: list[Process] | None, graphics: list[Process] | None, probe: Probe
+    memory: Memory,
+    load: int | None,
+    compute: list[Process] | None,
+    graphics: list[Process] | None,
+    probe: Probe,
 ) -> tuple[State, tuple[Holder, ...] | None]:
     contained = recent.answer("in a PID namespace", system.in_pid_namespace)
     drawing = dict(graphics or ())
@@ -34,12 +39,16 @@ def occupancy(
     )
     if working:
         return "busy", holders
-    if compute is None:
-        return ("busy" if _by_memory(memory, display) == "busy" else "unknown"), None
-    if memory.shared:
-        # The system's memory says nothing of the GPU, and in a container the list can be short.
-        return ("unknown" if contained else "free"), holders
-    return _by_memory(memory, display), holders
+    state = _by_memory(memory, display)
+    if compute is None and state == "free":
+        state = "unknown"
+    if state == "unknown" and is_working(load):
+        # With a figure missing, only the load can show a job. But a desktop has load too.
+        state = "unknown" if display or _is_wsl() else "busy"
+    elif memory.shared and compute is not None and not contained:
+        # The system's memory says nothing of the GPU, so the list decides. In a container it can be short.
+        state = "free"
+    return state, None if compute is None else holders
 
 
 def _by_memory(memory: Memory, display: list[Process]) -> State:
@@ -48,8 +57,12 @@ def _by_memory(memory: Memory, display: list[Process]) -> State:
     if memory.used - sum(process.memory or 0 for process in display) <= IDLE_LEVEL:
         return "free"
     # On Windows and WSL, the desktop's share cannot be told from a job's.
-    unmeasured = any(process.memory is None for process in display) or os.path.exists(system.path("/dev/dxg"))
+    unmeasured = any(process.memory is None for process in display) or _is_wsl()
     return "unknown" if unmeasured else "busy"
+
+
+def _is_wsl() -> bool:
+    return os.path.exists(system.path("/dev/dxg"))
 
 
 def _is_local(pid: int) -> bool:

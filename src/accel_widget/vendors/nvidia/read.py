@@ -81,14 +81,16 @@ def _gpu(index: int, probe: Probe, machine: _Fields, findings: list[Finding]) ->
         gpu["exclusive"] = None if mode is None else mode in _EXCLUSIVE
         extra = {**machine, "architecture": _architecture(calls, handle, uuid)}
         if (calls.get("MIG mode", "nvmlDeviceGetMigMode", handle) or [0])[0]:
-            whole = Reading(Device(**gpu, memory=_memory(calls, handle)), split=True, extra=extra)
+            whole = Reading(
+                Device(**gpu, memory=_memory(calls, handle, gpu["name"])), split=True, extra=extra
+            )
             readings = [whole, *_slices(calls, handle, whole, probe)]
             findings += [] if readings[1:] else [checks.no_slices(id_)]
         elif "MIG mode" in calls.failed:
             # If it is split after all, a pin of it would give one slice.
             readings = [Reading(Device(**gpu), extra={**extra, "access": "unsure"})]
         else:
-            gpu |= _usage(calls, handle, gpu["pci"], probe, may_share=True)
+            gpu |= _usage(calls, handle, gpu, probe)
             readings = [Reading(Device(**gpu), extra=extra)]
         findings += _health(calls, handle, uuid, id_)
     except pynvml.NVMLError as error:
@@ -159,7 +161,7 @@ def _sensors(calls: Calls, handle: Any, uuid: str | None) -> _Fields:
     }
 
 
-def _memory(calls: Calls, handle: Any, *, may_share: bool = False) -> Memory:
+def _memory(calls: Calls, handle: Any, name: str | None) -> Memory:
     # Only v2 leaves the driver's reserved memory out of `used`, as nvidia-smi does.
     memory = calls.get("memory", "nvmlDeviceGetMemoryInfo", handle, _MEMORY_V2)
     if memory is not None:
@@ -170,21 +172,24 @@ def _memory(calls: Calls, handle: Any, *, may_share: bool = False) -> Memory:
         # A driver too old for v2 has an nvidia-smi that shows the v1 figure.
         used = memory.used if v2_code == checks.FUNCTION_NOT_FOUND else None
         return Memory(memory.total, used, memory.free)
-    if (
-        may_share
-        and calls.code == checks.NOT_SUPPORTED
-        and v2_code in (calls.code, checks.FUNCTION_NOT_FOUND)
-    ):
-        return replace(system.system_memory(), shared=True)  # GB10 and Jetson have no memory of their own.
+    unsupported = calls.code == checks.NOT_SUPPORTED and v2_code in (calls.code, checks.FUNCTION_NOT_FOUND)
+    if unsupported and _shares_system_memory(name):
+        return replace(system.system_memory(), shared=True)
     return Memory()
 
 
-def _usage(calls: Calls, handle: Any, pci: str | None, probe: Probe, *, may_share: bool = False) -> _Fields:
-    memory = _memory(calls, handle, may_share=may_share)
-    if memory.shared and pci is None:
+def _shares_system_memory(name: str | None) -> bool:
+    """A card with memory of its own can say "not supported" too, so only known machines count."""
+    # In a container, only the name may show that this is a Jetson.
+    return bool(re.search(r"\b(GB10|Orin|Thor|Xavier|Tegra|nvgpu)\b", name or "")) or checks.is_jetson()
+
+
+def _usage(calls: Calls, handle: Any, known: _Fields, probe: Probe) -> _Fields:
+    memory = _memory(calls, handle, known["name"])
+    if memory.shared and known["pci"] is None:
         return {"memory": memory, "state": "unknown"}  # JetPack 6 lists junk for PIDs.
     compute, graphics = _processes(calls, handle, "Compute"), _processes(calls, handle, "Graphics")
-    state, holders = occupancy(memory, compute, graphics, probe)
+    state, holders = occupancy(memory, known.get("utilization"), compute, graphics, probe)
     return {"memory": memory, "state": state, "holders": holders}
 
 
@@ -201,8 +206,8 @@ def _slices(calls: Calls, handle: Any, whole: Reading, probe: Probe) -> Iterator
         part = calls.get("slices", "nvmlDeviceGetMigDeviceHandleByIndex", handle, slot)
         if part is None:
             continue
-        fields = _identity(calls, part) | _usage(calls, part, parent.pci, probe)
-        fields |= {"pci": parent.pci, "exclusive": parent.exclusive}
+        fields = _identity(calls, part) | {"pci": parent.pci, "exclusive": parent.exclusive}
+        fields |= _usage(calls, part, fields, probe)
         gpu_instance = calls.get("slices", "nvmlDeviceGetGpuInstanceId", part)
         compute_instance = calls.get("slices", "nvmlDeviceGetComputeInstanceId", part)
         yield Reading(
