@@ -41,6 +41,7 @@ def test_a_drivers_fault_is_passed_on_and_no_framework_is_blamed(machine, doctor
     machine.nvidia(1).fail("nvidia", 18)
     doctor.torch(cuda="12.6", then="cuda.is_available = lambda: False")
     assert list(doctor.findings()) == ["nvidia.driver-mismatch"]
+    assert "Accelerators: unknown" in doctor.run().stdout
 
 
 @pytest.mark.skipif(find_spec("torch") is None, reason="needs torch")

@@ -36,6 +36,35 @@ def test_devices_have_the_documented_fields(name, machine):
         assert (memory["used"] or 0) + (memory["free"] or 0) <= memory["total"]
 
 
+def doctor(machine, *flags):
+    return machine.python("-m", "accel_widget", "doctor", *flags)
+
+
+@every_vendor
+def test_the_doctor_counts_the_devices(name, machine):
+    ids = stand_in(name).idle(machine)
+    (model,) = set(column(machine.snapshot(), "model"))
+    assert doctor(machine).splitlines() == [
+        f"Accelerators: {len(ids)} × {model}",
+        "Frameworks: none",
+        "No problem found.",
+    ]
+
+
+@pytest.mark.parametrize("name", [name for name in VENDORS if hasattr(stand_in(name), "split")])
+def test_the_doctor_counts_cards_that_are_split(name, machine):
+    parts = stand_in(name).split(machine)
+    document = machine.snapshot()
+    assert [device["id"] for device in document["devices"] if device["parent"]] == parts
+    assert doctor(machine).splitlines() == [
+        f"Accelerators: 2 × {document['devices'][0]['model']}, as 4 devices",
+        "Frameworks: none",
+        "No problem found.",
+    ]
+    report = doctor(machine, "--report")
+    assert [part for part in parts if f"| {part} |" in report] == parts
+
+
 @every_vendor
 def test_the_kernel_never_loads_a_vendor_library(name, machine, start_kernel):
     ids, libraries = stand_in(name).idle(machine), stand_in(name).LIBRARIES

@@ -12,6 +12,7 @@ from accel_widget.doctor.report import markdown
 from accel_widget.model import Snapshot, printable
 from accel_widget.session.kernel import session
 from accel_widget.ui import cli
+from accel_widget.vendors import VENDORS
 
 
 def show(*, as_json: bool, report: bool) -> None:
@@ -38,11 +39,11 @@ def consult(*, as_json: bool, report: bool) -> Snapshot:
 
 
 def as_text(snapshot: Snapshot, frameworks: dict[str, str]) -> str:
-    whole = [device for device in snapshot.devices if device.parent is None]
-    models = Counter(device.model or device.name or "unknown model" for device in whole)
-    devices = ", ".join(f"{count} × {model}" for model, count in models.items())
     installed = ", ".join(f"{name} {version}" for name, version in frameworks.items())
-    lines = [f"Accelerators: {devices or 'none'}", printable(f"Frameworks: {installed or 'none'}")]
+    lines = [
+        printable(f"Accelerators: {_accelerators(snapshot)}"),
+        printable(f"Frameworks: {installed or 'none'}"),
+    ]
     for finding in snapshot.findings:
         lines += [
             "",
@@ -52,6 +53,20 @@ def as_text(snapshot: Snapshot, frameworks: dict[str, str]) -> str:
         ]
     counts = Counter(finding.severity for finding in snapshot.findings)
     problems = [f"{n} {kind}{'s' * (n > 1)}" for kind in ("error", "warning") if (n := counts[kind])]
-    calm = "No problem found." if whole else "No problem found. Your code runs on the CPU."
+    calm = "No problem found." if snapshot.devices else "No problem found. Your code runs on the CPU."
     lines += [""] if snapshot.findings else []
     return "\n".join([*lines, f"Found {' and '.join(problems)}." if problems else calm])
+
+
+def _accelerators(snapshot: Snapshot) -> str:
+    """Counts cards. Slices, tiles and partitions name their card, which need not be listed itself."""
+    if not snapshot.devices:
+        faults = [f for f in snapshot.findings if f.severity != "info"]
+        return "unknown" if any(f.code.partition(".")[0] in VENDORS for f in faults) else "none"
+    cards: dict[str, str] = {}
+    for device in snapshot.devices:
+        cards.setdefault(device.parent or device.id, device.model or device.name or "unknown model")
+    text = ", ".join(f"{count} × {model}" for model, count in Counter(cards.values()).items())
+    split = {device.parent for device in snapshot.devices if device.parent}
+    count = sum(device.id not in split for device in snapshot.devices)
+    return f"{text}, as {count} device{'' if count == 1 else 's'}" if split else text

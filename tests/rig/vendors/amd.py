@@ -145,5 +145,11 @@ def idle(machine):
     return ["amd:0", "amd:1"]
 
 
+def split(machine):
+    """Two cards of two parts each."""
+    Host(machine).add(0x0A, 0x80, product=MI300X, partitions=2)
+    return ["amd:0.0", "amd:0.1", "amd:1.0", "amd:1.1"]
+
+
 def start_on_last(machine):
     return f"driver = open('{machine.root}/dev/kfd')"

@@ -107,6 +107,12 @@ def idle(machine):
     return ["intel:0", "intel:1"]
 
 
+def split(machine):
+    """Two cards of two parts each."""
+    install(machine, MAX, MAX)
+    return ["intel:0.0", "intel:0.1", "intel:1.0", "intel:1.1"]
+
+
 def start_on_last(machine):
     return START
 
