@@ -20,9 +20,12 @@ def busy(vendor: str, status: Status) -> Note | None:
     standing = next((s for s in status.standings if s.vendor.name == vendor), None)
     if standing is None:
         return None
-    taken = [device for device in standing.devices if device.state == "busy" and device.visible is not False]
-    if not taken:
+    in_use = [device for device in standing.devices if device.state == "busy" and device.visible is not False]
+    if not in_use:
         return None
+    taken = [device for device in in_use if device.exclusive]
+    if not taken:
+        return _refused_though_shared(in_use, standing, status)
     verb = "serves" if len(taken) == 1 else "each serve"
     headline = f"{listed(d.id for d in taken)} {verb} one process at a time, and {_is(taken)} taken."
     if all(map(is_held_here, taken)):
@@ -37,6 +40,21 @@ def busy(vendor: str, status: Status) -> Note | None:
         advice = pin_first("%accel pin auto --wait 10m", "waits for a free device", standing)
     again = ("If the error then repeats, restart the kernel: a runtime can remember a failed start.",)
     return Note(headline, _who_holds(taken, standing), (advice, *(() if standing.latch else again)))
+
+
+def _refused_though_shared(in_use: Sequence[Device], standing: Standing, status: Status) -> Note:
+    """Another process is no cause by itself on a device that is not exclusive."""
+    ids = listed(device.id for device in in_use)
+    if all(device.exclusive is False for device in in_use):
+        headline = f"{ids} {_is(in_use)} in use, but can be shared, so that alone does not explain this."
+    else:
+        headline = f"{ids} {_is(in_use)} in use. The driver does not say whether that keeps others out."
+    down = [d for d in standing.devices if d.state == "unavailable" and d.visible is not False]
+    down = [device for device in down if not standing.readings[device.id].split]
+    advice = ["A device that is full or has a fault gives the same error. `%accel doctor` looks for faults."]
+    if spare := roomiest(standing, status.claims):
+        advice.append(f"{spare.id} is free. {move_to(spare, standing)}")
+    return Note(headline, _who_holds([*in_use, *down], standing), tuple(advice))
 
 
 def renumbered(status: Status) -> Note | None:
