@@ -32,6 +32,10 @@ INSTALL_PAGE = "https://pytorch.org/get-started/locally/"
 # Sources: pytorch/pytorch#141230 and #162564.
 XPU_MEMORY_FROM_TORCH, XPU_MEMORY_FROM_SYCL = (2, 6), 20250000
 
+# From this torch on, any ONEAPI_DEVICE_SELECTOR makes torch.xpu's load, temperature and power raise.
+# Source: _parse_visible_devices in torch/xpu/__init__.py.
+XPU_SELECTOR_REJECTED_FROM = (2, 16)
+
 # The macOS that MPS needs, from each torch on. Before the last of these, torch had no MPS.
 # Sources: pytorch/pytorch#162921, #139425 and #78343.
 MACOS_FOR_MPS = (((2, 9), (14, 0)), ((2, 5), (13, 0)), ((1, 12), (12, 3)))

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from accel_widget.model import Device, PinError
+from accel_widget.software import packages, tables
+from accel_widget.software.torch_build import torch_build
 from accel_widget.vendors.contract import Mask, Plan, Report
 from accel_widget.vendors.intel import checks, framework, layout
 from accel_widget.vendors.intel.layout import Unit
@@ -39,10 +41,13 @@ def plan(chosen: Sequence[Device], inherited: Sequence[Mask], report: Report) ->
         else:
             entries += [f"{position}.{tile}" for tile in tiles]
             notes.append(f"{unit.ids[0]} stays limited to tile {', '.join(map(str, tiles))}, as it was.")
-    variables = {MASK: ",".join(entries) or _NO_SUCH_DEVICE}
+    variables: dict[str, str | None] = {MASK: ",".join(entries) or _NO_SUCH_DEVICE}
     if (inherited[-1].get(NOSET) or "").lower() in ("1", "true"):
         _check_mask_is_enough({**inherited[-1], **variables}, ids, report)
         notes.append(f"{SELECTOR} is left alone, since {NOSET} is set.")
+    elif inherited[-1].get(SELECTOR) is None and _torch_rejects_selector():
+        variables[SELECTOR] = None  # An earlier pin, under an older torch, may have set it.
+        notes.append(f"{SELECTOR} stays unset, since the installed torch rejects it.")
     else:
         numbers = ",".join(map(str, range(len(positions))))
         variables[SELECTOR] = f"level_zero:{numbers}" if chosen else "!level_zero:*"
@@ -50,6 +55,11 @@ def plan(chosen: Sequence[Device], inherited: Sequence[Mask], report: Report) ->
     unused = [id_ for id_ in ids if id_ not in names]
     warnings = [f"torch passes over {listed(unused)} while a discrete GPU is visible."] if unused else []
     return Plan(variables, tuple(notes), tuple(warnings))
+
+
+def _torch_rejects_selector() -> bool:
+    torch = torch_build()
+    return torch is not None and packages.release(torch.version) >= tables.XPU_SELECTOR_REJECTED_FROM
 
 
 def _check_none_lost(earlier: Sequence[Unit], report: Report) -> None:

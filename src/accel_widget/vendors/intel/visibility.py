@@ -47,19 +47,25 @@ def exposure(mask: Mask, report: Report) -> Exposure:
     cards = layout.cards(report, shape)
     everything = tuple(layout.units(cards, shape))
     try:
-        found = _selected(mask, affinity.apply(mask.get(MASK), cards, shape), report)
+        left = affinity.apply(mask.get(MASK), cards, shape)
+        found = _selected(mask, left, report)
     except affinity.AffinityError as error:
         problem = f"has the entry {str(error)!r:.80}, on which the driver aborts"
         unclear = _finding("invalid", mask, MASK, problem)
     else:
         doubt = layout.doubt(report, shape)
-        if doubt is None or found.units in (None, everything):
+        if doubt is None or found.units in (None, everything) or _is_past_all(mask, left):
             return found
         message = f"Which GPUs {_shown(mask, MASK, SELECTOR)} means cannot be told, because {doubt}."
         unclear = Finding("mask.ambiguous", "warning", message, "Compare with sycl-ls.")
     # A selector that hides every GPU by itself needs no numbers.
     alone = _selected({**mask, MASK: None}, affinity.Affinity(everything), report)
     return alone if alone.fails or not alone.units else Exposure(None, (unclear,))
+
+
+def _is_past_all(mask: Mask, left: affinity.Affinity) -> bool:
+    """Numbers that no device has hide them all, in whatever order they come. A tile's number may not."""
+    return not left.units and "." not in (mask.get(MASK) or "")
 
 
 def _selected(mask: Mask, left: affinity.Affinity, report: Report) -> Exposure:
