@@ -83,6 +83,21 @@ def in_pid_namespace() -> bool:
         return False
 
 
+def in_gvisor() -> bool:
+    """gVisor, the sandbox of Modal and GKE, imitates Linux and always gives this date for its build."""
+    version = text(path("/proc/version")) or ""
+    return "Sun Jan 10 15:06:54 PST 2016" in version or "gvisor" in version
+
+
+def has_pci_bus() -> bool:
+    return bool(entries(path("/sys/bus/pci/devices")))
+
+
+def in_sandbox() -> bool:
+    """A container that is shown no hardware, as under gVisor. Its user can load no driver."""
+    return in_gvisor() or (in_pid_namespace() and not has_pci_bus())
+
+
 def open_files(pid: int) -> Iterator[str]:
     """What a process has open. Only links are read: opening a compute node can take the device."""
     try:

@@ -13,6 +13,7 @@ from accel_widget.vendors.ascend import checks, driver, npusmi, occupancy
 from accel_widget.vendors.ascend.npusmi import Chip, Key, Place
 from accel_widget.vendors.ascend.visibility import DOUBT
 from accel_widget.vendors.contract import Probe, Reading, Report
+from accel_widget.vendors.findings import no_card
 
 
 class AscendReader:
@@ -136,7 +137,10 @@ def _failure(reason: str, nodes: Mapping[int, Path], listed: bool, answered: boo
     """The cause of a failed npu-smi, whose own codes say little."""
     bound = any(os.path.lexists(function / "driver") for function in driver.on_bus())
     if not (nodes or bound or os.path.exists(system.path(driver.MANAGER))):
-        return checks.driver_not_loaded(reason)
+        # Only in a sandbox: a board that has its chip built in shows none on the bus either.
+        return (
+            no_card("ascend.no-card", "Ascend") if system.in_sandbox() else checks.driver_not_loaded(reason)
+        )
     if fault := _manager_fault(nodes):
         return fault
     if not any(os.access(node, os.R_OK | os.W_OK) for node in nodes.values()):

@@ -8,9 +8,9 @@ import re
 from dataclasses import replace
 
 from accel_widget.model import Device, Finding, State
-from accel_widget.vendors import descriptors, tools
+from accel_widget.vendors import descriptors, system, tools
 from accel_widget.vendors.contract import Probe, Reading, Report
-from accel_widget.vendors.findings import no_permission
+from accel_widget.vendors.findings import no_card, no_permission
 from accel_widget.vendors.gaudi import checks, hlsmi, sysfs
 from accel_widget.wording import MIB
 
@@ -33,6 +33,8 @@ class GaudiReader:
         measured = self._measure(probe, findings, reasons)
         pairs = _join(measured or [], cards, self._indices)
         self._indices = {card.node: device.index for device, card in pairs if card}
+        if not pairs and _has_no_card():
+            return Report("gaudi", findings=(no_card("gaudi.no-card", "Gaudi"),))
         if not pairs:
             return Report(
                 "gaudi", findings=(checks.no_node(None) if cards else checks.driver_failure(reasons),)
@@ -68,6 +70,12 @@ class GaudiReader:
         except tools.ToolError as error:
             reasons.append(str(error))
             return None
+
+
+def _has_no_card() -> bool:
+    """Provably: the bus has none, or a sandbox has no node for one."""
+    has_sign = sysfs.folders() or sysfs.cards_on_bus() or system.entries(system.path("/dev/accel"))
+    return (system.has_pci_bus() or system.in_sandbox()) and not has_sign
 
 
 def _join(

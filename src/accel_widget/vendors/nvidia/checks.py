@@ -9,6 +9,7 @@ from pathlib import Path
 
 from accel_widget.model import Finding
 from accel_widget.vendors import system
+from accel_widget.vendors.findings import no_card
 
 # NVML's return codes.
 NOT_SUPPORTED = 3
@@ -51,9 +52,9 @@ def unbound(listed: Collection[str | None]) -> list[Finding]:
 
 
 def _has_no_card() -> bool:
-    """Provably: the bus can be read and has none. WSL's GPUs are on no bus."""
+    """Provably: the bus has none, or a sandbox has no node for one. WSL's GPUs are on no bus."""
     has_node = system.entries(system.path("/dev"), r"nvidia\d+|dxg")
-    return bool(system.entries(system.path("/sys/bus/pci/devices"))) and not (cards_on_bus() or has_node)
+    return (system.has_pci_bus() or system.in_sandbox()) and not (cards_on_bus() or has_node)
 
 
 def is_jetson() -> bool:
@@ -63,8 +64,7 @@ def is_jetson() -> bool:
 def driver_failure(code: int, reason: str) -> Finding:
     contained = system.in_pid_namespace()
     if code in (DRIVER_NOT_LOADED, LIBRARY_NOT_FOUND) and _has_no_card():
-        message = "NVIDIA's software is installed, but this machine has no NVIDIA card."
-        return Finding("nvidia.no-card", "info", message, "If you expected one, choose a machine with a GPU.")
+        return no_card("nvidia.no-card", "NVIDIA")
     if code == VERSION_MISMATCH:
         loaded = re.search(r"\b\d{3,}\.[\d.]+", system.text(system.path("/proc/driver/nvidia/version")) or "")
         return Finding(
@@ -81,6 +81,13 @@ def driver_failure(code: int, reason: str) -> Finding:
             "Start the container with GPU access (docker run --gpus all)."
             if contained
             else "Install the NVIDIA driver, then check it with nvidia-smi.",
+        )
+    if code == DRIVER_NOT_LOADED and system.in_sandbox():
+        return Finding(
+            "nvidia.driver-not-loaded",
+            "error",
+            "This sandbox has a node for an NVIDIA GPU, but the NVML library finds no driver.",
+            "Take any stubs folder out of LD_LIBRARY_PATH. If there is none, start a new sandbox.",
         )
     if code == DRIVER_NOT_LOADED:
         return Finding(

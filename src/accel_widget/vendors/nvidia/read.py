@@ -206,7 +206,8 @@ def _slices(calls: Calls, handle: Any, whole: Reading, probe: Probe) -> Iterator
         part = calls.get("slices", "nvmlDeviceGetMigDeviceHandleByIndex", handle, slot)
         if part is None:
             continue
-        fields = _identity(calls, part) | {"pci": parent.pci, "exclusive": parent.exclusive}
+        fields = _identity(calls, part)
+        fields |= {"pci": parent.pci, "exclusive": parent.exclusive}
         fields |= _usage(calls, part, fields, probe)
         gpu_instance = calls.get("slices", "nvmlDeviceGetGpuInstanceId", part)
         compute_instance = calls.get("slices", "nvmlDeviceGetComputeInstanceId", part)
