@@ -51,3 +51,12 @@ def test_own_memory_is_not_counted_twice_where_the_driver_cannot_attribute_it():
 def test_a_pool_that_the_driver_does_not_count_is_still_named():
     (share,) = shares(used(0, 2, kernel(2)), Pool("torch", 2 * GIB, 76 * GIB, up_front=True), 0)
     assert (share.size, share.detail) == ("2.0 GiB", "in a pool of 78.0 GiB reserved by torch")
+
+
+def test_holders_that_count_the_same_memory_leave_it_unattributed():
+    twice = used(0, 49, Holder(7, "a", memory=49 * GIB), Holder(8, "b", memory=49 * GIB))
+    assert lines(twice, None) == {"a": "unknown", "b": "unknown", "Not attributed": "49"}
+
+
+def test_a_holder_that_grew_after_the_device_was_read_does_not_overfill_the_gauge():
+    assert lines(used(0, 9, OTHER), None) == {"train.ipynb": "10"}

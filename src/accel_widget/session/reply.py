@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from accel_widget.model import Device, Holder
+from accel_widget.session.identity import is_this_kernel
 from accel_widget.session.standing import Standing
 from accel_widget.vendors.contract import Mask, Plan, Reading
 from accel_widget.wording import age, holder_facts, holder_title, listed, size
@@ -26,11 +27,19 @@ def pin_reply(chosen: Sequence[Device], in_torch: Mapping[str, str], plan: Plan,
     first = f"Pinned {names}." if names else f"Hid every {before.vendor.title} device from this notebook."
     warnings = [plan.requirement] if plan.requirement and before.latch is None else []
     warnings += plan.warnings
-    warnings += [warning for device in chosen if (warning := _busy_warning(before.readings[device.id]))]
+    notes = list(plan.notes)
+    started_on = (before.latch.visible or ()) if before.latch else ()
+    for device in chosen:
+        reading = before.readings[device.id]
+        may_be_here = device.id in started_on and _could_include_this_kernel(reading)
+        if may_be_here and len(_others(reading)) == 1:
+            notes.append(f"{device.id} is in use, perhaps by this kernel alone: the driver does not say.")
+        elif warning := _busy_warning(reading, may_be_here):
+            warnings.append(warning)
     warnings += [before.why_unavailable(device) for device in chosen if device.state == "unavailable"]
     if outside := [device.id for device in chosen if device.allocated is False]:
         warnings.append(f"Outside this kernel's allocation: {listed(outside)}.")
-    return Reply((first, _variables(plan.variables), *plan.notes), tuple(warnings))
+    return Reply((first, _variables(plan.variables), *notes), tuple(warnings))
 
 
 def unpin_reply(restored: Mask) -> Reply:
@@ -50,13 +59,24 @@ def _quoted(value: str) -> str:
 
 def held_by(reading: Reading) -> str:
     """Who, other than this notebook, keeps a device busy."""
+    return "; ".join(_others(reading))
+
+
+def _others(reading: Reading) -> list[str]:
     others = [_described(holder) for holder in reading.device.holders or () if not holder.own]
     if reading.has_unseen_holder:
         others.insert(0, "a process that cannot be seen from here")
-    return "; ".join(others) if reading.device.state == "busy" else ""
+    return others if reading.device.state == "busy" else []
 
 
-def _busy_warning(reading: Reading) -> str | None:
+def _could_include_this_kernel(reading: Reading) -> bool:
+    """In a container or a sandbox, a driver lists this kernel under another PID, or not at all."""
+    holders = reading.device.holders or ()
+    has_nameless = reading.has_unseen_holder or any(holder.name is None for holder in holders)
+    return has_nameless and not any(map(is_this_kernel, holders))
+
+
+def _busy_warning(reading: Reading, may_be_here: bool) -> str | None:
     device = reading.device
     if not (who := held_by(reading)):
         return None
@@ -66,6 +86,8 @@ def _busy_warning(reading: Reading) -> str | None:
         if device.exclusive
         else room
     )
+    if may_be_here:
+        outlook = f"A holder without a name may be this kernel. {room}"
     return f"{device.id} is busy, held by {who}. {outlook}".strip()
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 from accel_widget.model import Holder
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 # Drivers keep a few MiB of their own beside each process, which is not worth a line.
 _NOTICEABLE = 32 * MIB
 _MOST_HOLDERS = 5
+# A process can grow between the reading of the device and that of its holders.
+_SLACK = 1.05
 
 Kind = Literal["own", "cache", "runtime", "other", "unattributed", "driver"]
 # A kind, a title, a detail and bytes.
@@ -32,6 +34,7 @@ class Share:
 
 
 def shares(reading: Reading, pool: Pool | None, now: float) -> tuple[Share, ...]:
+    reading = _believable(reading)
     device = reading.device
     holders = sorted(device.holders or (), key=lambda holder: (not holder.own, -(holder.memory or 0)))
     parts, holders, unattributed = _own_parts(reading, holders, pool)
@@ -50,11 +53,24 @@ def shares(reading: Reading, pool: Pool | None, now: float) -> tuple[Share, ...]
         parts.append(("unattributed", "Holders", "", None))
     if reading.baseline:
         parts.append(("driver", "Driver", "", reading.baseline))
-    total = device.memory.total
+    total, used = device.memory.total, device.memory.used
+    claimed = sum(memory or 0 for *_, memory in parts)
+    # The gauge is never fuller than the device.
+    scale = used / claimed if used is not None and claimed > used else 1
     return tuple(
-        Share(kind, title, detail, size(memory), round((memory or 0) / total, 4) if total else 0)
+        Share(kind, title, detail, size(memory), round((memory or 0) * scale / total, 4) if total else 0)
         for kind, title, detail, memory in parts
     )
+
+
+def _believable(reading: Reading) -> Reading:
+    """Holders that add up to more than is used count the same memory, so whose it is is unknown."""
+    device = reading.device
+    sizes = [holder.memory for holder in device.holders or () if holder.memory]
+    if len(sizes) < 2 or device.memory.used is None or sum(sizes) <= device.memory.used * _SLACK:
+        return reading
+    holders = tuple(replace(holder, memory=None) for holder in device.holders or ())
+    return replace(reading, device=replace(device, holders=holders))
 
 
 def _own_parts(

@@ -28,6 +28,8 @@ class Scan:
     descriptors: tuple[Descriptor, ...]
     # False where some process is hidden from us, as other users' are, so that no match proves nothing.
     complete: bool
+    # Whether we may read the descriptors of every process that /proc lists.
+    all_readable: bool = True
 
     def holders(self, *nodes: str) -> list[int]:
         """A forked data loader inherits the descriptor, but the device is its parent's."""
@@ -60,7 +62,8 @@ def scan(pattern: str) -> Scan:
             seen[pid] = None
     _last[pattern] = seen
     holders = sorted(pid for pid, found in seen.items() if found)
-    return Scan(tuple(d for pid in holders for d in seen[pid] or ()), complete and None not in seen.values())
+    all_readable = None not in seen.values()
+    return Scan(tuple(d for pid in holders for d in seen[pid] or ()), complete and all_readable, all_readable)
 
 
 def own_nodes(pattern: str) -> tuple[str, ...]:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import NamedTuple
 
 from accel_widget.model import Holder, Memory, State
-from accel_widget.vendors import recent, system
+from accel_widget.vendors import descriptors, recent, system
 from accel_widget.vendors.contract import Probe
 from accel_widget.vendors.load import is_working
 from accel_widget.wording import MIB
 
 # Idle GPUs and MIG slices report up to a few tens of MiB that no process owns.
 IDLE_LEVEL = 128 * MIB
+# To the driver, all of a gVisor sandbox is one process, the first of its namespace.
+_SANDBOX_PID = 1
 
 
 class Process(NamedTuple):
@@ -33,10 +36,7 @@ def occupancy(
     working = [p for p in compute or () if p.memory is not None or p.pid not in drawing]
     workers = {p.pid for p in working}
     display = [p for p in graphics or () if p.pid not in workers]
-    holders = tuple(
-        Holder(pid, memory=size) if contained and not _is_local(pid) else probe.holder(pid, size)
-        for pid, size in working + display
-    )
+    holders = _holders(working + display, contained, probe)
     if working:
         return "busy", holders
     state = _by_memory(memory, display)
@@ -49,6 +49,37 @@ def occupancy(
         # The system's memory says nothing of the GPU, so the list decides. In a container it can be short.
         state = "free"
     return state, None if compute is None else holders
+
+
+def _holders(listed: list[Process], contained: bool, probe: Probe) -> tuple[Holder, ...]:
+    """One for each PID. Entries that share a PID may each give the total of them all."""
+    sizes: dict[int, list[int | None]] = {}
+    for pid, size in listed:
+        sizes.setdefault(pid, []).append(size)
+    holders = []
+    for pid, figures in sizes.items():
+        size = max((figure for figure in figures if figure is not None), default=None)
+        local = _local_pid(pid, len(figures)) if contained else pid
+        holders.append(Holder(pid, memory=size) if local is None else probe.holder(local, size))
+    return tuple(holders)
+
+
+def _local_pid(pid: int, entries: int) -> int | None:
+    """What the driver's PID is in this container. None where that cannot be told."""
+    if not recent.answer("in gVisor", system.in_gvisor):
+        return pid if _is_local(pid) else None
+    return _only_user_of_driver() if pid == _SANDBOX_PID and entries == 1 else None
+
+
+def _only_user_of_driver() -> int | None:
+    scan = recent.answer("driver's users", lambda: descriptors.scan(f"{re.escape(_nodes())}.*"))
+    pids = {descriptor.pid for descriptor in scan.descriptors}
+    return pids.pop() if len(pids) == 1 and scan.all_readable else None
+
+
+def _nodes() -> str:
+    """How the path of each of the driver's nodes begins."""
+    return str(system.path("/dev/nvidia"))
 
 
 def _by_memory(memory: Memory, display: list[Process]) -> State:
@@ -71,5 +102,5 @@ def _is_local(pid: int) -> bool:
 
 
 def _has_driver_open(pid: int) -> bool:
-    nodes = (str(system.path("/dev/nvidia")), str(system.path("/dev/dxg")))
+    nodes = (_nodes(), str(system.path("/dev/dxg")))
     return system.is_other_process(pid) and any(target.startswith(nodes) for target in system.open_files(pid))
