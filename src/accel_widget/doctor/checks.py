@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from accel_widget import log
 from accel_widget.doctor import launching, plugins, shadows, wheels
 from accel_widget.doctor.hardware import Hardware
 from accel_widget.doctor.installed import Installed
@@ -33,6 +34,7 @@ def gather(*checks: Iterable[Finding]) -> list[Finding]:
             for finding in check:
                 found.append(replace(finding, message=printable(finding.message), fix=printable(finding.fix)))
         except Exception as error:
+            log.swallowed()
             found.append(failure(error))
     return found
 

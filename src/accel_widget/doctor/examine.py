@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from accel_widget import log
 from accel_widget.doctor import checks, frameworks, launching, plugins, shadows
 from accel_widget.doctor.hardware import Hardware, hardware
 from accel_widget.doctor.installed import Installed, read_installed
@@ -44,6 +45,7 @@ def _frameworks(
     try:
         attempts.extend(frameworks.attempts(_as_launched(status), installed, environ, progress))
     except OSError as error:
+        log.swallowed()
         yield checks.failure(error)
     code = next((a.trial.architectures for a in attempts if a.module == "torch"), ())
     installed = installed._replace(architectures=code or installed.architectures)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from accel_widget import log
 from accel_widget.doctor.hardware import Hardware
 from accel_widget.model import Finding
 from accel_widget.software import packages
@@ -27,6 +28,7 @@ def rank(machine: Sequence[Hardware], environ: Mapping[str, str]) -> Iterator[Fi
     try:
         number = local_rank(environ)
     except ValueError:
+        log.swallowed()
         message = (
             f"LOCAL_RANK={environ['LOCAL_RANK']!r} is not a number, which launchers and trainers reject."
         )

@@ -5,9 +5,9 @@ That is why their records are named tuples: a dataclass takes up to a millisecon
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Mapping, Sequence
 
+from accel_widget import log
 from accel_widget.model import Device, Finding
 from accel_widget.software.packages import module_spec
 from accel_widget.vendors.contract import Report
@@ -18,7 +18,7 @@ def findings(
 ) -> tuple[Finding, ...]:
     if not devices:
         return ()
-    with contextlib.suppress(Exception):  # The doctor itself reports a check that fails.
+    with log.suppress(Exception):  # The doctor itself reports a check that fails.
         if "LOCAL_RANK" not in environ and not any(map(module_spec, ("torch", "jax"))):
             return ()
         from accel_widget.doctor.checks import from_files

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import getpass
 import os
 import re
@@ -10,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import psutil
 
+from accel_widget import log
 from accel_widget.model import Snapshot, printable
 from accel_widget.vendors import VENDORS
 
@@ -67,9 +67,9 @@ def secrets(snapshot: Snapshot, environ: Mapping[str, str], masks: Iterable[str]
     home, session = os.path.expanduser("~"), environ.get("JPY_SESSION_NAME", "")
     users = [*map(environ.get, _USER_VARIABLES), os.path.basename(home), *(h.user for h in holders)]
     folders = [home, os.path.dirname(session)]
-    with contextlib.suppress(Exception):  # A container's user may have no entry.
+    with log.suppress(Exception):  # A container's user may have no entry.
         users.append(getpass.getuser())
-    with contextlib.suppress(OSError):
+    with log.suppress(OSError):
         folders.append(os.getcwd())
     hosts = list(filter(None, (snapshot.host, *map(environ.get, _HOST_VARIABLES))))
     books = [os.path.basename(name) for name in (session, *(h.notebook for h in holders)) if name]
@@ -105,7 +105,7 @@ def _odd_entries(mask: str) -> Iterator[str]:
 
 def _command_lines(pids: Iterable[int]) -> Iterator[str]:
     for pid in pids:
-        with contextlib.suppress(psutil.Error, OSError, ValueError):
+        with log.suppress(psutil.Error, OSError, ValueError):
             words = psutil.Process(pid).cmdline()
             yield from (" ".join(words[start:]) for start in (0, 1) if len(words) > start + 1)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import re
@@ -14,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 
+from accel_widget import log
 from accel_widget.probe.process import import_paths
 from accel_widget.software import packages
 
@@ -69,6 +69,7 @@ def run(modules: Sequence[str], environ: Mapping[str, str], look_for: str | None
         try:
             status: int | None = process.wait(DEADLINE)
         except subprocess.TimeoutExpired:
+            log.swallowed()
             status = None
         finally:  # Interrupt comes this way too.
             _end(process)
@@ -76,12 +77,12 @@ def run(modules: Sequence[str], environ: Mapping[str, str], look_for: str | None
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
-    with contextlib.suppress(OSError):
+    with log.suppress(OSError):
         if sys.platform == "win32":
             process.kill()
         else:
             os.killpg(process.pid, signal.SIGKILL)
-    with contextlib.suppress(subprocess.TimeoutExpired):
+    with log.suppress(subprocess.TimeoutExpired):
         process.wait(2)  # One that is stuck in a driver cannot be waited for.
 
 
@@ -93,7 +94,7 @@ def _tail(file: IO[bytes]) -> list[str]:
 def _answers(file: IO[bytes]) -> dict[str, Any]:
     merged: dict[str, Any] = {}
     for line in _tail(file):
-        with contextlib.suppress(ValueError, TypeError):  # A .pth file can print before our first line runs.
+        with log.suppress(ValueError, TypeError):  # A .pth file can print before our first line runs.
             merged.update(json.loads(line))
     return merged
 
@@ -119,6 +120,7 @@ def _ending(status: int) -> str:
     try:
         return signal.Signals(-status).name
     except ValueError:
+        log.swallowed()
         return f"exit status {status}"
 
 

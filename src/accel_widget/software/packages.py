@@ -8,6 +8,8 @@ import sys
 from importlib.machinery import ModuleSpec
 from typing import TYPE_CHECKING
 
+from accel_widget import log
+
 if TYPE_CHECKING:
     from importlib.metadata import Distribution
 
@@ -21,6 +23,7 @@ def distribution(name: str) -> Distribution | None:
     try:
         return metadata.distribution(name)
     except metadata.PackageNotFoundError:
+        log.swallowed()
         return None
 
 
@@ -42,6 +45,7 @@ def module_spec(name: str) -> ModuleSpec | None:
     try:
         return find_spec(name)
     except (ImportError, ValueError):  # A module that is loaded, yet has no spec.
+        log.swallowed()
         return getattr(sys.modules.get(name), "__spec__", None)
 
 
@@ -49,6 +53,7 @@ def _headers(found: Distribution, name: str) -> list[str]:
     try:
         return [str(value) for value in found.metadata.get_all(name) or ()]
     except (OSError, ValueError, TypeError):  # What an interrupted install leaves behind.
+        log.swallowed()
         return []
 
 
@@ -74,6 +79,7 @@ def is_owned(found: Distribution, owner: str) -> bool:
         try:
             parts = urlsplit(address.strip().lower())
         except ValueError:
+            log.swallowed()
             continue
         folder = parts.path.strip("/").partition("/")[0]
         # A hub's domain also hosts strangers' projects, each under a folder of its own.

@@ -6,6 +6,7 @@ import ast
 from dataclasses import dataclass
 from pathlib import Path
 
+from accel_widget import log
 from accel_widget.software.packages import module_spec
 
 
@@ -29,6 +30,7 @@ def torch_build() -> TorchBuild | None:
     try:
         values = _constants((folder / "version.py").read_bytes())
     except (OSError, SyntaxError, ValueError):
+        log.swallowed()
         return None
     return TorchBuild(folder, values.get("__version__", ""), *map(values.get, ("cuda", "hip", "xpu")))
 

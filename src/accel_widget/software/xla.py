@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from accel_widget import log
 from accel_widget.model import Finding
 from accel_widget.software import packages
 from accel_widget.software.tables import PJRT_ALWAYS, PJRT_FURTHER
@@ -59,6 +60,7 @@ def installed() -> Installed | None:
     try:
         plugins = tuple(sorted({entry.name.upper() for entry in entry_points(group="torch_xla.plugins")}))
     except (OSError, ValueError, TypeError):  # Any package's broken entry_points.txt.
+        log.swallowed()
         plugins = ()
     torch = torch_build()
     return Installed(
@@ -77,6 +79,7 @@ def _built_with_cuda(found: Distribution, version: str) -> bool | None:
     try:
         origin = found.read_text("direct_url.json")
     except (OSError, ValueError):
+        log.swallowed()
         return None
     if re.search(r"/cuda/|\+cu", f"{origin} {version}"):
         return True
@@ -123,6 +126,7 @@ def _gpu_count(environ: Mapping[str, str]) -> int | None:
     try:
         return int(environ[GPU_COUNT])
     except (KeyError, ValueError):
+        log.swallowed()
         return None
 
 

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from accel_widget import log
 from accel_widget.vendors import recent, system
 from accel_widget.wording import GIB, MIB
 
@@ -57,8 +58,10 @@ def scan(pattern: str) -> Scan:
         try:
             seen[pid] = _descriptors(pid, pattern, os.listdir(f"/proc/{pid}/fd"))
         except (FileNotFoundError, ProcessLookupError):
+            log.swallowed()
             seen[pid] = []
         except OSError:
+            log.swallowed()
             seen[pid] = None
     _last[pattern] = seen
     holders = sorted(pid for pid, found in seen.items() if found)
@@ -71,6 +74,7 @@ def own_nodes(pattern: str) -> tuple[str, ...]:
     try:
         return tuple(sorted({item.node for item in _descriptors(os.getpid(), pattern, _own_numbers())}))
     except OSError:
+        log.swallowed()
         return ()
 
 
@@ -80,6 +84,7 @@ def _own_numbers() -> Iterable[str]:
     except OSError as error:
         if error.errno != errno.EMFILE:
             raise
+        log.swallowed()
     # Listing them takes one more. Finding none would pass for a runtime that has not started.
     return map(str, range(os.sysconf("SC_OPEN_MAX")))
 
@@ -90,6 +95,7 @@ def _descriptors(pid: int, pattern: str, numbers: Iterable[str]) -> list[Descrip
         try:
             node = os.readlink(f"/proc/{pid}/fd/{number}")
         except FileNotFoundError:
+            log.swallowed()
             continue
         if wanted.search(node):
             found.append(Descriptor(pid, int(number), node))

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from accel_widget import log
 from accel_widget.model import Memory
 
 _LIBRARY_FOLDERS = (
@@ -38,6 +39,7 @@ def text(file: Path) -> str | None:
         finally:
             os.close(descriptor)
     except OSError:
+        log.swallowed()
         return None
     return data.decode(errors="replace").replace("\r\n", "\n").strip("\0 \t\r\n")
 
@@ -46,6 +48,7 @@ def number(file: Path) -> int | None:
     try:
         return int(text(file) or "")
     except ValueError:
+        log.swallowed()
         return None
 
 
@@ -53,6 +56,7 @@ def entries(folder: Path, pattern: str = ".*") -> list[Path]:
     try:
         return [folder / name for name in sorted(os.listdir(folder)) if re.fullmatch(pattern, name)]
     except OSError:
+        log.swallowed()
         return []
 
 
@@ -80,6 +84,7 @@ def in_pid_namespace() -> bool:
     try:
         return os.readlink(path("/proc/self/ns/pid")) != _HOST_PID_NAMESPACE
     except OSError:
+        log.swallowed()
         return False
 
 
@@ -103,11 +108,13 @@ def open_files(pid: int) -> Iterator[str]:
     try:
         descriptors = os.listdir(f"/proc/{pid}/fd")
     except OSError:
+        log.swallowed()
         return
     for descriptor in descriptors:
         try:
             yield os.readlink(f"/proc/{pid}/fd/{descriptor}")
         except OSError:
+            log.swallowed()
             continue
 
 
@@ -132,6 +139,7 @@ def system_memory() -> Memory:
 
             memory = psutil.virtual_memory()
         except OSError:  # No descriptor is left.
+            log.swallowed()
             return Memory()
         total, free = memory.total, memory.available
     return Memory(total, total - free, free)

@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from accel_widget import log
 from accel_widget.vendors import system
 
 _VENDOR_ID = "0x1002"
@@ -54,6 +55,7 @@ def driver(card: Path) -> str | None:
     try:
         return os.path.basename(os.readlink(card / "driver"))
     except OSError:
+        log.swallowed()
         return None
 
 
@@ -115,6 +117,7 @@ def _is_off_the_bus(card: Path) -> bool:
         with open(card / "config", "rb", buffering=0) as config:
             return config.read(12)[8:] == b"\xff" * 4
     except OSError:
+        log.swallowed()
         return False
 
 
@@ -141,4 +144,5 @@ def _hexadecimal(file: Path) -> int | None:
     try:
         return int(system.text(file) or "", 16)
     except ValueError:
+        log.swallowed()
         return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
+from accel_widget import log
 from accel_widget.vendors import descriptors
 from accel_widget.vendors.amd import kfd, visibility
 from accel_widget.vendors.contract import Runtime
@@ -39,4 +40,5 @@ def _slots_in_torch() -> tuple[str, ...] | None:
         gpus = map(torch.cuda.get_device_properties, range(torch._C._cuda_getDeviceCount()))
         return tuple(f"{gpu.pci_domain_id:04x}:{gpu.pci_bus_id:02x}:{gpu.pci_device_id:02x}" for gpu in gpus)
     except Exception:  # An older torch has no such properties, and a half-imported one has nothing.
+        log.swallowed()
         return None

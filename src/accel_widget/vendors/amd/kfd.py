@@ -10,6 +10,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+from accel_widget import log
 from accel_widget.vendors import system
 
 DEVICE = "/dev/kfd"
@@ -70,8 +71,10 @@ def topology() -> Topology:
             if values["simd_count"]:
                 nodes.append(_node(folder, values))
         except PermissionError:
+            log.swallowed()
             denied += 1
         except (OSError, KeyError):
+            log.swallowed()
             unreadable.append(folder / "properties")
     return Topology(tuple(nodes), denied, tuple(unreadable))
 
@@ -110,6 +113,7 @@ def processes() -> dict[int, dict[int, int | None]] | None:
     try:
         folders = [folder for folder in root.iterdir() if re.fullmatch("[0-9]+", folder.name)]
     except OSError:
+        log.swallowed()
         return None
     found: dict[int, dict[int, int | None]] = defaultdict(dict)
     for folder in sorted(folders, key=lambda folder: int(folder.name)):

@@ -6,6 +6,7 @@ import plistlib
 import re
 from dataclasses import dataclass
 
+from accel_widget import log
 from accel_widget.vendors import system, tools
 
 
@@ -32,6 +33,7 @@ def parse(output: str) -> Gpu | None:
     try:
         entries = plistlib.loads(f"{document}</plist>".encode(), fmt=plistlib.FMT_XML)
     except Exception:  # plistlib lets out expat's errors, and several built-in ones.
+        log.swallowed()
         entries = None
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise tools.ToolError(f"ioreg printed something other than a property list ({output[:60]!r})")

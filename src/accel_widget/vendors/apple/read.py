@@ -6,6 +6,7 @@ import platform
 import re
 from dataclasses import dataclass
 
+from accel_widget import log
 from accel_widget.model import Device, Finding, Memory
 from accel_widget.vendors import system, tools
 from accel_widget.vendors.apple import checks, ioreg, metal
@@ -34,6 +35,7 @@ class AppleReader:
         try:
             self._mac = self._mac or _ask_sysctl(0.8 * probe.timeout)
         except tools.ToolError as error:
+            log.swallowed()
             findings.append(checks.tool_failed(error))
         mac = self._mac
         if mac and not mac.apple_silicon:
@@ -43,6 +45,7 @@ class AppleReader:
             gpu = ioreg.read(0.8 * probe.timeout)
             findings += [checks.no_gpu()] if mac and gpu is None else []
         except tools.ToolError as error:
+            log.swallowed()
             findings.append(checks.tool_failed(error))
             gpu = ioreg.Gpu() if mac else None
         if gpu is None:

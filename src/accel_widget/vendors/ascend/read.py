@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from accel_widget import log
 from accel_widget.model import Device, Finding
 from accel_widget.vendors import system, tools
 from accel_widget.vendors.ascend import checks, driver, npusmi, occupancy
@@ -28,11 +29,13 @@ class AscendReader:
         try:
             output = _ask(probe)
         except tools.ToolError as error:
+            log.swallowed()
             return self._without_figures(_failure(str(error), nodes, bool(self._last)))
         findings = []
         try:
             table = npusmi.parse_info(output)
         except tools.ToolError as error:
+            log.swallowed()
             # The ids come from another table, so pins can outlive a change in this one.
             self._map(probe, set(), nodes)
             findings.append(_failure(str(error), nodes, bool(self._places or self._last), answered=True))
@@ -55,6 +58,7 @@ class AscendReader:
             try:
                 places = npusmi.parse_map(_ask(probe, "-m"))
             except tools.ToolError as error:
+                log.swallowed()
                 return str(error)
             if not keys <= set(places):
                 return "npu-smi info -m leaves out a chip"

@@ -8,6 +8,7 @@ from typing import Any
 
 import pyhlml
 
+from accel_widget import log
 from accel_widget.model import Device, Finding, Memory
 from accel_widget.vendors import system
 from accel_widget.vendors.contract import Probe
@@ -27,6 +28,7 @@ def start() -> None:
     except pyhlml.HLMLError as error:
         if error.value != _ALREADY_INITIALIZED:
             raise
+        log.swallowed()
 
 
 def read(probe: Probe, findings: list[Finding]) -> list[Device]:
@@ -47,6 +49,7 @@ def _card(index: int, probe: Probe, findings: list[Finding]) -> Device:
         except pyhlml.HLMLError as error:
             if error.value == _CARD_IS_LOST:
                 raise
+            log.swallowed()
             if error.value not in _ABSENT:
                 failed.append(figure)
             return None
@@ -76,6 +79,7 @@ def _card(index: int, probe: Probe, findings: list[Finding]) -> Device:
             state="unknown",
         )
     except pyhlml.HLMLError as error:
+        log.swallowed()
         findings.append(checks.card_lost(device.id, str(error)))
         return device
     if errors:

@@ -7,6 +7,7 @@ import os
 import re
 from dataclasses import replace
 
+from accel_widget import log
 from accel_widget.model import Device, Finding, State
 from accel_widget.vendors import descriptors, system, tools
 from accel_widget.vendors.contract import Probe, Reading, Report
@@ -60,14 +61,17 @@ class GaudiReader:
                 return hlml.read(probe, findings)
             reasons.append("HLML hung or crashed")
         except ImportError:
+            log.swallowed()
             importlib.invalidate_caches()  # The next pass finds it, if it is installed meanwhile.
             reasons.append("habana-pyhlml is not installed")
         except Exception as error:  # pyhlml raises AttributeError as well as its own errors.
+            log.swallowed()
             reasons.append(f"HLML failed ({error})")
         probe.enter(None)
         try:
             return hlsmi.read(0.8 * probe.timeout)
         except tools.ToolError as error:
+            log.swallowed()
             reasons.append(str(error))
             return None
 

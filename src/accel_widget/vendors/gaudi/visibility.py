@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from accel_widget import log
 from accel_widget.model import Device, Finding, PinError
 from accel_widget.vendors.contract import Mask, Plan, Report, Visibility
 
@@ -29,6 +30,7 @@ def visibility(mask: Mask, report: Report) -> Visibility:
         ranks = [int(entry) for entry in (table if table is not None else module or "").split(",")]
         own = ranks if module is None else [int(module)]
     except ValueError:
+        log.swallowed()
         return _unreadable(mask, "is not made of module ids")
     modules = [device.module_id for device in report.devices]
     if any(modules.count(rank) > 1 or (rank not in modules and None in modules) for rank in ranks + own):

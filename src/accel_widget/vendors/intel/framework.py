@@ -8,6 +8,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from accel_widget import log
 from accel_widget.model import Device, Memory
 from accel_widget.vendors.contract import Measured, Report, Runtime
 from accel_widget.vendors.intel import checks
@@ -27,6 +28,7 @@ def runtime() -> Runtime:
             size = re.search(rb"VmLib:\s*([1-9]\d*)", status.read())
         return _mapped(size[1] if size else object())
     except OSError:
+        log.swallowed()
         return Runtime("absent")
 
 
@@ -58,6 +60,7 @@ def measure(report: Report, visible: Sequence[str]) -> Measured:
             return Measured()
         reserved = {device.id: xpu.memory_reserved(taken.index(device.id)) for device in wanted}
     except Exception:  # A torch that is half imported, or too old to count its memory.
+        log.swallowed()
         return Measured()
     memory: dict[str, Memory] = {}
     failures: dict[str, str] = {}
@@ -66,6 +69,7 @@ def measure(report: Report, visible: Sequence[str]) -> Measured:
             free, total = xpu.mem_get_info(taken.index(device.id))
             memory[device.id] = _checked(device, int(free), int(total), reserved[device.id])
         except Exception as error:  # Absent before torch 2.6, and refused by some builds and cards.
+            log.swallowed()
             failures[device.id] = str(error).strip().partition("\n")[0][:200] or type(error).__name__
     return Measured(memory, (checks.torch_cannot_measure(failures),) if failures else ())
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from accel_widget import log
 from accel_widget.model import Device, Finding, Memory, State
 from accel_widget.vendors import descriptors, system
 from accel_widget.vendors.contract import Probe, Reading, Report
@@ -67,6 +68,7 @@ class IntelReader:
             try:
                 return kind(functions)
             except SourceError as error:
+                log.swallowed()
                 self._reasons.append(str(error))
         return None
 

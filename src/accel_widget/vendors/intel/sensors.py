@@ -9,6 +9,7 @@ from ctypes import c_void_p
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from accel_widget import log
 from accel_widget.vendors.intel import zes
 from accel_widget.vendors.intel.source import Figures, Gpu, Part
 
@@ -42,6 +43,7 @@ class Sensors:
             try:
                 read()
             except zes.SysmanError:
+                log.swallowed()
                 continue  # `read` meets it again, and reports it.
         return bool(self._samples)
 
@@ -54,6 +56,7 @@ class Sensors:
             except zes.SysmanError as error:
                 if error.lost:
                     raise
+                log.swallowed()
                 failed.extend([] if error.absent else [figure])
                 return None
 
@@ -70,6 +73,7 @@ class Sensors:
             found = [attempt(figure, read) or {} for figure, read in readers.items()]
             processes = attempt("processes", self._processes) or {}
         except zes.SysmanError as error:
+            log.swallowed()
             return Figures(lost=str(error))
         whole, *tiles = (
             Part(**{name: value for some in found for name, value in some.get(tile, {}).items()})
@@ -86,6 +90,7 @@ class Sensors:
         except zes.SysmanError as error:
             if error.lost:
                 raise
+            log.swallowed()
             return {}  # It fails when a process ends meanwhile, and fdinfo is the main source anyway.
         return {item.processId: (item.memSize, bool(item.engines & _COMPUTE_ENGINE)) for item in found}
 
@@ -160,6 +165,7 @@ class Sensors:
         except zes.SysmanError as error:
             if not error.absent:
                 raise
+            log.swallowed()
             return None
         return limit.power / 1000 if limit.enabled and limit.power > 0 else None
 

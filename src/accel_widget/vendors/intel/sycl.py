@@ -7,6 +7,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from accel_widget import log
 from accel_widget.vendors.intel import names, sysfs
 from accel_widget.vendors.intel.source import Figures, Gpu, Part, SourceError
 
@@ -52,6 +53,7 @@ class Sycl:
         try:
             tiles = device.create_sub_devices(partition="next_partitionable")
         except dpctl.SyclSubDeviceCreationError:
+            log.swallowed()
             tiles = []
         pci = function.address if function else None
         integrated = sysfs.seems_integrated(device_id, pci)

@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Sequence
 from ctypes import c_void_p
 
+from accel_widget import log
 from accel_widget.vendors.intel import layout, sysfs, zes
 from accel_widget.vendors.intel.sensors import Sensors
 from accel_widget.vendors.intel.source import Figures, Gpu, SourceError
@@ -49,6 +50,7 @@ class Sysman:
                 handles = self._library.handles("zesDeviceGet", driver)
             except zes.SysmanError as error:
                 if error.absent:  # The driver of Intel's NPU shares the loader.
+                    log.swallowed()
                     continue
                 raise
             for handle in handles:
@@ -66,6 +68,7 @@ class Sysman:
         try:
             at = self._library.fill("zesDevicePciGetProperties", handle, zes.PciProperties())
         except zes.SysmanError:
+            log.swallowed()
             return None
         return f"{at.domain:04x}:{at.bus:02x}:{at.device:02x}.{at.function:x}" if at.bus <= 0xFF else None
 
@@ -79,6 +82,7 @@ class Sysman:
         try:
             self._library.fill("zesDeviceGetProperties", handle, found)
         except zes.SysmanError as error:
+            log.swallowed()
             if function is None and (error.absent or (pci and functions)):
                 return None  # No GPU, by what sysfs says of its address.
             self.doubt = f"the driver does not describe the GPU at {pci or 'an unknown address'}"

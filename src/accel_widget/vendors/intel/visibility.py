@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from accel_widget import log
 from accel_widget.model import Finding
 from accel_widget.vendors.contract import Mask, Report, Visibility
 from accel_widget.vendors.intel import affinity, framework, layout, selector
@@ -50,6 +51,7 @@ def exposure(mask: Mask, report: Report) -> Exposure:
         left = affinity.apply(mask.get(MASK), cards, shape)
         found = _selected(mask, left, report)
     except affinity.AffinityError as error:
+        log.swallowed()
         problem = f"has the entry {str(error)!r:.80}, on which the driver aborts"
         unclear = _finding("invalid", mask, MASK, problem)
     else:
@@ -78,6 +80,7 @@ def _selected(mask: Mask, left: affinity.Affinity, report: Report) -> Exposure:
     try:
         targets = selector.parse(value)
     except selector.SelectorError as error:
+        log.swallowed()
         problem, fix = (
             f"makes SYCL find no device, because {error}",
             f"Set it to {_meant(value)}, or unset it.",

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from itertools import pairwise
 
+from accel_widget import log
 from accel_widget.model import Device, PinError
 from accel_widget.vendors.contract import Mask, Plan, Report
 from accel_widget.vendors.neuron import cores
@@ -61,6 +61,7 @@ def _offers(launch: Mask, width: int, report: Report) -> Iterator[dict[str, list
     try:
         spans, launch_width = cores.parse(launch.get(RANGE) or ""), cores.per_device(launch, report)
     except CoreError:  # Unset, or so unclear that every pin takes --force.
+        log.swallowed()
         spans, launch_width = [], width
     then, now = cores.numberings(launch_width, report), cores.numberings(width, report)
     granted = [cores.covered(spans, numbering) for numbering in then]
@@ -107,6 +108,6 @@ def _warnings(total: int, launch: Mask, chosen: Sequence[Device]) -> Iterator[st
             f"On Trainium1, collectives need 1, 2, 8, 16 or a multiple of 32 cores, and this pin "
             f"has {total}. A model that is sharded over all of them may fail to load."
         )
-    with suppress(CoreError):
+    with log.suppress(CoreError):
         if not launch.get(RANGE) and 0 < cores.count(launch) < total:
             yield f"This pin takes {total} cores, but the kernel was launched with {COUNT}={launch[COUNT]}."

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import accumulate, pairwise
 
+from accel_widget import log
 from accel_widget.model import Finding
 from accel_widget.vendors.contract import Mask, Report, Visibility
 from accel_widget.vendors.findings import MASK_FIX
@@ -19,6 +19,7 @@ def visibility(mask: Mask, report: Report) -> Visibility:
     try:
         return _by_range(value, mask, report) if value else _by_count(mask, report)
     except CoreError as error:
+        log.swallowed()
         finding = Finding(error.code, "warning", f"The visible Neuron cores are unknown: {error}.", error.fix)
         # Without a range, no device is set aside for anyone else.
         return Visibility(None if value else _everything(report), None, findings=(finding,))
@@ -81,9 +82,10 @@ def torch_names(visible: Sequence[str], mask: Mask, report: Report) -> dict[str,
     try:
         width = cores.per_device(mask, report)
     except CoreError:
+        log.swallowed()
         return dict.fromkeys(visible[:1], "xla:0")
     found: dict[str, list[int]] = {}
-    with suppress(CoreError):
+    with log.suppress(CoreError):
         found = _covered(cores.parse(mask.get(RANGE) or ""), width, report)
     widths = [len(found[id_]) if list(found) == list(visible) else width for id_ in visible]
     return {id_: f"xla:{first}" for id_, first in zip(visible, accumulate(widths, initial=0), strict=False)}

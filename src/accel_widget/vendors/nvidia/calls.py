@@ -7,6 +7,7 @@ from typing import Any
 
 import pynvml
 
+from accel_widget import log
 from accel_widget.vendors import recent
 from accel_widget.vendors.nvidia import checks
 
@@ -32,10 +33,12 @@ class Calls:
         try:
             return call(*args)
         except UnicodeDecodeError:
+            log.swallowed()
             return None  # Driver 555 on WSL returns names that are not text.
         except pynvml.NVMLError as error:
             if error.value in (checks.GPU_IS_LOST, checks.RESET_REQUIRED):
                 raise
+            log.swallowed()
             self.code = error.value
             if error.value not in _ABSENT:
                 self.failed[figure] = str(error)

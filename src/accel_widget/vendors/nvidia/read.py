@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 import re
@@ -12,6 +11,7 @@ from typing import Any
 
 import pynvml
 
+from accel_widget import log
 from accel_widget.model import Device, Finding, Memory
 from accel_widget.vendors import recent, system
 from accel_widget.vendors.contract import Probe, Reading, Report
@@ -36,9 +36,10 @@ class NvmlReader:
                 self._start()
             count = pynvml.nvmlDeviceGetCount()
         except pynvml.NVMLError as error:
+            log.swallowed()
             self._versions = None
             # NVML counts its starts, and only the first of them looks at the driver.
-            with contextlib.suppress(pynvml.NVMLError):
+            with log.suppress(pynvml.NVMLError):
                 Calls().get("shutdown", "nvmlShutdown")
             if checks.is_jetson():
                 return Report("nvidia", (_bare_jetson(),), (checks.NO_METRICS,))
@@ -94,6 +95,7 @@ def _gpu(index: int, probe: Probe, machine: _Fields, findings: list[Finding]) ->
             readings = [Reading(Device(**gpu), extra=extra)]
         findings += _health(calls, handle, uuid, id_)
     except pynvml.NVMLError as error:
+        log.swallowed()
         findings.append(checks.device_failure(id_, error.value, str(error)))
         access = "denied" if error.value == checks.NO_PERMISSION else "lost"
         return [Reading(Device(**place), extra={**machine, "access": access})]
@@ -116,6 +118,7 @@ def _pci_address(calls: Calls, handle: Any, uuid: str | None) -> str | None:
     try:
         return None if info is None else system.pci_address(info.busId)
     except UnicodeDecodeError:  # The bindings decode a field only as it is read.
+        log.swallowed()
         return None
 
 

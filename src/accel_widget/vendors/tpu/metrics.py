@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from accel_widget import log
 from accel_widget.vendors import system
 
 USED = "tpu.runtime.hbm.memory.usage.bytes"
@@ -36,6 +37,7 @@ def load() -> bool:
     try:
         importlib.import_module("grpc")
     except ImportError:
+        log.swallowed()
         importlib.invalidate_caches()  # The next pass finds it, if it is installed meanwhile.
         return False
     return True
@@ -60,7 +62,9 @@ def ask(port: int, seconds: float) -> dict[str, Samples]:
             except grpc.RpcError as error:
                 if name == USED and error.code() in silences:
                     raise NoService(silences[error.code()]) from None
+                log.swallowed()
             except ValueError:
+                log.swallowed()
                 continue
     return found
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 
+from accel_widget import log
 from accel_widget.model import Device, Finding, Memory, State
 from accel_widget.software import packages
 from accel_widget.vendors import descriptors
@@ -101,6 +102,7 @@ def _measure(looks: list[_Look], probe: Probe, findings: list[Finding]) -> dict[
         probe.enter(_GRPC)  # The import has used up some of the time.
         answers = metrics.ask(port, 0.4 * probe.timeout)
     except metrics.NoService as error:
+        log.swallowed()
         findings.append(checks.no_metrics([look.index for look in wanted], str(error)))
         return {}
     finally:

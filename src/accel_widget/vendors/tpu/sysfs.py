@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from accel_widget import log
 from accel_widget.vendors import system
 
 NODES = r"/dev/(accel|vfio/)\d+"
@@ -85,6 +86,7 @@ def _node(function: Path, generation: Generation) -> str | None:
     try:
         group = os.path.basename(os.readlink(function / "iommu_group"))
     except OSError:
+        log.swallowed()
         return None
     return str(system.path(f"/dev/vfio/{group}")) if generation.vfio and group.isdecimal() else None
 
