@@ -52,6 +52,7 @@ export interface View {
   cards: Card[];
   findings: { severity: Tone; message: string; fix: string }[];
   magics: string[];
+  to_copy: string[];
   changes: string[];
   buttons: Button[];
 }

@@ -118,7 +118,7 @@ export class Link {
   }
 
   private receive(): void {
-    const pins = String(this.frame.view.magics);
+    const pins = String([this.frame.view.magics, this.frame.view.changes]);
     this.frame = this.model.get("_frame");
     const { answer, busy, paused, pushed, view } = this.frame;
     this.hears ||= pushed && !busy; // A host may pass them on only during a cell.
@@ -128,7 +128,7 @@ export class Link {
     if (answer && answer.id === this.clicks[0]?.id) {
       this.clicks.shift();
       this.answer = answer;
-    } else if (String(view.magics) !== pins) {
+    } else if (String([view.magics, view.changes]) !== pins) {
       this.answer = null; // It speaks of a pin that a cell or another view has since changed.
     }
     this.giveUpOnLostClick();

@@ -84,11 +84,11 @@ export function drawPanel(link: Link, copied: boolean): Element {
       "footer",
       { "data-key": "footer" },
       !gone &&
-        view.magics.length > 0 &&
+        view.to_copy.length > 0 &&
         h(
           "span",
           { class: "accel-magics", "data-key": "magics" },
-          h("code", {}, view.magics.join("\n")),
+          h("code", {}, view.to_copy.join("\n")),
           h(
             "button",
             { type: "button", class: "accel-copy", "aria-label": "Copy the pin's magic" },

@@ -54,6 +54,7 @@ def test_a_late_switch_moves_the_work(kernel):
     frame = press(kernel, "Switch to nvidia:4 after restart")
     assert "No longer pinned after the restart: nvidia:1." in frame["answer"]["text"]
     assert (cards(frame, "pinned")[1], kernel.variable()) == (True, "1")
+    assert frame["view"]["to_copy"] == ["%accel pin 4"]
     assert "After a restart, the pin is nvidia:4." in kernel.run("%accel info").displays[0]["text/plain"]
     assert later(frame) == names_after_a_restart(kernel) == ["hidden"] * 4 + ["cuda:0"]
 

@@ -57,12 +57,7 @@ def _failures(standing: Standing) -> list[Finding]:
 def _poor_choice(name: str, standing: Standing, claims: Collection[str]) -> str | None:
     """A warning if the device of that name is taken or broken while another is free."""
     named = [device for device in standing.devices if device.torch_device in (name, f"{name}:0")]
-    free = [
-        device.id
-        for device in standing.devices
-        if device.allocated and device.state == "free" and device.id not in claims
-        if not standing.faults_of(device) and not standing.readings[device.id].integrated
-    ]
+    free = [device.id for device in standing.spare(claims) if not standing.readings[device.id].integrated]
     # Where several have the name, the runtime takes a free one by itself.
     if len(named) != 1 or not free:
         return None

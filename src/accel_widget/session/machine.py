@@ -48,6 +48,10 @@ class Status:
     # By vendor, the pin after a restart, if any. Only for those whose pin can change no sooner.
     after_restart: Mapping[str, tuple[str, ...] | None]
 
+    def wanted_pin(self, standing: Standing) -> tuple[str, ...] | None:
+        """The pin that clicks change: the present one or, once it is too late, that after a restart."""
+        return self.after_restart.get(standing.vendor.name, standing.pin)
+
 
 def status(machine: Machine, survey: Survey) -> Status:
     observed, choices = machine.observed(survey), machine.choices

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -128,6 +128,11 @@ class Standing:
                 plan = self.vendor.plan([by_id[id_] for id_ in ids], self.inherited, self.report)
                 return self.torch_names(ids, {**self.mask, **plan.variables})
         return {}
+
+    def spare(self, claimed: Collection[str]) -> list[Device]:
+        """The devices to recommend: free, healthy, in the allocation, and pinned by no other kernel."""
+        free = [d for d in self.devices if d.allocated and d.state == "free" and d.id not in claimed]
+        return [device for device in free if not self.faults_of(device)]
 
     def faults_of(self, device: Device) -> list[Finding]:
         about_it = (f for f in self.report.findings if f.device and f.device in (device.id, device.parent))

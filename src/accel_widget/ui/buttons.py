@@ -24,7 +24,7 @@ class Button:
 def card_buttons(device: Device, standing: Standing, status: Status) -> tuple[Button, ...]:
     """The last is the one that most clicks want."""
     waits = standing.vendor.name in status.after_restart
-    pinned = status.after_restart.get(standing.vendor.name, standing.pin) or ()
+    pinned = status.wanted_pin(standing) or ()
     when = " after restart" if waits else ""
     is_open = device.allocated is not False or device.pinned or device.id in pinned
     can_pin = is_open and bool(standing.vendor.variables) and can_be_pinned(device, standing)
@@ -68,5 +68,5 @@ def footer_buttons(status: Status, meant: Sequence[Standing], *, will_change: bo
 
 def _needs_unpin_all(standing: Standing, status: Status) -> bool:
     """Whether there is a pin that one card's button cannot undo, as when its driver lists no device."""
-    pin = status.after_restart.get(standing.vendor.name, standing.pin)
+    pin = status.wanted_pin(standing)
     return pin is not None and (len(pin) != 1 or pin[0] not in standing.readings)

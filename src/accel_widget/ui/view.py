@@ -70,6 +70,8 @@ class View:
     cards: tuple[Card, ...]
     findings: tuple[Finding, ...]
     magics: tuple[str, ...]
+    # The lines for a first cell. Where a restart will change the pin, they are those of the new one.
+    to_copy: tuple[str, ...]
     # What a restart will change.
     changes: tuple[str, ...]
     buttons: tuple[Button, ...]
@@ -85,7 +87,7 @@ def build_view(status: Status, cpu_load: int | None = None) -> View:
         {device.id for device in meant[0].devices if device.id not in skipped} if len(meant) == 1 else set()
     )
     summary = [part for standing in standings for part in _summary(standing)]
-    changing = [s for s in standings if status.after_restart.get(s.vendor.name, s.pin) != s.pin]
+    changing = [s for s in standings if status.wanted_pin(s) != s.pin]
     return View(
         summary=" · ".join([*summary, *([f"XLA device: {status.xla_type}"] if status.xla_type else [])]),
         ram=f"RAM {_used_of(ram)}",
@@ -93,7 +95,8 @@ def build_view(status: Status, cpu_load: int | None = None) -> View:
         calm=_calm(status),
         cards=tuple(cards or [_host_card(status, cpu_load)]),
         findings=snapshot.findings,
-        magics=tuple(_magic(standing, bare) for standing in standings if standing.pin is not None),
+        magics=tuple(_magic(s.pin, s, bare) for s in standings if s.pin is not None),
+        to_copy=tuple(_magic(pin, s, bare) for s in standings if (pin := status.wanted_pin(s)) is not None),
         changes=tuple(_change(s, status.after_restart[s.vendor.name]) for s in changing),
         buttons=footer_buttons(status, meant, will_change=bool(changing)),
     )
@@ -119,12 +122,12 @@ def _summary(standing: Standing) -> list[str]:
     return [*(f"{count} × {model}" for model, count in models.items()), *standing.report.versions]
 
 
-def _magic(standing: Standing, bare: set[str]) -> str:
+def _magic(pin: tuple[str, ...], standing: Standing, bare: set[str]) -> str:
     """`bare` are the devices that a number alone names."""
     prefix = f"{standing.vendor.name}:"
-    name_vendor = not (bare.issuperset(standing.pin) if standing.pin else bare & set(standing.readings))
-    ids = standing.pin or (f"{prefix}none",)
-    force = any(device.pinned and not device.allocated for device in standing.devices)
+    name_vendor = not (bare.issuperset(pin) if pin else bare & set(standing.readings))
+    ids = pin or (f"{prefix}none",)
+    force = any(device.id in pin and not device.allocated for device in standing.devices)
     named = ",".join(id_ if name_vendor else id_.removeprefix(prefix) for id_ in ids)
     return f"%accel pin {named}{' --force' if force else ''}"
 

@@ -116,9 +116,8 @@ def too_few(launch: Launch, status: Status) -> Note | None:
 
 
 def roomiest(standing: Standing, excluded: Collection[str]) -> Device | None:
-    """The free device of the allocation that has the most memory."""
-    free = [d for d in standing.devices if d.allocated and d.state == "free" and d.id not in excluded]
-    return max(free, key=lambda device: device.memory.free or 0, default=None)
+    """The spare device that has the most memory."""
+    return max(standing.spare(excluded), key=lambda device: device.memory.free or 0, default=None)
 
 
 def move_to(device: Device, standing: Standing) -> str:
