@@ -174,7 +174,8 @@ def test_a_click_on_another_thread_during_a_cell_changes_nothing(kernel):
     }
     kernel.run(
         "import accel_widget, contextvars, threading; comm = accel_widget.AccelWidget().comm\n"
-        f"subshell = threading.Thread(target=contextvars.copy_context().run, args=(comm._msg_callback, {click}))\n"
+        f"arguments = comm._msg_callback, {click}\n"
+        "subshell = threading.Thread(target=contextvars.copy_context().run, args=arguments)\n"
         "subshell.start(); subshell.join()"
     )
     assert kernel.frame(lambda frame: frame["answer"])["answer"]["text"].startswith("A cell is running")
