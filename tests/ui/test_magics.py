@@ -70,6 +70,7 @@ def test_mistakes_are_usage_errors_that_change_nothing(kernel):
         ("pin None", "lower-case none"),
         ("pin 1 --froce", "takes --force"),
         ("unpin 1", "takes no argument"),
+        ("verify 1", "takes no argument"),
         ("inf", "It has: info, pin"),
         ("demo cray", "There are: nvidia"),
     ):
@@ -86,7 +87,7 @@ def test_a_refusal_is_one_message_without_a_traceback(kernel):
 
 def test_help_has_examples_and_every_demo(kernel):
     text = kernel.run("%accel help").text
-    assert all(word in text for word in ("%accel pin 0,2", *simulations()))
+    assert all(word in text for word in ("%accel pin 0,2", "%accel verify", *simulations()))
 
 
 def test_bad_settings_are_rejected(kernel):

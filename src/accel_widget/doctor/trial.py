@@ -51,11 +51,15 @@ def reachable(module: str) -> bool:
     return any(os.path.realpath(os.path.dirname(f)) not in left_out for f in spec.submodule_search_locations)
 
 
+def environment(environ: Mapping[str, str]) -> dict[str, str]:
+    """The variables for a throwaway process."""
+    kept = {name: value for name, value in environ.items() if not _DROPPED.fullmatch(name)}
+    return {**kept, "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}  # Else `import torch` imports every plugin.
+
+
 def run(modules: Sequence[str], environ: Mapping[str, str], look_for: str | None = None) -> Trial:
     """Import some modules in turn, then ask the last whether it finds a device of the type `look_for`."""
     request = {"modules": modules, "look_for": look_for, "paths": import_paths(), "lifetime": DEADLINE + 10}
-    environment = {name: value for name, value in environ.items() if not _DROPPED.fullmatch(name)}
-    environment["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"  # Else `import torch` imports every plugin.
     # Files and not pipes, which a process that the framework has forked would keep open.
     with tempfile.TemporaryFile() as answers, tempfile.TemporaryFile() as noise:
         process = subprocess.Popen(
@@ -63,7 +67,7 @@ def run(modules: Sequence[str], environ: Mapping[str, str], look_for: str | None
             stdin=subprocess.DEVNULL,
             stdout=answers,
             stderr=noise,
-            env=environment,
+            env=environment(environ),
             start_new_session=True,
         )
         try:
@@ -72,12 +76,12 @@ def run(modules: Sequence[str], environ: Mapping[str, str], look_for: str | None
             log.swallowed()
             status = None
         finally:  # Interrupt comes this way too.
-            _end(process)
-        return _outcome(_answers(answers), status, _tail(noise), asked=look_for is not None)
+            end(process)
+        return _outcome(_answers(answers), status, tail(noise), asked=look_for is not None)
 
 
-def _end(process: subprocess.Popen[bytes]) -> None:
-    with log.suppress(OSError):
+def end(process: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(OSError):
         if sys.platform == "win32":
             process.kill()
         else:
@@ -86,15 +90,15 @@ def _end(process: subprocess.Popen[bytes]) -> None:
         process.wait(2)  # One that is stuck in a driver cannot be waited for.
 
 
-def _tail(file: IO[bytes]) -> list[str]:
+def tail(file: IO[bytes]) -> list[str]:
     file.seek(max(file.seek(0, os.SEEK_END) - 2**16, 0))
     return file.read().decode(errors="replace").strip().splitlines()
 
 
 def _answers(file: IO[bytes]) -> dict[str, Any]:
     merged: dict[str, Any] = {}
-    for line in _tail(file):
-        with log.suppress(ValueError, TypeError):  # A .pth file can print before our first line runs.
+    for line in tail(file):
+        with contextlib.suppress(ValueError, TypeError):  # A .pth file can print before our first line runs.
             merged.update(json.loads(line))
     return merged
 
@@ -104,7 +108,7 @@ def _outcome(answers: Mapping[str, Any], status: int | None, noise: list[str], *
     if "error" in answers:
         fault, said = "fails", answers["error"]
     elif ("found" if asked else "imported") not in answers:
-        fault = f"does not finish in {DEADLINE:g} s" if status is None else f"crashes ({_ending(status)})"
+        fault = f"does not finish in {DEADLINE:g} s" if status is None else f"crashes ({ending(status)})"
         said = noise[-1] if noise and status is not None else None
     return Trial(
         imported="imported" in answers,
@@ -112,11 +116,11 @@ def _outcome(answers: Mapping[str, Any], status: int | None, noise: list[str], *
         found=answers.get("found"),
         fault=fault,
         hung=fault is not None and status is None,
-        said=_shortened(said) if said else None,
+        said=shortened(said) if said else None,
     )
 
 
-def _ending(status: int) -> str:
+def ending(status: int) -> str:
     try:
         return signal.Signals(-status).name
     except ValueError:
@@ -124,7 +128,7 @@ def _ending(status: int) -> str:
         return f"exit status {status}"
 
 
-def _shortened(text: str) -> str:
+def shortened(text: str) -> str:
     """Whole words only, since half of a name would get past the report's redaction."""
     text = " ".join(text.partition(" (Triggered internally")[0].split())
     return text if len(text) <= _LONGEST_REASON else f"{text[:_LONGEST_REASON].rpartition(' ')[0]} …"

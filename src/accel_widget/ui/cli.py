@@ -8,10 +8,15 @@ import json
 import sys
 from collections.abc import Sequence
 
+from accel_widget import log
 from accel_widget.model import Snapshot
 from accel_widget.session.kernel import session
+from accel_widget.software import packages
 from accel_widget.ui.table import as_text
 from accel_widget.ui.view import build_view
+
+# A shell's status for Ctrl-C.
+_INTERRUPTED = 130
 
 
 def as_json(snapshot: Snapshot) -> str:
@@ -20,6 +25,7 @@ def as_json(snapshot: Snapshot) -> str:
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="accel-widget", description="Show this machine's accelerators.")
+    parser.add_argument("--version", action="store_true", help="print the version of accel-widget")
     parser.set_defaults(json=False)
     commands = parser.add_subparsers(title="commands", dest="command")
     info = commands.add_parser("info", help="print one snapshot (the default)")
@@ -28,10 +34,25 @@ def main(argv: Sequence[str] | None = None) -> int:
     form = doctor.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print the snapshot and all findings as JSON")
     form.add_argument("--report", action="store_true", help="print Markdown for a bug report, without names")
+    verify = commands.add_parser(
+        "verify", help="prove the figures and a pin on this hardware, with a free device; exit with 1 if not"
+    )
+    verify.add_argument("--json", action="store_true", help="print the checks as JSON")
     arguments = parser.parse_args(argv)
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Not every console has the gauge's blocks.
+    if arguments.version:
+        print(f"accel-widget {packages.version('accel-widget') or '(not installed)'}")
+        return 0
+    if arguments.command == "verify":
+        from accel_widget.ui.verify import show_verification
+
+        try:
+            return 0 if show_verification(as_json=arguments.json) else 1
+        except KeyboardInterrupt:
+            log.swallowed()
+            return _INTERRUPTED
     if arguments.command == "doctor":
         from accel_widget.ui.doctor import consult
 

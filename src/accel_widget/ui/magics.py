@@ -27,6 +27,7 @@ _COMMANDS = {
     "vars": (("--device cpu", "--json"), False),
     "free": (("--outputs",), False),
     "doctor": (("--json", "--report"), False),
+    "verify": (("--json",), False),
     "demo": ((), True),
     "help": ((), False),
 }
@@ -61,6 +62,7 @@ class AccelMagics(Magics):
         %accel vars [--device D] [--json] What holds memory; D is an id or cpu
         %accel free [--outputs]           Release what can be released; --outputs drops Out[n] too
         %accel doctor [--json|--report]   Why your code does not see a device, and the fix
+        %accel verify [--json]            Prove the figures and a pin on this hardware; uses a free device
         %accel demo [MACHINE]             The cards on a simulated machine: nvidia, mig, gaudi,
                                           intel, tpu, amd, apple, ascend or neuron
         %accel help                       This text
@@ -130,6 +132,10 @@ class AccelMagics(Magics):
                 from accel_widget.ui.doctor import show
 
                 show(as_json="--json" in options, report="--report" in options)
+            case "verify":
+                from accel_widget.ui.verify import show_verification
+
+                show_verification(as_json="--json" in options)
             case "help":
                 print(inspect.getdoc(AccelMagics.accel))
 

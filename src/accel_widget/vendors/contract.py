@@ -12,6 +12,7 @@ from accel_widget.wording import MIB
 
 if TYPE_CHECKING:
     from accel_widget.software.torch_build import TorchBuild
+    from accel_widget.vendors.verification import Verification
 
 # A vendor's variables, by name. None is an unset variable.
 Mask = Mapping[str, str | None]
@@ -144,7 +145,7 @@ Simulation = Callable[[float], Report]
 
 
 class Vendor(ABC):
-    """All but `reader` run in the kernel, and must load none of the vendor's libraries."""
+    """All but `reader` and `verification` run in the kernel, and must load none of the vendor's libraries."""
 
     name: str
     title: str
@@ -212,6 +213,12 @@ class Vendor(ABC):
     def measure(self, report: Report, visible: Sequence[str]) -> Measured:
         """Ask a framework that the user's code has started. Never called beside a running cell."""
         return Measured()
+
+    def verification(self) -> Verification:
+        """The vendor's own tool and runtime, against which `verify` checks us."""
+        from accel_widget.vendors.verification import Verification
+
+        return Verification()
 
     def mask_changed(self) -> None:  # noqa: B027 - most vendors have nothing to do
         """Drop what the user's frameworks remember of the old mask."""

@@ -12,6 +12,7 @@ from accel_widget.vendors.contract import Mask, Reader, Report, Runtime, Simulat
 
 if TYPE_CHECKING:
     from accel_widget.software.torch_build import TorchBuild
+    from accel_widget.vendors.verification import Verification
 
 
 class Amd(Vendor):
@@ -50,6 +51,11 @@ class Amd(Vendor):
 
     def torch_names(self, visible: Sequence[str], mask: Mask, report: Report) -> Mapping[str, str]:
         return super().torch_names(rules.surely_placed(visible, report), mask, report)
+
+    def verification(self) -> Verification:
+        from accel_widget.vendors.amd.verification import AmdVerification
+
+        return AmdVerification()
 
     def simulations(self) -> Mapping[str, Simulation]:
         from accel_widget.vendors.amd import demo

@@ -13,6 +13,7 @@ from accel_widget.vendors.contract import Mask, Plan, Reader, Report, Runtime, S
 
 if TYPE_CHECKING:
     from accel_widget.software.torch_build import TorchBuild
+    from accel_widget.vendors.verification import Verification
 
 
 class Apple(Vendor):
@@ -54,6 +55,11 @@ class Apple(Vendor):
 
     def torch_names(self, visible: Sequence[str], mask: Mask, report: Report) -> Mapping[str, str]:
         return dict.fromkeys(visible, self.torch_type)
+
+    def verification(self) -> Verification:
+        from accel_widget.vendors.apple.verification import AppleVerification
+
+        return AppleVerification()
 
     def simulations(self) -> Mapping[str, Simulation]:
         from accel_widget.vendors.apple import demo

@@ -15,6 +15,7 @@ from accel_widget.vendors.contract import Reader, Report, Runtime, Simulation, V
 
 if TYPE_CHECKING:
     from accel_widget.software.torch_build import TorchBuild
+    from accel_widget.vendors.verification import Verification
 
 
 class Ascend(Vendor):
@@ -53,6 +54,11 @@ class Ascend(Vendor):
 
     def works_with(self, torch: TorchBuild) -> bool:
         return packages.distribution("torch-npu") is not None
+
+    def verification(self) -> Verification:
+        from accel_widget.vendors.ascend.verification import AscendVerification
+
+        return AscendVerification()
 
     def simulations(self) -> Mapping[str, Simulation]:
         from accel_widget.vendors.ascend import demo

@@ -15,6 +15,7 @@ from accel_widget.vendors.gaudi import visibility as rules
 
 if TYPE_CHECKING:
     from accel_widget.software.torch_build import TorchBuild
+    from accel_widget.vendors.verification import Verification
 
 
 class Gaudi(Vendor):
@@ -53,6 +54,11 @@ class Gaudi(Vendor):
     def torch_names(self, visible: Sequence[str], mask: Mask, report: Report) -> Mapping[str, str]:
         # A process has one card, and an index in the name does not choose it.
         return dict.fromkeys(visible, self.torch_type)
+
+    def verification(self) -> Verification:
+        from accel_widget.vendors.gaudi.verification import GaudiVerification
+
+        return GaudiVerification()
 
     def simulations(self) -> Mapping[str, Simulation]:
         from accel_widget.vendors.gaudi import demo

@@ -15,6 +15,7 @@ from accel_widget.vendors.intel import framework, names, sysfs
 
 if TYPE_CHECKING:
     from accel_widget.software.torch_build import TorchBuild
+    from accel_widget.vendors.verification import Verification
 
 _COMPUTE_DRIVER = "libze_intel_gpu.so.1"
 
@@ -75,6 +76,11 @@ class Intel(Vendor):
             or (torch.folder / "lib/libtorch_xpu.so").exists()
             or "xpu" in (packages.version("intel-extension-for-pytorch") or "")
         )
+
+    def verification(self) -> Verification:
+        from accel_widget.vendors.intel.verification import IntelVerification
+
+        return IntelVerification()
 
     def simulations(self) -> Mapping[str, Simulation]:
         from accel_widget.vendors.intel import demo

@@ -15,6 +15,7 @@ from accel_widget.vendors.neuron import visibility as rules
 
 if TYPE_CHECKING:
     from accel_widget.software.torch_build import TorchBuild
+    from accel_widget.vendors.verification import Verification
 
 _FRAMEWORKS = ("libneuronxla", "torch_neuronx", "torch_neuron")
 
@@ -55,6 +56,11 @@ class Neuron(Vendor):
 
     def works_with(self, torch: TorchBuild) -> bool:
         return all(packages.distribution(name) is not None for name in ("torch-xla", "libneuronxla"))
+
+    def verification(self) -> Verification:
+        from accel_widget.vendors.neuron.verification import NeuronVerification
+
+        return NeuronVerification()
 
     def simulations(self) -> Mapping[str, Simulation]:
         from accel_widget.vendors.neuron import demo

@@ -14,6 +14,7 @@ from accel_widget.vendors.nvidia import visibility as rules
 
 if TYPE_CHECKING:
     from accel_widget.software.torch_build import TorchBuild
+    from accel_widget.vendors.verification import Verification
 
 
 class Nvidia(Vendor):
@@ -49,6 +50,11 @@ class Nvidia(Vendor):
 
     def works_with(self, torch: TorchBuild) -> bool:
         return torch.cuda is not None
+
+    def verification(self) -> Verification:
+        from accel_widget.vendors.nvidia.verification import NvidiaVerification
+
+        return NvidiaVerification()
 
     def simulations(self) -> Mapping[str, Simulation]:
         from accel_widget.vendors.nvidia import demo

@@ -13,6 +13,7 @@ from accel_widget.vendors.tpu import visibility as rules
 
 if TYPE_CHECKING:
     from accel_widget.software.torch_build import TorchBuild
+    from accel_widget.vendors.verification import Verification
 
 
 class Tpu(Vendor):
@@ -49,6 +50,11 @@ class Tpu(Vendor):
         if found is None or found.release != packages.release(torch.version)[:2]:
             return False
         return found.libtpu or "TPU_LIBRARY_PATH" in os.environ
+
+    def verification(self) -> Verification:
+        from accel_widget.vendors.tpu.verification import TpuVerification
+
+        return TpuVerification()
 
     def simulations(self) -> Mapping[str, Simulation]:
         from accel_widget.vendors.tpu import demo

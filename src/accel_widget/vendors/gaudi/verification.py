@@ -1,0 +1,33 @@
+"""For `verify`: hl-smi's figures, and a card through torch, since it is the bridge that reads the pin."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from accel_widget.vendors import descriptors
+from accel_widget.vendors.contract import Report
+from accel_widget.vendors.gaudi import hlsmi, sysfs
+from accel_widget.vendors.verification import Listing, SkippedError, Verification, find_tool
+
+
+class GaudiVerification(Verification):
+    obstacle = None
+    torch_plugins = ("habana_frameworks.torch.core",)
+
+    def listing(self, report: Report, timeout: float) -> Listing:
+        if find_tool("hl-smi") is None:
+            raise SkippedError("hl-smi is not installed.")
+        # Our reader turns to hl-smi where HLML is missing or fails, and only HLML gives a power limit.
+        from_hlml = any(device.power_limit is not None for device in report.devices)
+        return Listing("hl-smi", hlsmi.read(timeout), independent=from_hlml)
+
+    def start(self, torch: Any) -> Sequence[str | None]:
+        if torch is None:
+            raise SkippedError("A Gaudi pin is read by Intel's bridge for torch, which cannot be imported.")
+        torch.ones(1, dtype=torch.uint8, device="hpu")[-1].item()
+        # Opening the compute node is the acquisition.
+        return [node for node in descriptors.own_nodes(sysfs.NODES) if not sysfs.is_foreign(node)]
+
+    def matches(self, name: str, report: Report) -> Sequence[str]:
+        return [reading.device.id for reading in report.readings if reading.extra.get("node") == name]

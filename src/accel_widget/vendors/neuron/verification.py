@@ -1,0 +1,13 @@
+"""For `verify`: nothing is run, since Neuron's tool and runtime may both ask about the EC2 instance."""
+
+from __future__ import annotations
+
+from accel_widget.vendors.contract import Report
+from accel_widget.vendors.verification import Listing, SkippedError, Verification
+
+
+class NeuronVerification(Verification):
+    obstacle = "The Neuron runtime starts through torch-xla, which can call the cloud's metadata service."
+
+    def listing(self, report: Report, timeout: float) -> Listing:
+        raise SkippedError("neuron-ls prints the instance's id, so it may call the cloud's metadata service.")
