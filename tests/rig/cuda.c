@@ -1,5 +1,8 @@
 /* A stand-in libcuda.so.1: it reads the mask once, at cuInit. As the real one does, it answers
- * "not initialized" after a cuInit that found no device. */
+ * "not initialized" after a cuInit that found no device.
+ *
+ * With "cuda.ignores_mask" it sees every GPU. With "cuda.shows", what a process holds shows in the stand-in NVML,
+ * under "cuda.pid" if that is set, or under no PID if that is 0. It stays there until the test next sets a value. */
 #include "driver.h"
 
 static int tried, count;
@@ -12,7 +15,7 @@ static void latch(void) {
     strcpy(all, get("cuda", order && !strcmp(order, "PCI_BUS_ID") ? "bus_order" : "fastest_first"));
     strcpy(known, get("cuda", "uuids"));
     for (char *uuid = strtok(all, ","); uuid; uuid = strtok(NULL, ",")) strcpy(gpus[total++], uuid);
-    if (!mask) {
+    if (!mask || get("cuda", "ignores_mask")) {
         memcpy(uuids, gpus, sizeof gpus);
         count = total;
         return;
@@ -27,10 +30,16 @@ static void latch(void) {
 }
 
 int cuInit(unsigned flags) {
+    int code = get("cuda", "cuInit") ? fault("cuda", "cuInit") : 0;
+    if (code) return code;
     if (!tried++) latch();
     return count ? 0 : 100;
 }
-int cuDeviceGetCount(int *out) { *out = count; return count ? 0 : 3; }
+int cuDeviceGetCount(int *out) {
+    if (get("cuda", "cuDeviceGetCount")) return number("cuda", "cuDeviceGetCount");
+    *out = count;
+    return count ? 0 : 3;
+}
 int cuDeviceGet(int *out, int ordinal) { *out = ordinal; return ordinal < count ? 0 : 101; }
 int cuDeviceGetUuid_v2(unsigned char *out, int device) {
     GUARD("cuda");
@@ -41,3 +50,58 @@ int cuDeviceGetUuid_v2(unsigned char *out, int device) {
     }
     return 0;
 }
+
+#define CONTEXT (300ULL << 20)
+
+static FILE *open_in_root(const char *name, const char *mode, char *path) {
+    sprintf(path, "%s/%s", getenv("ACCEL_WIDGET_TEST_ROOT"), name);
+    return fopen(path, mode);
+}
+
+/* This process now has a context on a device, and so many bytes beside it. The stand-in torch calls it too. */
+void stand_in_hold(int ordinal, unsigned long long bytes) {
+    static unsigned long long held[64];
+    static char old[1 << 18];
+    char path[4096], draft[4096], wanted[80], scope[32];
+    if (!get("cuda", "shows")) return;
+    FILE *file = open_in_root("driver", "r", path);
+    old[fread(old, 1, sizeof old - 1, file)] = 0;
+    fclose(file);
+    sprintf(wanted, ".uuid=%s", uuids[ordinal]);
+    char *end = strstr(old, wanted), *start = end;
+    while (start > old && start[-1] != '\n') start--;
+    sprintf(scope, "%.*s", (int)(end - start), start);
+
+    /* Of two lines with one key, the first counts. */
+    unsigned long long pid = get("cuda", "pid") ? number("cuda", "pid") : getpid();
+    file = open_in_root("cuda-draft", "w", draft);
+    fprintf(file, "%s.used=%llu\n", scope, number(scope, "used") - held[ordinal] + CONTEXT + bytes);
+    held[ordinal] = CONTEXT + bytes;
+    if (pid) fprintf(file, "%s.compute=%llu:%llu\n", scope, pid, held[ordinal]);
+    fputs(old, file);
+    fclose(file);
+    rename(draft, path);
+    /* "used" lists every device that was ever touched. */
+    file = open_in_root("used", "a", path);
+    fprintf(file, "%s %d\n", scope, getpid());
+    fclose(file);
+}
+
+static int current = -1;
+static unsigned long long allocated;
+
+int cuDevicePrimaryCtxRetain(intptr_t *out, int device) {
+    *out = device + 1;
+    stand_in_hold(device, allocated);
+    return 0;
+}
+int cuCtxSetCurrent(intptr_t context) { current = context - 1; return 0; }
+int cuMemAlloc_v2(uint64_t *out, size_t size) {
+    GUARD("cuda");
+    if (current < 0) return 201;
+    *out = 1ULL << 40;
+    stand_in_hold(current, allocated += size);
+    return 0;
+}
+int cuMemsetD8_v2(uint64_t pointer, unsigned char byte, size_t size) { return pointer == 1ULL << 40 ? 0 : 1; }
+int cuCtxSynchronize(void) { return current < 0 ? 201 : 0; }

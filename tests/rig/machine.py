@@ -121,6 +121,13 @@ class Machine:
         self.set("cuda", bus_order=bus_order, fastest_first=fastest, uuids=bus_order)
         return self
 
+    def nvidia_smi(self, answers=None):
+        """`answers` are fixed texts, by arguments as in "-q -x". The rest follow the stand-in NVML."""
+        self.tool("nvidia-smi", (HERE / "nvidia_smi.py").read_text())
+        for arguments, text in (answers or {}).items():
+            self.write(f"/nvidia-smi/{arguments}", text)
+        return self
+
     def split(self, index, slots):
         parent = f"nvidia:{index}"
         self.set(parent, mig=1, load=None)

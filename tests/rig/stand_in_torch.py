@@ -14,6 +14,7 @@ MIB = 2**20
 _allocated, _reserved = Counter(), Counter()
 # The most that the allocator can reserve on a device.
 capacity = 80_000 * MIB
+uint8 = "torch.uint8"
 
 
 class OutOfMemoryError(RuntimeError):
@@ -30,11 +31,16 @@ class device:
         return f"cuda:{self.index}"
 
 
+def _reserve(index, size):
+    _reserved[index] = size
+    ctypes.CDLL("libcuda.so.1").stand_in_hold(index, ctypes.c_uint64(size))
+
+
 class UntypedStorage:
     def __init__(self, size, index):
         self.size, self.device = size, device(index)
         _allocated[index] += size
-        _reserved[index] = max(_reserved[index], _allocated[index])
+        _reserve(index, max(_reserved[index], _allocated[index]))
 
     def __del__(self):
         _allocated[self.device.index] -= self.size
@@ -53,13 +59,16 @@ class Tensor:
     def untyped_storage(self):
         return self._storage
 
+    def __getitem__(self, position):
+        return types.SimpleNamespace(item=lambda: 1)
+
     shape = property(lambda self: (self._storage.size,))
     dtype = property(lambda self: "torch.uint8")
     is_leaf = property(lambda self: True)
     grad = grad_fn = _base = property(lambda self: None)
 
 
-def empty(size, device="cuda:0"):
+def empty(size, device="cuda:0", dtype=uint8):
     index = int(device.partition(":")[2])
     if not cuda.default_generators:
         driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
@@ -75,6 +84,9 @@ def empty(size, device="cuda:0"):
     return Tensor(UntypedStorage(size, index))
 
 
+ones = empty
+
+
 def _stats(index):
     counters = {"allocated_bytes": _allocated, "reserved_bytes": _reserved}
     return {name: {"all": {"current": counter[index]}} for name, counter in counters.items()}
@@ -82,7 +94,7 @@ def _stats(index):
 
 def _empty_cache():
     for index in _reserved:
-        _reserved[index] = _allocated[index]
+        _reserve(index, _allocated[index])
 
 
 _C = types.SimpleNamespace(_cuda_hasPrimaryContext=_reserved.__contains__)
