@@ -8,9 +8,8 @@ import sys
 HURRIED = """
 import sys
 from accel_widget.doctor.verify import throwaway
-from accel_widget.session.kernel import session
 from accel_widget.ui.cli import main
-throwaway.DEADLINE, session().settings.timeout = {deadline}, {deadline} / 12
+throwaway.DEADLINE, throwaway._TIMEOUTS_IN_A_STEP = {deadline}, 0
 sys.exit(main(sys.argv[1:]))
 """
 

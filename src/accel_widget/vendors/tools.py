@@ -1,13 +1,16 @@
-"""Runs a vendor's command in the probe, within a deadline and a size."""
+"""Runs a vendor's command in the probe or in verify, within a deadline and a size."""
 
 from __future__ import annotations
 
 import os
 import select
 import subprocess
+import sys
 import time
 
-# The largest real answer, ioreg's, is some tens of kilobytes.
+from accel_widget import log
+
+# The largest real answer, nvidia-smi's XML for eight GPUs, is about 200 kB.
 MOST_OUTPUT = 4 * 2**20
 
 # Commands that outlived SIGKILL, by name. They are stuck in the driver, and another would join them.
@@ -35,20 +38,12 @@ def run(*command: str, timeout: float) -> str:
         raise ToolError(f"{name} cannot be run ({error.strerror})") from None
     assert process.stdout is not None
     assert process.stderr is not None
-    out, errors, deadline = bytearray(), bytearray(), time.monotonic() + timeout
-    pipes = {process.stdout.fileno(): out, process.stderr.fileno(): errors}
+    deadline = time.monotonic() + timeout
     try:
-        while pipes:
-            left = deadline - time.monotonic()
-            if left <= 0:
-                raise subprocess.TimeoutExpired(command, timeout)
-            for pipe in select.select(list(pipes), [], [], left)[0]:
-                if data := os.read(pipe, 1 << 16):
-                    pipes[pipe] += data
-                else:
-                    del pipes[pipe]
-            if len(out) + len(errors) > MOST_OUTPUT:
-                raise ToolError(f"{name} printed more than {MOST_OUTPUT >> 20} MiB")
+        if sys.platform == "win32":  # It cannot select on pipes.
+            out, errors = process.communicate(timeout=timeout)
+        else:
+            out, errors = _gather(name, process.stdout.fileno(), process.stderr.fileno(), deadline)
         status = process.wait(max(deadline - time.monotonic(), 0))
     except subprocess.TimeoutExpired:
         raise ToolError(f"{name} did not answer in {timeout:g} s") from None
@@ -59,8 +54,26 @@ def run(*command: str, timeout: float) -> str:
         try:
             process.wait(min(timeout / 8, 0.5))  # Callers leave a fifth of the probe's timeout.
         except subprocess.TimeoutExpired:
+            log.swallowed()
             _stuck[name] = process
     if status:
         said = " ".join((out[:200] + b" " + errors[:200]).decode(errors="replace").split())
         raise ToolError(f"{name} ended with status {status} ({said!r})")
     return out.decode("utf-8-sig", errors="replace")
+
+
+def _gather(name: str, stdout: int, stderr: int, deadline: float) -> tuple[bytes, bytes]:
+    out, errors = bytearray(), bytearray()
+    pipes = {stdout: out, stderr: errors}
+    while pipes:
+        left = deadline - time.monotonic()
+        if left <= 0:
+            raise subprocess.TimeoutExpired(name, 0)
+        for pipe in select.select(list(pipes), [], [], left)[0]:
+            if data := os.read(pipe, 1 << 16):
+                pipes[pipe] += data
+            else:
+                del pipes[pipe]
+        if len(out) + len(errors) > MOST_OUTPUT:
+            raise ToolError(f"{name} printed more than {MOST_OUTPUT >> 20} MiB")
+    return bytes(out), bytes(errors)

@@ -12,7 +12,7 @@ from accel_widget.vendors.contract import Reading, Report, Vendor
 from accel_widget.vendors.verification import FailedError, SkippedError
 
 # Seconds for which a driver's figure may lag behind an allocation.
-_LAG = 4.0
+_LAG = 3.0
 
 
 class Bench:
@@ -26,6 +26,7 @@ class Bench:
         self.torch: Any = None
         # The error of a torch that was imported, and then could not use the device.
         self.torch_fault = ""
+        # Whether the runtime has started, and has not been seen to get another device.
         self.is_started = False
         # Whether the runtime is known to have a device that was free. Until then, nothing is allocated.
         self.may_allocate = False

@@ -71,7 +71,6 @@ def runtime(bench: Bench) -> str:
     if obstacle := _obstacle(bench.reading(before), before):
         raise SkippedError(f"The device is now {obstacle}, so it was left alone.")
     seen = bench.verification.start(bench.torch)
-    bench.is_started = True
     if len(seen) != 1:
         raise FailedError(f"{name} sees {len(seen)} devices after a pin of one.")
     report = bench.report(before)
@@ -82,6 +81,7 @@ def runtime(bench: Bench) -> str:
         possible = holding or [device.id for device in report.devices]
     if chosen not in possible:
         raise FailedError(f"{name} got {' or '.join(possible) or 'a device that we do not list'} instead.")
+    bench.is_started = True
     bench.may_allocate = not any(_obstacle(r, before) for r in report.readings if r.device.id in possible)
     if len(possible) > 1:
         raise SkippedError(f"{name} sees one device, but does not say which of {listed(possible)}.")
@@ -95,7 +95,7 @@ def _is_held_here(device: Device) -> bool:
 def late_pin(bench: Bench) -> str:
     chosen = bench.need_device()
     if not bench.is_started:
-        raise SkippedError("The runtime was not started.")
+        raise SkippedError("The runtime did not start on the pinned device.")
     others = [r.device.id for r in bench.report(bench.status()).readings if r.device.id != chosen]
     for other in (*others, f"{bench.vendor.name}:none"):
         if _is_too_late(bench, other):

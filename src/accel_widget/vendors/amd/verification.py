@@ -142,5 +142,5 @@ def rocm_smi_row(card: Mapping[str, str]) -> Device:
         ),
         utilization=whole(card.get("GPU use (%)")),
         temperature=whole(card.get("Temperature (Sensor edge) (C)")),
-        power=next(filter(None, powers), None),
+        power=next((watts for watts in powers if watts is not None), None),
     )

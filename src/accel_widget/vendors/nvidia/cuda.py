@@ -6,6 +6,7 @@ import ctypes
 import os
 import sys
 
+from accel_widget import log
 from accel_widget.vendors.contract import Runtime
 
 _NOT_INITIALIZED, _STUB_LIBRARY, _NO_DEVICE = 3, 34, 100
@@ -38,6 +39,7 @@ def _loaded_driver() -> ctypes.CDLL | None:
     try:
         return ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
     except OSError:
+        log.swallowed()
         return None
 
 
