@@ -81,7 +81,7 @@ def run(modules: Sequence[str], environ: Mapping[str, str], look_for: str | None
 
 
 def end(process: subprocess.Popen[bytes]) -> None:
-    with contextlib.suppress(OSError):
+    with log.suppress(OSError):
         if sys.platform == "win32":
             process.kill()
         else:
@@ -98,7 +98,7 @@ def tail(file: IO[bytes]) -> list[str]:
 def _answers(file: IO[bytes]) -> dict[str, Any]:
     merged: dict[str, Any] = {}
     for line in tail(file):
-        with contextlib.suppress(ValueError, TypeError):  # A .pth file can print before our first line runs.
+        with log.suppress(ValueError, TypeError):  # A .pth file can print before our first line runs.
             merged.update(json.loads(line))
     return merged
 

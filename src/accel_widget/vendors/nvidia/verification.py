@@ -142,9 +142,11 @@ def _memory(device: Element) -> Memory:
 def _holders(gpu: Element, part: Element | None) -> tuple[Holder, ...]:
     """The compute processes of a GPU, or of one of its slices."""
     place = ("gpu_instance_id", "compute_instance_id")
+    # gVisor lists all of its sandbox as PID 1, which our reader translates.
+    sandbox = 1 if system.in_pid_namespace() else None
     return tuple(
         Holder(pid)
         for process in gpu.iterfind("processes/process_info")
-        if process.findtext("type") == "C" and (pid := whole(process.findtext("pid")))
+        if process.findtext("type") == "C" and (pid := whole(process.findtext("pid"))) and pid != sandbox
         if part is None or all(process.findtext(tag) == part.findtext(tag) for tag in place)
     )
