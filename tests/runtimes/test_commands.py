@@ -33,3 +33,14 @@ def test_the_commands_say_what_is_there(machine, set_up):
     assert words in info.stdout
     assert words in doctor.stdout
     assert ("modprobe" in doctor.stdout) == ("modprobe" in words)
+
+
+@pytest.mark.parametrize("set_up", MACHINES)
+def test_verify_passes_nothing_that_is_not_there(machine, set_up):
+    result = makers.command(machine, set_up(machine), "verify", "--json")
+    checks = json.loads(result.stdout)["checks"]
+    # The stand-in NVML lists GPUs, which the real libcuda then does not find.
+    expected = ["runtime"] if set_up is makers.libcuda else ["driver"] if MACHINES[set_up][2] else []
+    assert [check["name"] for check in checks if check["result"] == "fail"] == expected
+    assert {check["name"] for check in checks if check["result"] == "pass"} <= {"machine", "driver", "pin"}
+    assert result.returncode == len(expected)

@@ -1,6 +1,5 @@
 """The too-late check against the real libcuda. With no device, a start can only fail."""
 
-from pathlib import Path
 
 import pytest
 
@@ -16,12 +15,7 @@ NOT_INITIALIZED, NO_DEVICE = 3, 100
 @pytest.fixture
 def kernel(machine, start_kernel):
     makers.libcuda(machine)
-    # Run by root, cuInit makes this node even where there is no driver.
-    node = Path("/dev/nvidiactl")
-    was_there = node.exists()
-    yield start_kernel()
-    if not was_there:
-        node.unlink(missing_ok=True)
+    return start_kernel()
 
 
 def test_a_pin_neither_loads_libcuda_nor_starts_it(kernel):

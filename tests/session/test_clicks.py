@@ -6,7 +6,7 @@ import pytest
 
 from rig import codes, column
 from rig.kernel import START_CUDA, buttons
-from rig.machine import uuid_of
+from rig.machine import stand_in, uuid_of
 
 LOAD = "%load_ext accel_widget"
 
@@ -93,6 +93,46 @@ def test_a_click_on_pin_that_waited_for_a_cell_does_not_add_to_that_cells_pin(ke
         "cuda:1",
         "cuda:0",
     ]
+
+
+@pytest.mark.parametrize(
+    ("model", "count", "sizes"), [("v6e", 8, (1, 2, 4, 8)), ("v5e", 8, (1, 2, 8)), ("v4", 4, (1, 2, 4))]
+)
+def test_on_a_tpu_the_buttons_reach_every_allowed_set_and_none_is_refused(
+    machine, start_kernel, model, count, sizes
+):
+    stand_in("tpu").host(machine, model, count)
+    kernel = start_kernel()
+    kernel.widget = kernel.run("%accel").widget
+
+    def pinned(frame):
+        assert frame["answer"]["tone"] != "error", frame["answer"]
+        return [index for index, is_pinned in enumerate(cards(frame, "pinned")) if is_pinned]
+
+    for size in sizes:
+        for first in range(0, count, size):
+            kernel.click(kernel.widget, "switch", f"tpu:{first}")
+            frame = kernel.click(kernel.widget, "add", f"tpu:{first + size - 1}")
+            assert pinned(frame) == list(range(first, first + size))
+    frame = press(kernel, "Unpin tpu:0")
+    assert pinned(frame) == ([4, 5, 6, 7] if model == "v6e" else [2, 3])
+    assert "No longer pinned: tpu:0, tpu:1" in frame["answer"]["text"]
+    assert (
+        cards(frame, "buttons")[0][0]["label"]
+        == {"v6e": "Add 0-3", "v5e": "Add 6 more", "v4": "Add 0-1"}[model]
+    )
+
+
+def test_buttons_offer_no_set_that_mig_or_neuron_would_refuse(machine, start_kernel):
+    machine.nvidia(2).split(0, [0, 1])
+    stand_in("neuron").build(machine, 4)
+    kernel = start_kernel()
+    kernel.widget = kernel.run("%accel").widget
+    frame = press(kernel, "Pin nvidia:0.0", "Pin neuron:0")
+    assert not [name for name in buttons(frame) if name.startswith("Add nvidia")]
+    neurons = [id_ for id_ in cards(frame, "id") if id_.startswith("neuron")]
+    frame = press(kernel, f"Add {', '.join(neurons[1:])}")
+    assert cards(frame, "pinned").count(True) == 1 + len(neurons) > 3
 
 
 def test_a_pin_stays_shown_and_is_not_dropped_when_another_gpu_hangs(machine, kernel):

@@ -97,6 +97,19 @@ def test_a_device_that_hangs_or_crashes_costs_only_itself(name, machine):
         assert [(f["code"], f["device"]) for f in document["findings"]] == [(f"{name}.{code}", ids[0])]
 
 
+@pytest.mark.parametrize("name", [name for name in VENDORS if hasattr(stand_in(name), "fail_first")])
+def test_a_pin_stays_shown_and_undoable_while_the_first_device_fails(name, machine, start_kernel):
+    first, *_, last = stand_in(name).idle(machine)
+    kernels = {first: start_kernel(), last: start_kernel()}
+    for id_, kernel in kernels.items():
+        kernel.run(f"%accel pin {id_}\n%config Accel.timeout = 2")
+    stand_in(name).fail_first(machine, "hang")
+    for id_, kernel in kernels.items():
+        devices = kernel.snapshot()["devices"]
+        assert (devices[0]["state"], [d["id"] for d in devices if d["pinned"]]) == ("unavailable", [id_])
+        assert "Unpinned" in kernel.run("%accel unpin").text
+
+
 @pytest.mark.parametrize("name", [name for name in VENDORS if VENDORS[name].variables])
 def test_a_pin_is_too_late_once_the_runtime_has_started(name, machine, start_kernel):
     first, *_, last = stand_in(name).idle(machine)

@@ -28,9 +28,11 @@ def can_be_pinned(device: Device, standing: Standing) -> bool:
 
 
 def _smallest_around(ids: Sequence[str], standing: Standing) -> tuple[str, ...]:
-    by_id = {device.id: device for device in standing.devices}
-    whole = [by_id[id_] for id_ in ids if id_ in by_id]
-    return tuple(d.id for d in whole if d.id in ids or by_id[d.id].allocated is not False)
+    chosen = [standing.readings[id_].device for id_ in ids if id_ in standing.readings]
+    whole = standing.vendor.smallest_pin(chosen, standing.report) if chosen else ()
+    # Whoever launched the kernel may have given it a part that we would not have chosen.
+    allowed = standing.allocation.allowed
+    return tuple(d.id for d in whole if d.id in ids or allowed is None or d.id in allowed)
 
 
 def _largest_within(ids: Sequence[str], standing: Standing) -> tuple[str, ...]:

@@ -36,7 +36,8 @@ def card_buttons(device: Device, standing: Standing, status: Status) -> tuple[Bu
         # A vendor that allows only certain sets takes the neighbours along.
         named = [id_ for id_ in ids if click != "add" or id_ not in pinned]
         if len(named) > 1:
-            label += f" {named[0].partition(':')[2]}-{named[-1].partition(':')[2]}"
+            first, last = (standing.readings[id_].device.index for id_ in (named[0], named[-1]))
+            label += f" {first}-{last}" if last - first < len(named) else f" {len(named)} more"
         return [Button(click, label, f"{verb} {listed(named)}{when}")]
 
     if device.id in pinned:

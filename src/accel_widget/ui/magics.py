@@ -12,7 +12,8 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_magic, magics_class, needs_local_scope, no_var_expand
 from IPython.display import display
 
-from accel_widget.model import Device
+from accel_widget import installation
+from accel_widget.model import Device, PinError
 from accel_widget.session.kernel import session
 from accel_widget.session.spelling import SpellingError, spell
 from accel_widget.ui.arguments import expand, split_command, take_options
@@ -90,7 +91,9 @@ class AccelMagics(Magics):
         namespace = {**self._ipython.user_ns, **(local_ns or {})} if {"{", "$"} & set(rest) else {}
         try:
             options = {name: expand(value, namespace, _spell_value) for name, value in options.items()}
-            self._run(command, expand(argument, namespace, spell), options)
+            devices = expand(argument, namespace, spell)
+            with installation.explaining_changes(PinError if "pin" in command else UsageError):
+                self._run(command, devices, options)
         except SpellingError as error:
             raise UsageError(str(error)) from None
 

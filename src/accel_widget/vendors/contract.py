@@ -206,6 +206,10 @@ class Vendor(ABC):
         """How a runtime will list the devices of a pin. Most keep the order of the mask."""
         return chosen
 
+    def smallest_pin(self, chosen: Sequence[Device], report: Report) -> Sequence[Device]:
+        """The smallest allowed set that has these devices in it, or none. Most vendors allow any set."""
+        return chosen
+
     def torch_names(self, visible: Sequence[str], mask: Mask, report: Report) -> Mapping[str, str]:
         """What torch calls a runtime's devices, by id. One that torch passes over is left out."""
         return {id_: f"{self.torch_type}:{position}" for position, id_ in enumerate(visible)}

@@ -51,6 +51,11 @@ class Neuron(Vendor):
         ids = tuple(r.device.id for r in report.readings if r.extra.get("node") in identities)
         return ids if len(ids) == len(identities) else None
 
+    def smallest_pin(self, chosen: Sequence[Device], report: Report) -> Sequence[Device]:
+        """The runtime takes one unbroken range."""
+        indices = [device.index for device in chosen]
+        return [device for device in report.devices if min(indices) <= device.index <= max(indices)]
+
     def in_runtime_order(self, chosen: Sequence[Device], report: Report) -> Sequence[Device]:
         return sorted(chosen, key=lambda device: device.index)
 

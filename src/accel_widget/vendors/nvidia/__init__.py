@@ -28,6 +28,7 @@ class Nvidia(Vendor):
 
     visibility = staticmethod(rules.visibility)
     plan = staticmethod(rules.plan)
+    smallest_pin = staticmethod(rules.smallest_pin)
     identify = staticmethod(rules.identify)
     runtime = staticmethod(cuda.runtime)
     mask_changed = staticmethod(cuda.forget_device_count)

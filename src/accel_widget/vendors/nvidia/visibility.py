@@ -153,6 +153,11 @@ def plan(chosen: Sequence[Device], inherited: Sequence[Mask], report: Report) ->
     return Plan({MASK: ",".join(entries), ORDER: "PCI_BUS_ID"})
 
 
+def smallest_pin(chosen: Sequence[Device], report: Report) -> Sequence[Device]:
+    """A slice is pinned alone."""
+    return () if len(chosen) > 1 and any(device.parent for device in chosen) else chosen
+
+
 def _integers_are_safe(inherited: Sequence[Mask], report: Report) -> bool:
     if any((mask.get(MASK) or "").startswith(_UUID_KINDS) for mask in inherited):
         return False

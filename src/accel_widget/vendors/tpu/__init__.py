@@ -27,6 +27,7 @@ class Tpu(Vendor):
 
     visibility = staticmethod(rules.visibility)
     plan = staticmethod(rules.plan)
+    smallest_pin = staticmethod(rules.smallest_pin)
     identify = staticmethod(rules.identify)
     torch_names = staticmethod(rules.torch_names)
     runtime = staticmethod(started.runtime)

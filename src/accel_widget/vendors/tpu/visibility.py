@@ -146,6 +146,12 @@ def _parts(report: Report) -> list[tuple[int, ...]]:
     ]
 
 
+def smallest_pin(chosen: Sequence[Device], report: Report) -> Sequence[Device]:
+    indices = {device.index for device in chosen}
+    part = next((part for part in _parts(report) if indices <= set(part)), None)
+    return [device for device in report.devices if part is None or device.index in part]
+
+
 def _refusal(chosen: Sequence[Device], report: Report) -> str:
     names = listed(device.id for device in chosen)
     if not all(report.readings[device.index].extra["numbered"] for device in chosen):
