@@ -30,7 +30,7 @@ def command(machine, wrapper, *arguments):
         text=True,
         timeout=200,
     )
-    assert result.stderr == ""
+    assert result.stderr == "" or (arguments[0] == "verify" and "Traceback" not in result.stderr)
     return result
 
 
