@@ -39,7 +39,8 @@ def test_everything_says_to_restart_and_nothing_blames_the_driver(package, start
     )
     assert (column(document, "state"), column(document, "pinned")) == (["unknown"] * 2, [False, True])
     assert kernel.click(widget, "free")["answer"]["text"].endswith(RESTART)
-    for line in ("%accel doctor", "%accel vars", "accel_widget.release_memory()", "accel_widget.diagnose()"):
+    magics = ("%accel doctor", "%accel vars", "%accel verify", "%accel pin auto --wait 1h")
+    for line in (*magics, "accel_widget.release_memory()", "accel_widget.diagnose()"):
         assert kernel.refusal(line).strip().endswith(RESTART), line
     kernel.run("%accel unpin")
     assert kernel.variable() is None

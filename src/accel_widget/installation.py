@@ -47,6 +47,11 @@ def has_changed() -> bool:
     return now is not None and _AS_LOADED is not None and now != _AS_LOADED
 
 
+def require_unchanged(kind: type[Exception]) -> None:
+    if has_changed():
+        raise kind(f"{CHANGED} {RESTART}")
+
+
 @contextlib.contextmanager
 def explaining_changes(kind: type[Exception] = RuntimeError) -> Iterator[None]:
     """Turn what two releases in one process can raise into a `kind` that says to restart."""

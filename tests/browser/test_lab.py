@@ -202,6 +202,7 @@ def test_one_click_moves_the_work_to_another_gpu_and_nobody_takes_it_during_the_
     expect(notebook.card("nvidia:0")).to_contain_text("After restart: hidden")
     expect(notebook.widget).to_contain_text("No longer pinned after the restart: nvidia:0.")
     notebook.restart()
+    machine.set("nvidia:0", used=70 * GIB)
     other = lab.open(f"{LOAD}%accel pin auto", name="other.ipynb")
     expect(other.run(0)).to_contain_text("Pinned nvidia:2")
     notebook.run(0)

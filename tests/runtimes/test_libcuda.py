@@ -1,6 +1,5 @@
 """The too-late check against the real libcuda. With no device, a start can only fail."""
 
-
 import pytest
 
 from rig import column, makers

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from rig import until
+from rig.kernel import START_CUDA
 
 LOAD = "%load_ext accel_widget"
 POOL = """
@@ -62,6 +63,36 @@ def test_a_restarted_kernel_that_carries_on_unpinned_gives_up_its_claim(machine,
     first.restart()
     first.run(f"{LOAD}\n{line}")
     assert claimants(second) == []
+
+
+def test_what_the_user_has_left_for_the_restart_is_not_claimed_after_it(machine, start_kernel):
+    machine.nvidia(2)
+    first, second = start_kernel(), start_kernel()
+    first.run(f"%accel pin 0\n{START_CUDA}\n%accel pin 1 --on-restart")
+    assert "%accel unpin there" in second.refusal("%accel pin auto")
+    first.restart()
+    assert "Pinned nvidia:0" in second.run("%accel pin auto\n%accel unpin").text
+    first.run(f"{LOAD}\n{START_CUDA}\n%accel unpin --on-restart")
+    assert len(claimants(second)) == 1
+    first.restart()
+    assert claimants(second) == []
+
+
+def test_a_saved_pin_that_was_not_restored_claims_nothing(machine, start_kernel):
+    machine.nvidia(2)
+    first, second = start_kernel(), start_kernel()
+    first.run("%accel pin 1 --on-restart")
+    first.restart()
+    assert "not restored" in first.run(f"%env CUDA_VISIBLE_DEVICES=0\n{LOAD}").text
+    assert claimants(second) == []
+
+
+def test_a_claim_from_before_the_restart_does_not_hold_against_the_kernels_own_workers(machine, start_kernel):
+    machine.nvidia(2)
+    kernel = start_kernel()
+    kernel.run("%accel pin auto -n 2")
+    kernel.restart()
+    assert kernel.run(f"{LOAD}{POOL}").text.endswith("nvidia:0 nvidia:1 refused\n")
 
 
 def test_a_claim_lapses_when_the_server_is_killed(machine, start_kernel):

@@ -84,6 +84,36 @@ def test_a_late_unpin_shows_on_every_card_and_can_be_cancelled(kernel):
     assert later(frame) == names_after_a_restart(kernel) == ["cuda:0"] + ["hidden"] * 4
 
 
+def test_a_click_warns_of_the_line_that_will_override_it(kernel):
+    kernel.run("%accel pin 1")
+    for name in ("Switch to nvidia:2", "Add nvidia:3"):
+        assert "The pin of nvidia:1 was made in code" in press(kernel, name)["answer"]["text"]
+    kernel.run(f"%accel unpin\n%env CUDA_VISIBLE_DEVICES=1\n{START_CUDA}")
+    frame = press(kernel, "Pin nvidia:4 after restart")
+    for text in (frame["answer"]["text"], *frame["view"]["changes"]):
+        assert "If a line of yours sets CUDA_VISIBLE_DEVICES, remove it" in text
+
+
+def test_a_late_click_on_the_present_pin_saves_it(kernel):
+    kernel.run(f"%accel pin 1\n{START_CUDA}")
+    frame = press(kernel, "Unpin nvidia:1 after restart", "Pin nvidia:1 after restart")
+    assert later(frame) == names_after_a_restart(kernel) == ["hidden", "cuda:0", "hidden", "hidden", "hidden"]
+
+
+def test_unpin_all_acts_at_once_on_the_vendor_for_which_it_is_not_too_late(machine, kernel):
+    machine.gaudi(2, "hl-smi")
+    kernel.run(f"%accel pin nvidia:1 --on-restart\n{START_CUDA}\n%accel pin gaudi:0,1 --on-restart")
+    frame = press(kernel, "Unpin all")
+    assert (kernel.variable(), kernel.variable("HABANA_VISIBLE_MODULES")) == ("1", None)
+    assert [line[:35] for line in frame["view"]["changes"]] == ["After a restart, nothing is pinned."]
+
+
+def test_the_button_for_a_free_device_leaves_one_that_has_gone_bad(machine, kernel):
+    press(kernel, "Pin a free device")
+    machine.set("nvidia:0", ecc=3)
+    assert "No longer pinned: nvidia:0." in press(kernel, "Pin a free device")["answer"]["text"]
+
+
 def test_a_click_on_pin_that_waited_for_a_cell_does_not_add_to_that_cells_pin(kernel):
     kernel.run(f"%accel pin 1\n{START_CUDA}")
     kernel.click(kernel.widget, "pin", "nvidia:4")
@@ -173,6 +203,8 @@ def test_pinned_gpus_that_have_failed_do_not_keep_each_other_pinned(machine, ker
     kernel.run("%accel pin 1,2,3")
     machine.fail("nvidia:1", 15)
     machine.fail("nvidia:2", 15)
+    frame = kernel.frame(lambda frame: cards(frame, "state").count("unavailable") == 2)
+    assert [button["label"] for button in cards(frame, "buttons")[0]] == ["Switch"]
     assert "No longer pinned: nvidia:1, nvidia:2." in press(kernel, "Unpin nvidia:1")["answer"]["text"]
     assert kernel.variable() == uuid_of("nvidia:3")
 

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -68,6 +69,30 @@ def test_auto_replaces_a_restored_pin_that_does_not_meet_the_request(machine, ke
     reloaded(kernel)
     assert "replaces the restored pin of nvidia:2" in kernel.run(f"%accel pin {line}").text
     assert kernel.variable() == mask
+
+
+def test_auto_keeps_a_saved_pin_in_a_notebook_that_never_loads_the_extension(kernel):
+    first_cell = "import accel_widget; accel_widget.pin('auto');"
+    kernel.run(f"{first_cell}\n{START_CUDA}\n%accel pin 2 --on-restart")
+    for _ in range(2):
+        kernel.restart()
+        assert (kernel.run(first_cell).text, kernel.variable()) == ("", "2")
+
+
+def test_a_lost_gpu_does_not_stop_the_restore_under_a_numbered_allocation(machine, start_kernel):
+    machine.nvidia(4)
+    kernel = start_kernel(CUDA_VISIBLE_DEVICES="1,2")
+    kernel.run(f"%accel pin 1\n{START_CUDA}")
+    machine.fail("nvidia:1", 15)
+    kernel.run("%accel pin 2 --on-restart")
+    assert ("Restored" in reloaded(kernel), kernel.variable()) == (True, uuid_of("nvidia:2"))
+
+
+def test_a_record_that_a_cleaner_deletes_is_written_again(machine, kernel):
+    kernel.run("%accel pin 2 --on-restart")
+    shutil.rmtree(*machine.root.parent.glob("accel-widget-*"))
+    kernel.run("pass")
+    assert "Restored" in reloaded(kernel)
 
 
 def test_a_record_of_the_first_release_is_restored_even_after_another_kernel_has_put_it_away(
@@ -174,6 +199,7 @@ def test_a_folder_that_cannot_be_written_warns_and_pinning_works(machine, start_
     )
     kernel.run(START_CUDA)
     assert "could not be saved" in kernel.refusal("%accel pin 1 --on-restart")
+    assert "the pin is nvidia:1" not in kernel.run("%accel info").displays[0]["text/plain"]
 
 
 def test_vs_codes_hidden_cells_neither_lose_the_pin_nor_swallow_the_line(machine, start_kernel):

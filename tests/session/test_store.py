@@ -39,6 +39,7 @@ def test_version_1_opens_whole():
         (MARK,),
         (Mark("tpu:0", None, None),),
         (Saved("nvidia", (MARK,), True, {"A": "1"}),),
+        lasting_claims=(MARK,),
     )
     assert decode(VERSION_1) == decode(encode(record)) == record
 

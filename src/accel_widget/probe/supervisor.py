@@ -49,8 +49,9 @@ class Survey:
     reports: tuple[Report, ...]
     # Vendors whose report is an old one, because the new one is still awaited.
     late: frozenset[str] = frozenset()
-    # Vendors whose driver is still starting. They may have no report yet.
+    # Vendors whose driver is still starting, and those of them that have never answered.
     starting: frozenset[str] = frozenset()
+    unheard: frozenset[str] = frozenset()
 
 
 class Supervisor:
@@ -135,7 +136,7 @@ class Supervisor:
         if within is not None or not wait_for_start:
             late = frozenset(child.vendor.name for child in children if child.served < wanted)
             last = tuple(child.report for child in children)
-            return Survey(time.time(), read_host(), last, late, self._starting())
+            return Survey(time.time(), read_host(), last, late, *self._starting())
         reports = (
             c.report if c.served >= wanted else c.without_driver(faults.silence(None)) for c in children
         )
@@ -147,10 +148,11 @@ class Supervisor:
         oldest = time.monotonic() - 2 * self.interval - 1
         late = frozenset(child.vendor.name for child in children if child.read_at < oldest)
         reports = tuple(child.report for child in children)
-        return Survey(time.time(), read_host(live=True), reports, late, self._starting())
+        return Survey(time.time(), read_host(live=True), reports, late, *self._starting())
 
-    def _starting(self) -> frozenset[str]:
-        return frozenset(name for name, child in list(self._children.items()) if child.is_starting)
+    def _starting(self) -> tuple[frozenset[str], frozenset[str]]:
+        starting = frozenset(name for name, child in list(self._children.items()) if child.is_starting)
+        return starting, frozenset(name for name in starting if not self._children[name].served)
 
     def listen(self, listener: Callable[[], None], *, hardware: bool) -> None:
         """Have the reader thread call `listener` after each round, and when busy or paused changes."""

@@ -37,7 +37,7 @@ class Shortage:
 def choose(
     standing: Standing, request: Request, claims: Claims, last: Sequence[Device], saved: Sequence[str] = ()
 ) -> tuple[Device, ...] | Shortage:
-    """The user's `saved` pin is kept if it meets the request, and so is the `last` choice while it is sound.
+    """The `saved` pin, or else the `last` choice, is kept if it meets the request and has no error.
 
     Raises PinError for a request that no amount of waiting would meet.
     """
@@ -47,9 +47,9 @@ def choose(
     _check_possible(standing, request, allocated)
     fitting = [device for device in allocated if _fits(standing, device, request, claims)]
     by_id = {device.id: device for device in fitting}
-    is_sound = all(_ill_health(standing, device) < _BROKEN for device in last)
-    previous = [device.id for device in last] if is_sound else None
-    for kept in (saved, previous, standing.latch.visible if standing.latch else None):
+    sound = {device.id for device in fitting if _ill_health(standing, device) < _BROKEN}
+    earlier = [ids for ids in (saved, [device.id for device in last]) if sound.issuperset(ids)]
+    for kept in (*earlier, standing.latch.visible if standing.latch else None):
         is_whole = kept and len(kept) == request.count and all(id_ in by_id for id_ in kept)
         if is_whole and (chosen := _first_allowed(standing, iter([[by_id[id_] for id_ in kept or ()]]))):
             return chosen
@@ -60,6 +60,9 @@ def choose(
         if chosen := _first_allowed(standing, _sets(well_enough, request.count)):
             return chosen
     lines = [f"{device.id}: {_use(standing, device, claims)}" for device in allocated]
+    lines += [f"{f.message} {f.fix}" for f in standing.report.findings if f.severity == "error"]
+    if any(device.id in claims for device in allocated):
+        lines.append("To release another notebook's pin, run %accel unpin there, or shut it down.")
     if standing.latch is not None:
         problem = str(_too_late(standing, request))
     elif len(fitting) >= request.count:

@@ -15,7 +15,7 @@ from accel_widget.session.record import Saved
 from accel_widget.session.reply import Reply
 from accel_widget.session.selection import auto_vendor
 from accel_widget.session.standing import Origin, Standing
-from accel_widget.session.store import Store, is_running
+from accel_widget.session.store import Store
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.contract import Report
 from accel_widget.wording import listed
@@ -29,7 +29,6 @@ _WHEN = (
     "c.InteractiveShellApp.extensions.append('accel_widget') to ipython_config.py."
 )
 _LATER = " after the restart"
-_CODE_WINS = "The present pin was made in code. Change that line too, or it pins again when it runs."
 _AUTO_KEEPS = "When pin auto runs again, it keeps this choice if that meets its request."
 
 
@@ -46,11 +45,12 @@ class Choices:
         """Who else has pinned each device, now or for after a restart. Safe in the reader thread."""
         found: dict[str, list[str]] = {}
         for record in self.store.others():
-            if is_running(record):
-                who = record.notebook or f"PID {record.pid}"
-            else:
+            if record.restarted:
                 who = f"{record.notebook or 'a kernel'} before its restart"
-            for id_ in {device.id for mark in record.claimed if (device := mark.find(devices))}:
+            else:
+                who = record.notebook or f"PID {record.pid}"
+            claimed = (*record.claims, *record.lasting_claims)
+            for id_ in {device.id for mark in claimed if (device := mark.find(devices))}:
                 found.setdefault(id_, []).append(who)
         return found
 
@@ -68,9 +68,8 @@ class Choices:
 
     def after_restart(self, standing: Standing) -> tuple[str, ...] | None:
         """The pin after a restart, if any. Until the user chooses, a pin in code is taken to run again."""
-        if saved := self._saved_for(standing):
-            found = [mark.find(standing.devices) or mark for mark in saved.devices]
-            return tuple(device.id for device in found)
+        if self._saved_for(standing):
+            return self._saved_ids(standing)
         in_code = standing.record is not None and standing.record.in_code
         return standing.pin if in_code and standing.vendor.name not in self._unwanted else None
 
@@ -112,14 +111,13 @@ class Choices:
             can_defer = (on_restart or click) and self.store.is_lasting
             # A processor's own graphics is no reason to stop a notebook that can do without.
             can_do_without = request.or_cpu and all(r.integrated for r in standing.report.readings)
-            is_chosen = standing.record is not None and standing.record.lasting
             try:
                 chosen = auto.choose(
                     replace(standing, latch=None) if can_defer else standing,
                     request,
                     self.claims(standing.devices),
                     list(filter(None, last)) if all(last) else [],
-                    (self.after_restart(standing) or ()) if is_chosen else (),
+                    self._saved_ids(standing),
                 )
             except PinError as error:
                 if not can_do_without:
@@ -153,13 +151,15 @@ class Choices:
             if not ids:
                 return self.unpin(reports, [standing.vendor.name], on_restart=False)
             if waits and set(ids) == set(standing.pin or ()):
-                return self._cancel([standing], reports)
+                ids = standing.pin or ()  # In the order that the runtime has.
             target = self._pins.target(ids, reports)
             assert isinstance(target, Target)
-            # The devices that are pinned already may have needed --force.
-            force = all(new.allocated for new in target.devices if new.id not in before)
+            # A click never goes outside the allocation, but keeps what --force has pinned there.
+            for new in target.devices:
+                if new.id not in (*before, *(standing.pin or ())):
+                    standing.check_allocated(new)
             try:
-                return self._pin(target, reports, "click", force=force, lasting=True).reply
+                return self._pin(target, reports, "click", force=True, lasting=True).reply
             except PinError as error:
                 if click != "unpin":
                     raise
@@ -169,24 +169,39 @@ class Choices:
         """Take back whatever a restart would change."""
         with self._pins.lock:
             self.store.open()
-            standings = self._pins.fresh_standings(reports).values()
-            return self._cancel(list(filter(self.waits_for_restart, standings)), reports)
+            saved: dict[str, Saved | None] = {}
+            lines = ["Cancelled: a restart will not change the pin."]
+            for standing in filter(self.waits_for_restart, self._pins.fresh_standings(reports).values()):
+                lines += _dropped(self.after_restart(standing) or (), standing.pin or (), _LATER)
+                saved[standing.vendor.name] = None
+                if standing.record and standing.pin is not None:
+                    if standing.record.lasting:
+                        saved[standing.vendor.name] = _saved(_present(standing))
+                    else:
+                        lines.append(
+                            f"The pin of {listed(standing.pin)} comes back when its line runs again."
+                        )
+            self.note(reports, saved)
+            return self._with_store_warnings(Reply(tuple(lines)))
 
     def unpin(
         self, reports: Sequence[Report], vendors: Collection[str] = VENDORS, *, on_restart: bool
     ) -> Reply:
+        """With `on_restart`, a vendor for which it is too late only has its saved pin forgotten."""
         with self._pins.lock:
+            self.store.open()
             standings = [s for name, s in self._pins.fresh_standings(reports).items() if name in vendors]
-            saved = [saved for saved in self.store.open().saved if saved.vendor in vendors]
-            if on_restart and any(standing.is_too_late_to_unpin for standing in standings):
-                return self._forget(standings, reports)
-            reply = self._pins.unpin(reports, vendors)
-            if saved or self.store.own.claims:
+            late = {s.vendor.name: s for s in standings if on_restart and s.is_too_late_to_unpin}
+            vendors = [name for name in vendors if name not in late]
+            pinned = [s for s in standings if s.record and s.vendor.name in vendors]
+            saved = [saved for saved in self.store.own.saved if saved.vendor in vendors]
+            lines = list(self._pins.unpin(reports, vendors).lines) if pinned or not late else []
+            lines += _dropped([id_ for standing in pinned for id_ in standing.pin or ()], ())
+            lines += [f"The pin of {_ids(item)} that was saved for a restart is forgotten." for item in saved]
+            if saved or self.store.own.claims or self.store.own.lasting_claims:
                 self.note(reports, dict.fromkeys(vendors))
-            lines = _dropped([id_ for standing in standings for id_ in standing.pin or ()], ())
-            for forgotten in saved:
-                lines.append(f"The pin of {_ids(forgotten)} that was saved for a restart is forgotten.")
-            return self._with(reply, *lines)
+            later = self._forget(list(late.values()), reports) if late else Reply(())
+            return self._with_store_warnings(Reply((*lines, *later.lines), later.warnings))
 
     def _pin(
         self,
@@ -198,31 +213,27 @@ class Choices:
         lasting: bool,
         choice: Sequence[Device] | None = None,
     ) -> Outcome:
-        standing, present = target.standing, target.standing.record
+        """`lasting` also saves it for a restart, which is all that can be done if it is too late."""
+        standing = target.standing
         self.store.open()
         lasting = lasting and self.store.is_lasting
-        earlier = self._saved_for(standing)
-        saved = {standing.vendor.name: _saved(target) if lasting else None}
         if lasting and standing.is_too_late(standing.plan_pin(target.devices, force=force)):
             return self._save(target, reports, choice)
-        if origin == "auto" and not lasting and present and standing.pin == target.ids:
-            # It changes nothing now, so it leaves alone what the user has chosen for after a restart.
-            saved, earlier = {}, None
-        stays_saved = not saved and present is not None and present.lasting
-        outcome = self._pins.apply(
-            target, reports, force=force, origin=origin, lasting=lasting or stays_saved
-        )
-        when = [_WHEN] if self.note(reports, saved, choice) and lasting else []
-        was_restored = present is not None and present.origin == "restored"
-        before, notices = list(standing.pin or ()), []
-        if earlier and (not lasting or (was_restored and standing.pin != target.ids)):
-            old = f"the {'restored' if was_restored else 'saved'} pin of {_ids(earlier)}"
-            notices.append(f"This replaces {old}.{'' if lasting else ' A pin made in code is not restored.'}")
-        elif earlier:
-            before += [mark.id for mark in earlier.devices]
-        reply = replace(outcome.reply, warnings=(*outcome.reply.warnings, *self.warnings_about(target)))
-        reply = self._with(reply, *_dropped(before, target.ids), *notices, *when)
-        return Outcome(outcome.pin, reply, tuple(notices))
+        earlier, saved_ids = self._saved_for(standing), self._saved_ids(standing)
+        # Where auto has kept a pin, it leaves alone what the user has chosen for after a restart.
+        is_kept = origin == "auto" and not lasting and target.ids in (standing.pin, saved_ids)
+        is_saved = lasting or (is_kept and target.ids == saved_ids)
+        outcome = self._pins.apply(target, reports, force=force, origin=origin, lasting=is_saved)
+        changes = {} if is_kept else {standing.vendor.name: _saved(target) if lasting else None}
+        is_written = self.note(reports, changes, choice)
+
+        notices = _replaces(earlier, target, lasting=lasting) if earlier and not is_kept else ()
+        dropped = _dropped([*(standing.pin or ()), *(saved_ids if lasting else ())], target.ids)
+        when = [_WHEN] if lasting and is_written else []
+        warnings = [*outcome.reply.warnings, *self.warnings_about(target)]
+        warnings += about_the_code(standing, target.ids) if origin == "click" and lasting else ()
+        reply = Reply((*outcome.reply.lines, *dropped, *notices, *when), tuple(warnings))
+        return Outcome(outcome.pin, self._with_store_warnings(reply), notices)
 
     def _save(self, target: Target, reports: Sequence[Report], choice: Sequence[Device] | None) -> Outcome:
         standing = target.standing
@@ -231,27 +242,18 @@ class Choices:
             raise PinError(" ".join(["The pin could not be saved.", *self.store.warnings()]))
         line = f"Saved {listed(target.ids)} for after a restart. {standing.keeps}."
         warnings = (*about_the_code(standing, target.ids), *self.warnings_about(target))
-        reply = self._with(Reply((line, *dropped, _WHEN), warnings))
+        reply = self._with_store_warnings(Reply((line, *dropped, _WHEN), warnings))
         return Outcome(Pin(target.ids, (), {}), reply, reply.lines)
 
     def _forget(self, standings: Sequence[Standing], reports: Sequence[Report]) -> Reply:
         dropped = _dropped([id_ for s in standings for id_ in self.after_restart(s) or ()], (), _LATER)
-        self.note(reports, dict.fromkeys(standing.vendor.name for standing in standings))
-        self._unwanted |= {standing.vendor.name for standing in standings}
+        names = [standing.vendor.name for standing in standings]
+        self.note(reports, dict.fromkeys(names), unwanted=names)
         keeps = " ".join(f"{standing.keeps}." for standing in standings if standing.latch)
         warnings = tuple(warning for standing in standings for warning in about_the_code(standing, None))
-        return self._with(Reply((f"No pin will be restored after a restart. {keeps}", *dropped), warnings))
-
-    def _cancel(self, standings: Sequence[Standing], reports: Sequence[Report]) -> Reply:
-        saved: dict[str, Saved | None] = {}
-        dropped = []
-        for standing in standings:
-            dropped += _dropped(self.after_restart(standing) or (), standing.pin or (), _LATER)
-            saved[standing.vendor.name] = None
-            if standing.record and standing.record.lasting and standing.pin is not None:
-                saved[standing.vendor.name] = _saved(_present(standing))
-        self.note(reports, saved)
-        return self._with(Reply(("Cancelled: a restart will not change the pin.", *dropped)))
+        return self._with_store_warnings(
+            Reply((f"No pin will be restored after a restart. {keeps}", *dropped), warnings)
+        )
 
     def _check_lasting(self, target: Target) -> None:
         if not self.store.is_lasting:
@@ -263,35 +265,58 @@ class Choices:
     def _saved_for(self, standing: Standing) -> Saved | None:
         return next((saved for saved in self.store.own.saved if saved.vendor == standing.vendor.name), None)
 
+    def _saved_ids(self, standing: Standing) -> tuple[str, ...]:
+        saved = self._saved_for(standing)
+        return tuple((mark.find(standing.devices) or mark).id for mark in (saved.devices if saved else ()))
+
     def note(
         self,
         reports: Sequence[Report],
-        saved: Mapping[str, Saved | None],
+        changes: Mapping[str, Saved | None],
         choice: Sequence[Device] | None = None,
+        unwanted: Collection[str] = (),
     ) -> bool:
-        """Write the record: the pins in force as claims, and these changes to what is saved."""
-        for name in saved:
+        """Write the record: the pins in force as claims, and these changes to what is saved, by vendor."""
+        for name in changes:
             self.unrestored.pop(name, None)
-            self._unwanted.discard(name)
-        before = self.store.open()
-        record = replace(
-            before,
-            claims=self._pins.claims(reports),
-            last_choice=before.last_choice if choice is None else marks(choice),
-            saved=tuple(filter(None, {**{item.vendor: item for item in before.saved}, **saved}.values())),
-        )
-        return self.store.write(record)
+        self._unwanted = (self._unwanted - set(changes)) | set(unwanted)
+        before, claims = self.store.open(), self._pins.claims(reports)
+        saved = tuple(filter(None, {**{item.vendor: item for item in before.saved}, **changes}.values()))
+        restorable = [item for item in saved if item.claimed and item.vendor not in self.unrestored]
+        # As in `after_restart`, a pin in code is taken to run again unless the user has chosen otherwise.
+        chosen = {*self._unwanted, *(item.vendor for item in saved)}
+        lasting = [mark for mark in claims if mark.vendor not in chosen]
+        lasting += [mark for item in restorable for mark in item.devices]
+        last_choice = before.last_choice if choice is None else marks(choice)
+        record = replace(before, claims=claims, lasting_claims=tuple(lasting), restarted=False)
+        return self.store.write(replace(record, last_choice=last_choice, saved=saved))
 
-    def _with(self, reply: Reply, *lines: str) -> Reply:
-        return Reply((*reply.lines, *lines), (*reply.warnings, *self.store.warnings()))
+    def _with_store_warnings(self, reply: Reply) -> Reply:
+        return Reply(reply.lines, (*reply.warnings, *self.store.warnings()))
 
 
 def about_the_code(standing: Standing, after_restart: Sequence[str] | None) -> tuple[str, ...]:
-    """What the line that made the present pin will do to another one, when it runs after the restart."""
-    if standing.record is None or not standing.record.in_code:
-        return ()
-    as_many = after_restart is not None and len(after_restart) == len(standing.record.devices)
-    return (_AUTO_KEEPS if standing.record.origin == "auto" and as_many else _CODE_WINS,)
+    """What the notebook's own lines will do to this pin, or to none, when they run after the restart."""
+    line, warnings = standing.record and standing.record.line, []
+    if line and line.devices != after_restart:
+        if line.origin == "auto" and after_restart is not None and len(after_restart) == len(line.devices):
+            warnings.append(_AUTO_KEEPS)
+        else:
+            made = f"The pin of {listed(line.devices)} was made in code."
+            warnings.append(f"{made} Change that line too, or it pins again when it runs.")
+    if after_restart is not None and (names := " and ".join(standing.set_since_launch)):
+        warnings.append(f"If a line of yours sets {names}, remove it, or it overrides this pin.")
+    return tuple(warnings)
+
+
+def _replaces(earlier: Saved, target: Target, *, lasting: bool) -> tuple[str, ...]:
+    """What a caller in Python must be told too: that a pin from before the restart is gone."""
+    standing = target.standing
+    was_restored = standing.record is not None and standing.record.origin == "restored"
+    line = f"This replaces the {'restored' if was_restored else 'saved'} pin of {_ids(earlier)}."
+    if not lasting:
+        return (f"{line} A pin made in code is not restored.",)
+    return (line,) if was_restored and standing.pin != target.ids else ()
 
 
 def _present(standing: Standing) -> Target:
@@ -306,7 +331,14 @@ def _present(standing: Standing) -> Target:
 
 def _saved(target: Target) -> Saved:
     standing, force = target.standing, not all(device.allocated for device in target.devices)
-    return Saved(standing.vendor.name, marks(target.devices), force, standing.layout, target.claimed)
+    return Saved(
+        standing.vendor.name,
+        marks(target.devices),
+        force,
+        standing.layout,
+        target.claimed,
+        standing.launch_values,
+    )
 
 
 def _ids(saved: Saved) -> str:

@@ -13,12 +13,14 @@ Click = Literal["pin", "switch", "add", "unpin"]
 
 
 def after_click(click: Click, device: str, pinned: Sequence[str], standing: Standing) -> tuple[str, ...]:
-    """`pinned` is the pin that the click changes. Empty also where the vendor allows no such set."""
+    """`pinned` is the pin that the click changes. Empty also where no such set can be pinned."""
     if click == "unpin":
         return _largest_within([id_ for id_ in pinned if id_ != device], standing)
     # Clicks wait for a running cell. Several on "Pin" add up, but not to a pin that the cell has made.
     is_from_code = standing.record is not None and standing.record.in_code and pinned == standing.pin
     kept = () if click == "switch" or (click == "pin" and is_from_code) else pinned
+    if any(other.id in kept and not can_be_pinned(other, standing) for other in standing.devices):
+        return ()
     return _smallest_around(list(dict.fromkeys([*kept, device])), standing)
 
 

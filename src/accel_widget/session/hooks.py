@@ -131,8 +131,9 @@ class Hooks:
 
     def _check_pins(self) -> None:
         """Speak up under the cell that undoes a pin, and withdraw a claim that no longer holds."""
-        if self._session.choices.store.own.claims and self._session.pins.has_started_unpinned:
-            self._session.choices.note(self._session.reports, {})  # It was made before a restart.
+        self._session.choices.store.put_back()
+        if self._session.choices.store.own.restarted and self._session.pins.has_started_unpinned:
+            self._session.choices.note(self._session.reports, {})
         if (state := self._session.pins.state()) == self._checked:
             return
         self._checked = state

@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from accel_widget import installation
+from accel_widget.model import PinError
 from accel_widget.probe.supervisor import Supervisor, Survey
 from accel_widget.session.choices import Choices
 from accel_widget.session.hooks import Hooks
@@ -96,6 +98,7 @@ class Session:
         elif force:
             raise SpellingError("auto stays inside the allocation. To go outside it, name the devices.")
         else:
+            installation.require_unchanged(PinError)  # No wait would help.
             outcome = until_it_fits(
                 lambda: self.choices.pin_free(
                     vendor or None, wanted, self.survey(patient=True).reports, on_restart=on_restart

@@ -27,6 +27,8 @@ class Saved:
     layout: dict[str, str]
     # False for `pin all`, which prefers no device to another.
     claimed: bool = True
+    # The mask at the launch of the kernel that saved it, whose allocation the pin was checked against.
+    launch: dict[str, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -38,11 +40,10 @@ class Record:
     last_choice: tuple[Mark, ...] = ()
     saved: tuple[Saved, ...] = ()
     launcher: Launcher | None = None
-
-    @property
-    def claimed(self) -> tuple[Mark, ...]:
-        """What it has pinned, now or for after a restart."""
-        return (*self.claims, *(mark for saved in self.saved if saved.claimed for mark in saved.devices))
+    # What it claims for after a restart. `claims` end with the process.
+    lasting_claims: tuple[Mark, ...] = ()
+    # True while the lasting claims are still those of an earlier process.
+    restarted: bool = False
 
 
 class NewerRecordError(ValueError):
@@ -59,14 +60,19 @@ def decode(text: str) -> Record:
         data = json.loads(text)
         if _as(int, data["version"]) > VERSION:
             raise NewerRecordError("a later release of accel_widget wrote it")
+        saved = tuple(map(_saved, data["saved"]))
+        # The first release wrote no lasting claims, and let each saved pin be one.
+        lasting = data.get("lasting_claims", [mark for item in data["saved"] for mark in item["devices"]])
         return Record(
             _as(int, data["pid"]),
             None if data["birth"] is None else _as(int, data["birth"]),
             _text(data["notebook"] or "") or None,
             _marks(data["claims"]),
             _marks(data["last_choice"]),
-            tuple(map(_saved, data["saved"])),
+            saved,
             None if data.get("launcher") is None else _launcher(data["launcher"]),
+            _marks(lasting),
+            _as(bool, data.get("restarted", False)),
         )
     except (KeyError, TypeError, RecursionError, json.JSONDecodeError):
         raise ValueError("it is damaged") from None
@@ -79,6 +85,7 @@ def _saved(item: Any) -> Saved:
         _as(bool, item["force"]),
         _texts(item["layout"]),
         _as(bool, item.get("claimed", True)),
+        None if item.get("launch") is None else _texts(item["launch"]),
     )
 
 

@@ -19,7 +19,7 @@ def restore(pins: Pins, choices: Choices, reports: Sequence[Report]) -> Reply:
     lines, warnings = [], []
     with pins.lock:
         # Before any is restored, since one vendor's pin can write a variable that another reads.
-        edited = {name: _edited(standing) for name, standing in pins.fresh_standings(reports).items()}
+        edited = {name: s.set_since_launch for name, s in pins.fresh_standings(reports).items()}
         for saved in choices.store.own.saved:
             standing = pins.fresh_standings(reports).get(saved.vendor)
             if standing and standing.record:
@@ -30,7 +30,8 @@ def restore(pins: Pins, choices: Choices, reports: Sequence[Report]) -> Reply:
                         f"{' and '.join(edited[saved.vendor])} has been set since the kernel's launch."
                     )
                 target = _target(saved, standing)
-                outcome = pins.apply(target, reports, force=saved.force, origin="restored", lasting=True)
+                force = saved.force or _was_allocated(saved, target.standing)
+                outcome = pins.apply(target, reports, force=force, origin="restored", lasting=True)
             except PinError as error:
                 log.swallowed()
                 message = (
@@ -42,14 +43,14 @@ def restore(pins: Pins, choices: Choices, reports: Sequence[Report]) -> Reply:
             else:
                 lines.append(f"Restored the pin from before the restart. {outcome.reply.lines[0]}")
                 warnings += [*outcome.reply.warnings, *choices.warnings_about(target)]
-        if lines:
+        if lines or warnings:
             choices.note(reports, {})
     return Reply(tuple(lines), tuple(warnings))
 
 
-def _edited(standing: Standing) -> list[str]:
-    names = [name for name in standing.mask if name not in standing.vendor.layout_variables]
-    return [name for name in names if standing.mask[name] != standing.launch[name]]
+def _was_allocated(saved: Saved, standing: Standing) -> bool:
+    """A lost GPU makes a numbered mask unclear, but this same mask was clear when the pin was saved."""
+    return standing.allocation.allowed is None and saved.launch == standing.launch_values
 
 
 def _target(saved: Saved, standing: Standing | None) -> Target:

@@ -30,10 +30,17 @@ class Pinned:
     claims: tuple[Mark, ...]
     # Whether it was also saved for a restart.
     lasting: bool
+    # For a click, the pin in code that it took the place of. That line is still in the notebook.
+    replaced: Pinned | None
 
     @property
     def in_code(self) -> bool:
         return self.origin in ("code", "auto")
+
+    @property
+    def line(self) -> Pinned | None:
+        """The pin that the notebook's code makes when it runs again."""
+        return self if self.in_code else self.replaced
 
 
 @dataclass(frozen=True)
@@ -224,6 +231,16 @@ class Standing:
         """The mask at launch, and the present one without our pins."""
         return self.launch, {name: self.unpinned.get(name, value) for name, value in self.mask.items()}
 
+    @property
+    def set_since_launch(self) -> list[str]:
+        """The variables that something other than a pin has set. No pin is restored over them."""
+        launch, unpinned = self.inherited
+        return [n for n in launch if n not in self.vendor.layout_variables and launch[n] != unpinned[n]]
+
+    @property
+    def launch_values(self) -> dict[str, str]:
+        return {name: value for name, value in self.launch.items() if value is not None}
+
     def plan_pin(self, chosen: Sequence[Device], *, force: bool) -> Plan:
         """The variables for a pin, or a PinError that says why it would not be true even in time."""
         ids = tuple(device.id for device in chosen)
@@ -231,7 +248,7 @@ class Standing:
         for device in () if already_seen else chosen:
             self._check_usable(device)
             if not force:
-                self._check_allocated(device)
+                self.check_allocated(device)
         plan = self.vendor.plan(chosen, self.inherited, self.report)
         if self._under(plan).visible != ids:
             raise PinError(
@@ -269,11 +286,11 @@ class Standing:
         causes = causes or [f for f in self.report.findings if f.device is None]
         return " ".join([f"{device.id} is unavailable.", *(f"{f.message} {f.fix}" for f in causes)])
 
-    def _check_allocated(self, device: Device) -> None:
+    def check_allocated(self, device: Device) -> None:
         if self.allocation.allowed is None:
             raise self.unclear_allocation()
         if not device.allocated:
-            given = " ".join(f"{name}={value!r}" for name, value in self.launch.items() if value is not None)
+            given = " ".join(f"{name}={value!r}" for name, value in self.launch_values.items())
             raise PinError(
                 f"{device.id} is outside this kernel's allocation: it was launched with {given}, which "
                 f"allows {listed(self.allocation.allowed)}. If you may use {device.id} anyway, add --force."

@@ -42,6 +42,7 @@ class Store:
         self._forked = forked
         self._own = Record(os.getpid(), identity.process_birth(os.getpid()))
         self._file: Path | None = None
+        self._is_written = False
         self._warnings: list[str] = []
         self._lock: FileLock | None = None
         self._key: str | None = None
@@ -73,15 +74,24 @@ class Store:
             with log.suppress(OSError):
                 if earlier:
                     earlier.unlink()
-            for place in (file, _ended(file)) if self.is_lasting and self._is_private() else ():
-                if isinstance(found := self._read(place), ValueError):
-                    self._set_aside(place, found)
-                elif found:
-                    claims = self._own.claims or found.claims
-                    self._own = replace(found, pid=self._own.pid, birth=self._own.birth, claims=claims)
-                if found:
-                    break
+            if self.is_lasting and self._is_private():
+                self._take_over(file)
         return self._own
+
+    def _take_over(self, file: Path) -> None:
+        file = file if os.path.lexists(file) else _ended(file)
+        if isinstance(found := self._read(file), ValueError):
+            self._set_aside(file, found)
+        elif found:
+            self._own = replace(self._own, last_choice=found.last_choice, saved=found.saved)
+            if found.launcher and found.lasting_claims:
+                # Under this process's PID, so that its own scripts and workers know the claims for theirs.
+                self.write(replace(self._own, lasting_claims=found.lasting_claims, restarted=True))
+
+    def put_back(self) -> None:
+        """Write the record again if it has been deleted, as by a cleaner of /tmp."""
+        if self._is_written and self._file is not None and not os.path.exists(self._file):
+            self.write(self._own)
 
     def write(self, record: Record) -> bool:
         self.open()
@@ -98,6 +108,7 @@ class Store:
             draft.replace(self._file)
         except OSError as error:
             log.swallowed()
+            self._own, self._is_written = replace(self._own, saved=()), False
             # An older record must not bring back a pin that has since been replaced.
             with log.suppress(OSError):
                 self._file.unlink()
@@ -108,6 +119,7 @@ class Store:
                 if self._file.stat().st_size:
                     self._warnings.append(f"A restart may bring back an older pin. Remove {self._file}.")
             return False
+        self._is_written = True
         return True
 
     def others(self) -> list[Record]:
@@ -120,16 +132,18 @@ class Store:
             if file.suffix != ".json" or file.name == own_name:
                 continue
             found = self._read(file)
-            if isinstance(found, Record) and _has_ended(found):
-                _put_away(file, found)
-            else:
-                records[file] = found
+            if isinstance(found, Record) and not _is_running(found):
+                if not (found.launcher and found.launcher.has_kernel()):
+                    _put_away(file, found)
+                    continue
+                found = replace(found, claims=(), restarted=True)
+            records[file] = found
         self._cache = {file: cached for file in records if (cached := self._cache.get(file))}
         # A notebook pins for the scripts that it launches, too.
         return [
             record
             for record in records.values()
-            if isinstance(record, Record) and record.claimed
+            if isinstance(record, Record) and (record.claims or record.lasting_claims)
             if record.pid != os.getpid() and record.pid not in identity.ancestors(os.getpid())
         ]
 
@@ -233,14 +247,8 @@ class Store:
         )
 
 
-def is_running(record: Record) -> bool:
-    """Whether the very process that wrote it is."""
+def _is_running(record: Record) -> bool:
     return record.birth is not None and identity.process_birth(record.pid) == record.birth
-
-
-def _has_ended(record: Record) -> bool:
-    """A kernel that restarts has not."""
-    return not (is_running(record) or (record.launcher and record.launcher.has_kernel()))
 
 
 def _ended(file: Path) -> Path:

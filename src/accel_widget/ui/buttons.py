@@ -54,20 +54,16 @@ def footer_buttons(status: Status, meant: Sequence[Standing], *, will_change: bo
     """`meant` are the vendors that `auto` would choose from."""
 
     def when(standings: Sequence[Standing]) -> str:
-        return " after restart" if any(s.vendor.name in status.after_restart for s in standings) else ""
+        return " after restart" if all(s.vendor.name in status.after_restart for s in standings) else ""
 
     buttons = [Button("cancel", "Cancel the change", "Cancel the change")] if will_change else []
-    if hard_to_undo := [standing for standing in status.standings if _needs_unpin_all(standing, status)]:
-        label = f"Unpin all{when(hard_to_undo)}"
+    pins = [(s, pin) for s in status.standings if (pin := status.wanted_pin(s)) is not None]
+    # Where one card's button cannot undo a pin, as when its driver lists no device.
+    if any(len(pin) != 1 or pin[0] not in standing.readings for standing, pin in pins):
+        label = f"Unpin all{when([standing for standing, _ in pins])}"
         buttons.append(Button("unpin-all", label, label))
     buttons.append(Button("free", "Free memory", "Free memory"))
     if len(meant) == 1 and meant[0].vendor.variables:
         label = f"Pin a free device{when(meant)}"
         buttons.append(Button("auto", label, label))
     return tuple(buttons)
-
-
-def _needs_unpin_all(standing: Standing, status: Status) -> bool:
-    """Whether there is a pin that one card's button cannot undo, as when its driver lists no device."""
-    pin = status.wanted_pin(standing)
-    return pin is not None and (len(pin) != 1 or pin[0] not in standing.readings)

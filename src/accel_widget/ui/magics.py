@@ -136,6 +136,7 @@ class AccelMagics(Magics):
 
                 show(as_json="--json" in options, report="--report" in options)
             case "verify":
+                installation.require_unchanged(UsageError)  # It would check another release.
                 from accel_widget.ui.verify import show_verification
 
                 show_verification(as_json="--json" in options)

@@ -93,7 +93,7 @@ def build_view(status: Status, cpu_load: int | None = None) -> View:
         ram=f"RAM {_used_of(ram)}",
         simulated=snapshot.simulated,
         calm=_calm(status),
-        cards=tuple(cards or [_host_card(status, cpu_load)]),
+        cards=tuple(cards if cards or status.survey.unheard else [_host_card(status, cpu_load)]),
         findings=snapshot.findings,
         magics=tuple(_magic(s.pin, s, bare) for s in standings if s.pin is not None),
         to_copy=tuple(_magic(pin, s, bare) for s in standings if (pin := status.wanted_pin(s)) is not None),
@@ -104,7 +104,7 @@ def build_view(status: Status, cpu_load: int | None = None) -> View:
 
 def _calm(status: Status) -> str | None:
     devices, findings = status.snapshot.devices, status.snapshot.findings
-    if starting := sorted(status.survey.starting - {device.vendor for device in devices}):
+    if starting := sorted(status.survey.unheard):
         return " ".join(f"The {VENDORS[name].title} driver is starting…" for name in starting)
     if devices or any(finding.severity != "info" for finding in findings):
         return None
