@@ -74,8 +74,8 @@ def test_the_cores_of_a_chip_add_up(imported):
     assert sample([chips[0], replace(chips[1], torch_device=None)]) == {}
 
 
-@pytest.mark.parametrize("version", ["2.8.0", "2.8.1", "2.8.0+git1234", "unknown"])
-def test_torch_xla_2_8_is_never_asked(imported, version):
+@pytest.mark.parametrize("version", ["2.8.0", "2.8.1", "2.8.0+git1234", "2.9.0+git2820f7c", "unknown"])
+def test_a_torch_xla_that_might_abort_is_never_asked(imported, version):
     core = imported(torch_xla([1, 2], version))["torch_xla"]._XLAC
     assert (sample(TPUS), core.asked) == ({}, [])
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from accel_widget import log
 from accel_widget.session.memory import metal
+from accel_widget.vendors.tpu.started import started_torch_xla
 
 # Whose devices a PJRT platform drives, and what torch calls them.
 _PLATFORMS = {
@@ -50,7 +50,7 @@ class Allocator:
         """By ordinal, without the devices that are unused or do not answer."""
         found = {}
         for ordinal in range(self.count):
-            with contextlib.suppress(Exception):
+            with log.suppress(Exception):
                 if pool := self.read(ordinal):
                     found[ordinal] = pool
         return found
@@ -61,7 +61,7 @@ def started() -> list[Allocator]:
     for name, find in _FINDERS.items():
         if (module := sys.modules.get(name)) is not None:
             # It may be half imported, or of a version with other calls.
-            with contextlib.suppress(Exception):
+            with log.suppress(Exception):
                 found += find(module)
     return found
 
@@ -115,12 +115,9 @@ def _mps(module: Any) -> Iterator[Allocator]:
 
 
 def _torch_xla(module: Any) -> Iterator[Allocator]:
-    # After a failed start, asking 2.8 whether it has started aborts the process.
-    if not re.match(r"(?!2\.8\b)\d+\.\d+", module.__version__):
-        return
-    core = module._XLAC
+    core = started_torch_xla()
     # The first use of a device settles whether SPMD is on, and that choice is the user's.
-    if not core._xla_runtime_is_initialized() or not core._xla_get_spmd_config_is_locked():
+    if core is None or not core._xla_get_spmd_config_is_locked():
         return
 
     def read(ordinal: int) -> Pool:

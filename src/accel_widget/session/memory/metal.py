@@ -6,6 +6,8 @@ import ctypes
 from functools import cache, lru_cache
 from typing import Any
 
+from accel_widget import log
+
 
 def is_started() -> bool:
     """macOS loads the GPU's driver bundle when a process first asks for a Metal device."""
@@ -19,6 +21,7 @@ def _loader() -> Any:
         loader = ctypes.CDLL(None)
         loader._dyld_get_image_name.restype = ctypes.c_char_p
     except (AttributeError, OSError, TypeError):  # Not macOS.
+        log.swallowed()
         return None
     return loader
 

@@ -6,7 +6,9 @@ import ctypes
 import os
 import re
 import sys
+from typing import Any
 
+from accel_widget import log
 from accel_widget.vendors import descriptors
 from accel_widget.vendors.contract import Runtime
 from accel_widget.vendors.tpu import sysfs
@@ -30,16 +32,23 @@ def runtime() -> Runtime:
     return Runtime("absent")
 
 
-def _torch_xla_platforms() -> set[str]:
-    module = sys.modules.get("torch_xla")
-    try:
+def started_torch_xla() -> Any:
+    """torch-xla's native module, if it has started and is of a version that can be asked. Else None."""
+    if (module := sys.modules.get("torch_xla")) is None:
+        return None
+    with log.suppress(AttributeError, KeyError, TypeError, RuntimeError):  # Half imported, or a namesake.
         # Not getattr, which would make a lazy module import itself.
         names = object.__getattribute__(module, "__dict__")
         if re.fullmatch(_SAFE_TO_ASK, names["__version__"]) and names["_XLAC"]._xla_runtime_is_initialized():
-            devices = names["_XLAC"]._xla_get_runtime_devices()
+            return names["_XLAC"]
+    return None
+
+
+def _torch_xla_platforms() -> set[str]:
+    if (native := started_torch_xla()) is not None:
+        with log.suppress(AttributeError, TypeError, RuntimeError):
+            devices = native._xla_get_runtime_devices()
             return {device.partition(":")[0].lower() for device in devices} or {"none"}
-    except (AttributeError, KeyError, TypeError, RuntimeError):  # Absent, half imported, or a namesake.
-        pass
     return set()
 
 
@@ -54,6 +63,7 @@ def _libtpu_is_loaded() -> bool:
         try:
             ctypes.CDLL(path, mode=os.RTLD_NOLOAD)
         except OSError:
+            log.swallowed()
             continue
         return True
     return False
