@@ -1,7 +1,10 @@
 """Stand-ins for the frameworks' memory calls, as modules for sys.modules."""
 
 import importlib.util
+import json
 import os
+import re
+import textwrap
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +14,8 @@ from accel_widget.model import Device, Holder
 from rig.machine import HERE
 
 needs_torch = pytest.mark.skipif(importlib.util.find_spec("torch") is None, reason="needs torch")
+needs_numpy = pytest.mark.skipif(importlib.util.find_spec("numpy") is None, reason="needs NumPy")
+needs_pandas = pytest.mark.skipif(importlib.util.find_spec("pandas") is None, reason="needs pandas")
 # torch warns if NumPy is missing.
 IMPORT_TORCH = """
 import warnings, weakref
@@ -24,7 +29,31 @@ THIS_KERNEL = Holder(os.getpid(), own=True)
 
 
 def cuda_torch(machine):
-    return machine.torch(source=(HERE / "stand_in_torch.py").read_text(), cuda="12.8")
+    # Blocks that overlap count once, so their addresses must lie as far apart as real ones do.
+    spaced = "UntypedStorage.data_ptr = lambda self: (id(self) % 2**31) << 32\n"
+    return machine.torch(source=(HERE / "stand_in_torch.py").read_text() + spaced, cuda="12.8")
+
+
+def cupy(machine):
+    return machine.package(
+        "cupy", "14.0.0", files={"cupy/__init__.py": (HERE / "stand_in_cupy.py").read_text()}
+    )
+
+
+def listed(kernel, option=""):
+    """The rows of `%accel vars --json`, by name."""
+    return {
+        row["name"]: row for row in json.loads(kernel.run(f"%accel vars --json {option}").text)["variables"]
+    }
+
+
+def steps(reply):
+    """What `%accel free` advises: for each step its code, and the MiB that it promises."""
+    found = re.findall(r"^([\d.]+) ([MG])iB .*:\n((?:    .*\n)+)", reply, re.MULTILINE)
+    return {
+        textwrap.dedent(code).strip(): float(count) * (1024 if unit == "G" else 1)
+        for count, unit, code in found
+    }
 
 
 def seen_as(id_, torch_device, **fields):

@@ -1,4 +1,4 @@
-"""`%accel vars`: what holds memory, as one table in HTML and in text."""
+"""`%accel vars`: what holds memory, as one table in HTML and in text, or as JSON."""
 
 from __future__ import annotations
 
@@ -12,15 +12,22 @@ from IPython.display import display
 
 from accel_widget.model import Device
 from accel_widget.session.kernel import session
-from accel_widget.session.memory.holdings import Holding, Holdings, amount, holdings
+from accel_widget.session.memory.advice import cut_short, some
+from accel_widget.session.memory.blocks import HOST, Use
+from accel_widget.session.memory.holdings import (
+    Holding,
+    Holdings,
+    Name,
+    amount,
+    holdings,
+    row_amount,
+    uses_of,
+)
 from accel_widget.session.memory.pools import Pool, device_ids, full_name, sample
-from accel_widget.session.memory.search import LIMIT
-from accel_widget.session.memory.tensors import HOST
-from accel_widget.wording import MIB
+from accel_widget.wording import MIB, size
 
 _COLUMNS = ("Name", "Size", "Device", "What", "Also held by")
 _ROWS = 20
-_SHARERS = 4
 # Rounding and libraries' workspaces explain a smaller gap between the variables and the framework's count.
 _GAP = 128 * MIB
 _CELL = 'style="text-align:left;padding:4px 10px"'
@@ -30,20 +37,44 @@ def show_variables(shell: Any, device: str | None, *, as_json: bool) -> None:
     devices = session().status().snapshot.devices
     found = holdings(shell, devices)
     places = None if device is None else _places(device, devices, found)
-    rows = [row for row in found.rows if (row.device != HOST if places is None else row.device in places)]
     if as_json:
-        listed = [{"name": row.name.text, "device": row.device, "size": row.size} for row in rows]
-        print(json.dumps({"schema": 1, "complete": found.complete, "variables": listed}, indent=2))
+        rows = [row for row in found.rows if places is None or row.device in places]
+        print(json.dumps(_document(rows, found), indent=2))
         return
+    if places is None and all(row.device == HOST for row in found.rows) and not devices:
+        places = [HOST]
+    rows = [row for row in found.rows if (row.device != HOST if places is None else row.device in places)]
     where = "accelerators" if places is None else "the host" if places == [HOST] else ", ".join(places)
     total = sum(row.size for row in rows)
-    title = (
-        f"Tensors on {where}: {'at least ' * (not found.complete) + amount(total) if rows else 'none found'}"
-    )
+    held = amount(total) if found.complete else f"at least {size(total)}"
+    title = f"Tensors on {where}: {held if rows else 'none found'}"
     pools = {id_: pool for id_, pool in sample(devices).items() if places is None or id_ in places}
     table = [_cells(row) for row in rows[:_ROWS]]
     notes = list(_notes(rows, found, pools, hint_host=places is None))
     display({"text/html": _html(title, table, notes), "text/plain": _text(title, table, notes)}, raw=True)
+
+
+def _document(rows: Sequence[Holding], found: Holdings) -> dict[str, object]:
+    with_rows = {row.name for row in rows}
+    # Nothing was found in these, but not all of them was seen.
+    unknown = [_fields(name, None, found) for name in found.cut if name not in with_rows]
+    known = [_fields(row.name, row, found) for row in rows]
+    return {"schema": 1, "complete": found.complete, "variables": known + unknown}
+
+
+def _fields(name: Name, row: Holding | None, found: Holdings) -> dict[str, object]:
+    return {
+        "name": name.text,
+        "origin": name.origin,
+        "what": name.what,
+        "device": row.device if row else None,
+        "size": row.size if row else None,
+        **{use.name.lower(): row.bytes_of(use) if row else None for use in Use if use is not Use.OTHER},
+        # A name that was cut may share any of it.
+        "gain": row.unshared if row and found.complete else None,
+        "also_held_by": ", ".join(sharer.text for sharer in row.sharers) if row else None,
+        "complete": name.complete,
+    }
 
 
 def _places(asked: str, devices: Sequence[Device], found: Holdings) -> list[str]:
@@ -69,9 +100,10 @@ def _places(asked: str, devices: Sequence[Device], found: Holdings) -> list[str]
 
 
 def _cells(row: Holding) -> tuple[str, ...]:
-    sharers = [name.text for name in row.sharers[:_SHARERS]]
-    sharers += [f"{len(row.sharers) - _SHARERS} more"] if len(row.sharers) > _SHARERS else []
-    return row.name.text, amount(row.size), row.device, row.what, ", ".join(sharers)
+    what = ": ".join(filter(None, (row.name.what, uses_of(row.shares))))
+    if mapped := row.bytes_of(Use.MAPPED):
+        what += f", {amount(mapped)} mapped from disk"
+    return row.name.text, row_amount(row), row.device, what, some(row.sharers)
 
 
 def _notes(
@@ -80,7 +112,7 @@ def _notes(
     if rest := rows[_ROWS:]:
         yield f"{len(rest)} more hold {amount(sum(row.size for row in rest))}."
     if not found.complete:
-        yield f"The search stopped at its limit of {LIMIT:,} objects, so there may be more."
+        yield cut_short(found)
     for id_, pool in pools.items():
         gap = pool.tensors - sum(row.size for row in rows if row.device == id_)
         if gap >= _GAP:

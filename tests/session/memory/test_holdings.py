@@ -3,13 +3,14 @@
 import functools
 import logging
 import warnings
-from collections import OrderedDict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from types import SimpleNamespace
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from accel_widget.session.memory.holdings import holdings
-from accel_widget.session.memory.search import DEPTH
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # torch warns if NumPy is missing.
@@ -50,7 +51,7 @@ def test_weights_and_gradients_go_to_the_model_and_state_to_its_optimizer():
     optimizer.step()
     trainer = SimpleNamespace(model=model, optimizer=optimizer, batches=[block(500)])
     rows = found(trainer=trainer, optimizer=optimizer, layer=model[0], model=model).rows
-    assert [(r.name.text, r.what, r.device, r.size, {n.text for n in r.sharers}) for r in rows] == [
+    assert [(r.name.text, r.name.what, r.device, r.size, {n.text for n in r.sharers}) for r in rows] == [
         ("model", "Sequential", "cpu", 80_007, {"trainer", "optimizer", "layer"}),
         ("optimizer", "SGD", "cpu", 40_000, {"trainer"}),
         ("trainer", "SimpleNamespace", "cpu", 500, set()),
@@ -164,15 +165,80 @@ def test_the_search_is_bounded_and_a_huge_list_does_not_hide_a_model():
     result = found(limit=20_000, numbers=[0.5] * 5_000_000, trainer=trainer)
     assert [(row.name.text, row.size) for row in result.rows] == [("trainer", 400)]
     assert not result.complete
-    assert not found(limit=100, **{f"v{n}": n for n in range(200)}).complete
+    assert not found(limit=100, **{f"v{n}": [n] for n in range(200)}).complete
     assert found(trainer=trainer.model).complete
 
 
-def test_depth_is_bounded():
+def test_depth_hides_nothing_and_what_is_too_deep_is_marked():
     def nested(depth):
         return functools.reduce(lambda inner, _: [inner], range(depth), block(1))
 
-    assert sizes(near=nested(DEPTH), far=nested(DEPTH + 1), bottomless=nested(5000)) == {"near": 1}
+    result = found(limit=100_000, near=nested(64), far=nested(5000), bottomless=nested(50_000))
+    assert [(row.name.text, row.size) for row in result.rows] == [("far", 1), ("near", 1)]
+    assert [name.text for name in result.cut] == ["bottomless"]
+
+
+def test_a_cut_marks_all_who_share_the_container_and_no_others():
+    data = [block(1) for _ in range(5000)]
+    sharers = {f"v{n}": [data] for n in range(40)}
+    result = found(limit=10_000, whole=block(10_000), **sharers)
+    assert {name.text for name in result.cut} == set(sharers)
+    assert [(row.name.text, row.name.complete) for row in result.rows] == [("whole", True), ("v0", False)]
+
+
+def test_a_long_container_of_the_users_own_class_keeps_its_attributes():
+    class Slotted(list):
+        __slots__ = ("empty", "value")
+
+    slotted, counter = Slotted(range(1000)), Counter(range(1000))
+    slotted.value, counter.value, counter[1000] = block(1), block(2), block(4)
+    factory = defaultdict(block(8).clone, dict.fromkeys(range(1000)))
+    assert sizes(slotted=slotted, counter=counter, factory=factory) == {
+        "slotted": 1,
+        "counter": 6,
+        "factory": 8,
+    }
+
+
+def test_a_function_written_in_python_holds_what_it_saved_and_what_is_on_its_context():
+    class Double(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, value):
+            ctx.extra = block(1000)
+            return value * 2
+
+    assert sizes(result=Double.apply(torch.ones(1, requires_grad=True))) == {"result": 1008}
+
+
+@settings(max_examples=150)
+@given(st.data())
+def test_a_names_gain_is_what_python_frees_without_it(data):
+    """On any web of lists, cycles included."""
+    lists = [[] for _ in range(6)]
+    things = [*lists, *(block(2**n) for n in range(6))]
+    things += [tensor[:1] for tensor in things[6:9]]
+    index = st.integers(0, len(things) - 1)
+    for parent, child in data.draw(st.lists(st.tuples(st.integers(0, 5), index), max_size=14)):
+        lists[parent].append(things[child])
+    variables = {f"v{n}": things[i] for n, i in enumerate(data.draw(st.lists(index, min_size=1, max_size=4)))}
+
+    def held(values):
+        waiting, seen, total = list(values), set(), 0
+        while waiting:
+            if id(item := waiting.pop()) not in seen:
+                seen.add(id(item))
+                waiting += item if type(item) is list else []
+                # Each storage's size is a bit of its own.
+                total |= 0 if type(item) is list else item.untyped_storage().nbytes()
+        return total
+
+    del lists, things
+    rows = found(**variables).rows
+    assert sum(row.size for row in rows) == held(variables.values())
+    gains = {row.name.text: row.unshared for row in rows}
+    for name in variables:
+        rest = [value for other, value in variables.items() if other != name]
+        assert gains.get(name, 0) == held(variables.values()) - held(rest)
 
 
 def test_a_tokenized_dataset_does_not_hide_a_deep_model():

@@ -1,10 +1,15 @@
+import re
+import subprocess
 import sys
 import weakref
+
+import psutil
+import pytest
 
 from accel_widget.session.memory.release import release
 
 from rig import GIB, MIB
-from rig.frameworks import IMPORT_TORCH, THIS_KERNEL, cuda, cuda_torch, hpu, jax, needs_torch, seen_as
+from rig.frameworks import IMPORT_TORCH, THIS_KERNEL, cuda, cuda_torch, hpu, jax, needs_torch, seen_as, steps
 
 FAIL = """
 def step():
@@ -85,8 +90,7 @@ def test_a_failed_call_and_cached_results_are_freed_and_variables_never(machine,
     reply = kernel.run("%accel free").text
     assert kernel.value(ALIVE) == [False]
     assert reply.startswith("Regained 64 MiB of host memory.\nDropped the last traceback, so %debug has")
-    assert "model (8 MiB of host memory)" in reply
-    assert "    del model, alias\n    %accel free\n" in reply
+    assert steps(reply) == {"del model, alias": 8}
     assert kernel.value("accel_widget.release_memory()") == 0
     assert "No traceback" in kernel.run("%tb").text
 
@@ -94,7 +98,7 @@ def test_a_failed_call_and_cached_results_are_freed_and_variables_never(machine,
     for _ in range(4):
         kernel.run("result()")
     reply = kernel.run("%accel free").text
-    assert "Cached results hold 64 MiB. %accel free --outputs drops them." in reply
+    assert "64 MiB of host memory from the cached results:\n    %accel free --outputs\n" in reply
     assert "%debug" not in reply
     assert kernel.value(ALIVE) == [False, *[True] * 4]
     assert kernel.value("accel_widget.release_memory(outputs=True)") == 64 * MIB
@@ -138,3 +142,52 @@ def test_device_memory_comes_back_and_the_del_line_frees_the_rest(machine, start
     advice = [line.strip() for line in lines if line.startswith("    ")]
     assert advice == ["del weights, trainer", "%accel free --outputs"]
     assert kernel.run("\n".join(advice)).text.startswith("Regained 3.0 GiB on nvidia:1.")
+
+
+# Each is too small for a mapping of its own, and `pegs` keep the heap from shrinking by itself.
+SMALL_TENSORS = """
+pegs = []
+def step():
+    parts = []
+    for number in range(9600):
+        parts.append(torch.ones(32 * 1024, dtype=torch.uint8))
+        if number % 400 == 399:
+            pegs.append(bytes(40_000))
+    1 / 0
+step()
+"""
+
+
+def free_small_tensors(kernel):
+    """The reply, and how many MiB the kernel's resident size fell by."""
+    kernel.run(IMPORT_TORCH + "%accel free")
+    kernel.attempt(SMALL_TENSORS)
+    before = psutil.Process(kernel.pid).memory_info().rss
+    reply = kernel.run("%accel free").text
+    return reply, (before - psutil.Process(kernel.pid).memory_info().rss) / MIB
+
+
+@needs_torch
+def test_many_small_tensors_really_go_back_to_the_system(machine, start_kernel):
+    machine.real_torch()
+    reply, fall = free_small_tensors(start_kernel())
+    assert fall > 290
+    assert int(re.match(r"Regained (\d+) MiB of host memory.\nDropped", reply)[1]) == pytest.approx(
+        fall, abs=16
+    )
+
+
+@needs_torch
+def test_what_the_allocator_keeps_is_not_called_regained(machine, start_kernel):
+    library = machine.real_torch().root / "no_trim.so"
+    source = "int malloc_trim(unsigned long pad) { return 0; }"
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=source, text=True, check=True)
+    kernel = start_kernel(LD_PRELOAD=str(library))
+    reply, fall = free_small_tensors(kernel)
+    regained = re.match(r"Regained (\d+) MiB", reply)
+    kept = int(re.search(r"Freed (\d+) MiB of host arrays for this kernel's own reuse", reply)[1])
+    assert fall < 100
+    assert (int(regained[1]) if regained else 0) == pytest.approx(fall, abs=4)
+    assert kept == pytest.approx(300 - fall, abs=8)
+    kernel.attempt(SMALL_TENSORS)
+    assert kernel.value("accel_widget.release_memory()") < 100 * MIB

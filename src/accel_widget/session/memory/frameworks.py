@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -154,6 +155,29 @@ def _jax_pool(devices: Mapping[int, Any], ordinal: int) -> Pool | None:
     return _pool("JAX", stats["bytes_in_use"], held, up_front=held >= 0.99 * limit > 0)
 
 
+def _cupy(module: Any) -> Iterator[Allocator]:
+    # Each method of CuPy's pool first asks CUDA for the current device, which would start it. The pools of
+    # the devices are a private field, made on first use, and their counters are on the host.
+    pools: dict[int, Any] = {}
+    for field in gc.get_referents(module.get_default_memory_pool()):
+        if isinstance(field, (tuple, dict)):  # It is a dict in older releases.
+            pools = dict(field) if isinstance(field, dict) else dict(enumerate(field))
+
+    def read(ordinal: int) -> Pool | None:
+        if ordinal not in used:
+            return None
+        return _pool("CuPy", pools[ordinal].used_bytes(), pools[ordinal].total_bytes())
+
+    def empty() -> None:
+        for ordinal in used:
+            with module.cuda.Device(ordinal):
+                pools[ordinal].free_all_blocks()
+
+    # Noted now, so that a pool still has figures once it has been emptied.
+    if used := [ordinal for ordinal, pool in pools.items() if pool.total_bytes()]:
+        yield Allocator("amd" if module.cuda.runtime.is_hip else "nvidia", "cuda", max(used) + 1, read, empty)
+
+
 _FINDERS: Mapping[str, Callable[[Any], Iterator[Allocator]]] = {
     "torch.cuda": _cuda,
     "torch.xpu": partial(_caching, "intel", "xpu"),
@@ -162,4 +186,5 @@ _FINDERS: Mapping[str, Callable[[Any], Iterator[Allocator]]] = {
     "torch.mps": _mps,
     "torch_xla": _torch_xla,
     "jax._src.xla_bridge": _jax,
+    "cupy": _cupy,
 }

@@ -8,26 +8,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import psutil
-
+from accel_widget import log
 from accel_widget.model import Device, printable
 from accel_widget.session.memory import roots
+from accel_widget.session.memory.advice import advice, where
+from accel_widget.session.memory.blocks import HOST
 from accel_widget.session.memory.frameworks import Allocator, Pool, started
-from accel_widget.session.memory.holdings import Holdings, amount, holdings
+from accel_widget.session.memory.holdings import amount, holdings
+from accel_widget.session.memory.host import HostWatch
 from accel_widget.session.memory.pools import is_held_here, owners
-from accel_widget.session.memory.search import search
-from accel_widget.session.memory.tensors import HOST, Block
-from accel_widget.wording import MIB, listed
-
-# A process's resident size wanders by less than this on its own.
-_NOISE = 16 * MIB
-_LARGEST = 3
-_MOST_NAMES = 12
+from accel_widget.wording import listed
 
 
 @dataclass(frozen=True)
 class Released:
-    # Device and host memory together.
+    # What the devices or their pools got back, and the fall in resident size.
     regained: int
     lines: tuple[str, ...]
 
@@ -62,45 +57,32 @@ def release(shell: Any, devices: Sequence[Device], *, outputs: bool) -> Released
     had_error = bool(roots.last_error(shell))
     allocators = started()
     before = [allocator.pools() for allocator in allocators]
-    watched, resident = _host_blocks(shell, outputs), _resident()
+    watch = _watch_host(shell, outputs)
 
     roots.drop_last_error(shell)
     if outputs:
         roots.drop_outputs(shell)
     gc.collect()
-    host = sum(block.size for block in watched if block.owner() is None)
     # Measured before the caches go, since on unified memory they are resident too.
-    fall = resident - _resident()
-    if fall >= host + _NOISE:
-        host = fall
+    host, host_kept = watch.finish()
 
     faults = [fault for allocator in allocators if (fault := _empty(allocator))]
     changes = [c for pair in zip(allocators, before, strict=True) for c in _changes(*pair, devices)]
-    lines = [_gains(changes, host), *faults]
+    lines = [*_gains(changes, host, host_kept), *faults]
     if had_error:
         lines.append(
             f"Dropped the last traceback, so {'%debug' if shell else 'pdb.pm()'} has nothing to open."
         )
     if outputs:
         lines.append("Dropped the cached results: Out, _, __ and ___.")
-    lines += _what_is_left(holdings(shell, devices))
+    lines += advice(holdings(shell, devices))
     lines += _restarts(changes, devices)
     return Released(host + sum(change.returned + change.kept for change in changes), tuple(lines))
 
 
-def _host_blocks(shell: Any, outputs: bool) -> set[Block]:
-    """No allocator counts host tensors, so each that might go is watched."""
+def _watch_host(shell: Any, outputs: bool) -> HostWatch:
     doomed = [*roots.last_error(shell), *(roots.outputs(shell) if outputs else ())]
-    (blocks,) = search([[root.value for root in doomed]]).blocks
-    # A reference that is dead already would prove nothing: older torch gives only those.
-    return {block for block in blocks if block.place == HOST and block.owner() is not None}
-
-
-def _resident() -> int:
-    try:
-        return int(psutil.Process().memory_info().rss)
-    except psutil.Error:
-        return 0
+    return HostWatch([root.value for root in doomed])
 
 
 def _empty(allocator: Allocator) -> str | None:
@@ -108,6 +90,7 @@ def _empty(allocator: Allocator) -> str | None:
         if allocator.empty is not None:
             allocator.empty()
     except Exception as error:  # After a device-side assert, every call fails.
+        log.swallowed()
         reason = printable(str(error).strip().partition("\n")[0])
         return (
             f"The {allocator.kind} cache could not be emptied ({reason}). Restart the kernel to release it."
@@ -123,40 +106,21 @@ def _changes(allocator: Allocator, before: dict[int, Pool], devices: Sequence[De
             yield _Change(device, before[ordinal], after, allocator.empty is not None)
 
 
-def _gains(changes: Sequence[_Change], host: int) -> str:
+def _gains(changes: Sequence[_Change], host: int, host_kept: int) -> Iterator[str]:
     gains: Counter[str] = Counter()
     for change in changes:
-        gains[_where(change.device)] += change.returned
+        gains[where(change.device)] += change.returned
         gains[f"inside {change.after.framework}'s pool on {change.device}"] += change.kept
-    gains[_where(HOST)] = host
-    parts = [f"{amount(count)} {where}" for where, count in gains.items() if count]
-    return f"Regained {', '.join(parts)}." if parts else "There was nothing more to release."
-
-
-def _where(device: str) -> str:
-    return "of host memory" if device == HOST else f"on {device}"
-
-
-def _what_is_left(left: Holdings) -> Iterator[str]:
-    rows = [row for row in left.rows if row.device != HOST] or left.rows
-    largest = [row for row in rows if row.name.origin == "variable" and row.size >= MIB][:_LARGEST]
-    # Memory goes only with its last holder.
-    holders = [name for row in largest for name in (row.name, *row.sharers)]
-    if largest:
-        sizes = (f"{row.name.text} ({amount(row.size)} {_where(row.device)})" for row in largest)
-        yield f"The largest variables left: {', '.join(sizes)}."
-    names = list(dict.fromkeys(n.text for n in holders if n.origin == "variable" and n.text.isidentifier()))
-    cached_too = any(name.origin == "output" for name in holders)
-    if names:
-        yield "If you no longer need them, or the variables that share their memory:"
-        yield f"    del {', '.join(names[:_MOST_NAMES])}"
-        yield f"    %accel free{' --outputs' if cached_too else ''}"
-    if len(names) > _MOST_NAMES:
-        yield f"{len(names) - _MOST_NAMES} more variables share it. %accel free then names the next ones."
-    if cached := sum(row.size for row in rows if row.name.origin == "output"):
-        yield f"Cached results hold {amount(cached)}. %accel free --outputs drops them."
-    if not left.complete:
-        yield "The search for variables stopped at its limit, so it may have missed some."
+    gains[where(HOST)] = host
+    if parts := [f"{amount(count)} {place}" for place, count in gains.items() if count]:
+        yield f"Regained {', '.join(parts)}."
+    elif not host_kept:
+        yield "There was nothing more to release."
+    if host_kept:
+        yield (
+            f"Freed {amount(host_kept)} of host arrays for this kernel's own reuse. "
+            "That did not lower its resident size, so other processes gain nothing from it."
+        )
 
 
 def _restarts(changes: Sequence[_Change], devices: Sequence[Device]) -> Iterator[str]:

@@ -2,33 +2,70 @@
 
 from __future__ import annotations
 
+import keyword
 import re
 import sys
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-Origin = Literal["variable", "output", "traceback"]
+from accel_widget.session.memory.classes import attributes, class_attribute, class_name
+
+# "elsewhere" is a second name for a variable's value, which neither `del` nor a release can remove.
+Origin = Literal["variable", "output", "traceback", "elsewhere"]
 
 _LAST_ERROR = ("last_exc", "last_value", "last_traceback", "last_type")
 _RECENT = ("_", "__", "___")
 _HISTORY = ("In", "Out", "_ih", "_oh", "_dh")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Root:
     name: str
     origin: Origin
-    value: object
+    value: Any
 
 
-def variables(shell: Any) -> list[Root]:
+def variables(shell: Any) -> Iterator[Root]:
     """Without IPython, those of the main module."""
-    namespace = vars(sys.modules["__main__"]) if shell is None else shell.user_ns
-    return [
-        Root(name, "variable", value)
-        for name, value in list(namespace.items())
-        if type(name) is str and (shell is None or not _is_cache(shell, name))
-    ]
+    namespace = _namespace(shell)
+    for name in list(namespace):
+        if type(name) is str and (shell is None or not _is_cache(shell, name)):
+            yield Root(name, "variable", namespace.get(name))
+
+
+def _namespace(shell: Any) -> Mapping[str, object]:
+    return vars(sys.modules["__main__"]) if shell is None else shell.user_ns
+
+
+def elsewhere(shell: Any, known: Sequence[Root]) -> Iterator[Root]:
+    """Where a module, a class or a script has the very same object, as after `from data import images`."""
+    wanted = {id(root.value) for root in known}
+    for prefix, namespace in _other_namespaces(shell):
+        for name in list(namespace):
+            if type(name) is str and id(value := namespace.get(name)) in wanted:
+                wanted.remove(id(value))
+                yield Root(f"{prefix}{name}", "elsewhere", value)
+
+
+def _other_namespaces(shell: Any) -> Iterator[tuple[str, Mapping[str, object]]]:
+    for name, module in list(sys.modules.items()):
+        if type(name) is str and attributes(module) is not _namespace(shell):
+            yield f"{name}.", attributes(module)
+    for root in variables(shell):
+        if issubclass(type(root.value), type):
+            yield f"{class_name(root.value)}.", class_attribute(root.value, "__dict__")
+    # IPython keeps the globals of each script that %run has run.
+    for script in list(getattr(shell, "_main_mod_cache", {}).values()):
+        yield "%run's ", attributes(script)
+
+
+def is_typable(name: object) -> bool:
+    """Whether code that spells this name means it. Any text can be put into globals()."""
+    if type(name) is not str:
+        return False
+    return name.isidentifier() and not keyword.iskeyword(name) and unicodedata.is_normalized("NFKC", name)
 
 
 def outputs(shell: Any) -> list[Root]:

@@ -1,163 +1,196 @@
-"""Finds the tensors that some objects keep alive, within a bound, and without running their code."""
+"""Walks all that some objects keep alive, once, within a bound on its time and on its own memory."""
 
 from __future__ import annotations
 
-import builtins
-import contextlib
-import gc
 import heapq
-import traceback
-import types
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, count, islice
-from typing import Any
+from itertools import count, islice
+from typing import NamedTuple
 
-from accel_widget.session.memory import tensors
-from accel_widget.session.memory.tensors import Block, loaded_class
+from accel_widget import log
+from accel_widget.session.memory.blocks import Block
+from accel_widget.session.memory.contents import FEW, Opener, opener_for
+from accel_widget.wording import MIB
 
-# A submodule is up to three references below its parent.
-DEPTH = 64
-LIMIT = 500_000
-_TURN = 64
-_LEAVES = (str, bytes, int, float, complex, type(None), type, types.ModuleType, types.CodeType)
-# Through these, a progress bar or a logger would seem to hold every variable of the notebook.
-_PLUMBING = ("IPython", "ipykernel", "jupyter_client", "logging", "tornado", "zmq", "accel_widget")
+# Time is counted in steps, of about a microsecond. To open a plain object is one.
+LIMIT = 5_000_000
+_STEPS_FOR_EMPTY = 1 / 16
+_STEPS_FOR_BLOCK = 8
+_STEPS_FOR_TURN = 4
+# Memory is counted in bytes, as measured on CPython.
+_ROOM = 32 * MIB
+_ROOM_FOR_NODE = 260
+_ROOM_FOR_PROXY = 100
+_ROOM_FOR_LINK = 32
+_ROOM_FOR_WORK = 400
+_ROOM_FOR_CLASS = 1000
 
-Seen = dict[int, object]
-Opener = Callable[[Any, Seen], Iterable[object]]
-Measure = Callable[[Any], Iterable[Block | None]]
-
-
-@dataclass(frozen=True)
-class Found:
-    # For each object searched, in order.
-    blocks: Sequence[set[Block]]
-    # False if the search stopped at its limit.
-    complete: bool
+# Takes a block and the node that holds it, and returns how many bytes it needed to keep that.
+Keep = Callable[[Block, int], int]
 
 
-def search(roots: Sequence[object], limit: int = LIMIT) -> Found:
-    """Roots take turns, and within each the start of every container comes before the rest of any.
+class _Work(NamedTuple):
+    """Objects that are still to be opened. It sorts by urgency."""
 
-    So a dataset, which is wide, cannot use up the limit before a model, which is deep, is reached.
+    # How many batches of long containers came before these objects and their parents.
+    width: int
+    # Falls with time. Newest first keeps the heap small.
+    order: int
+    node: int
+    # One batch, or the rest of a long container.
+    items: list[object] | Iterator[object]
+    room: int
+
+
+class Search:
+    """Makes a graph of who keeps what alive. Node n is root n, and later nodes are shared objects.
+
+    An object with a single reference needs no node: it is reached once, and belongs to whoever refers to
+    it. That is true of most, which is how millions fit. Roots take turns, and within each the start of
+    every container comes before the rest of any. So a dataset, which is wide, cannot use up the limit
+    before a model, which is deep, is reached.
     """
-    blocks: list[set[Block]] = [set() for _ in roots]
-    # They keep what they have seen alive, or a temporary object's id could come round again.
-    seen: list[Seen] = [{} for _ in roots]
-    # For each root, a heap of how far into wide containers, a tie-break, the items and their depth.
-    queue = deque((number, [(0, 0, iter((root,)), 0)]) for number, root in enumerate(roots))
-    kinds, order = _Kinds(), count(1)
-    with tensors.without_overrides():
-        while queue and limit > 0:
-            number, heap = turn = queue.popleft()
-            width, _, items, depth = heapq.heappop(heap)
-            batch = _take(items)
-            limit -= len(batch)
-            if len(batch) == _TURN:
-                heapq.heappush(heap, (width + 1, next(order), items, depth))
-            for item in batch:
-                opener, measure = kinds.of(type(item))
-                if opener is None or id(item) in seen[number]:
-                    continue
-                seen[number][id(item)] = item
-                if measure is not None:
-                    with contextlib.suppress(Exception):  # One odd tensor costs only itself.
-                        blocks[number].update(block for block in measure(item) if block and block.size)
-                if depth < DEPTH:
-                    heapq.heappush(heap, (width, next(order), iter(opener(item, seen[number])), depth + 1))
+
+    def __init__(self, keep: Keep, limit: int = LIMIT) -> None:
+        # For each node, the nodes that it keeps alive.
+        self.links: list[list[int]] = []
+        # The nodes that were not searched to their end.
+        self.cut: set[int] = set()
+        self._keep = keep
+        self._steps: float = limit
+        self._room = _ROOM
+        self._order = count(0, -1)
+        # By id, since a class or an object can define its own hash. `_alive` keeps the ids from reuse.
+        self._nodes: dict[int, int] = {}
+        self._openers: dict[int, Opener] = {}
+        self._empty_classes: set[int] = set()
+        self._alive: list[object] = []
+
+    def run(self, roots: Sequence[object]) -> None:
+        """Call it inside tensors.without_overrides()."""
+        self.links = [[] for _ in roots]
+        heaps: deque[list[_Work]] = deque([] for _ in roots)
+        for node, heap in enumerate(heaps):
+            self._add(heap, 0, node, [roots[node]])
+        while heaps and self._can_go_on():
+            heap = heaps.popleft()
+            self._take_turn(heap)
             if heap:
-                queue.append(turn)
-    return Found(blocks, not queue)
+                heaps.append(heap)
+        self.cut.update(work.node for heap in heaps for work in heap)
+        self._nodes.clear()
+        self._alive.clear()
+
+    def _can_go_on(self) -> bool:
+        return self._steps > 0 and self._room > 0
+
+    def _add(self, heap: list[_Work], width: int, node: int, items: Iterable[object]) -> None:
+        room = _ROOM_FOR_WORK + sys.getsizeof(items)
+        self._room -= room
+        batch = items if type(items) is list and len(items) <= 2 * FEW else iter(items)
+        heapq.heappush(heap, _Work(width, next(self._order), node, batch, room))
+
+    def _take_turn(self, heap: list[_Work]) -> None:
+        work = heapq.heappop(heap)
+        self._steps -= _STEPS_FOR_TURN
+        if isinstance(work.items, list):
+            self._room += work.room
+            self._open_all(heap, work.width, work.node, work.items)
+            return
+        try:
+            batch = list(islice(work.items, FEW))
+        except RuntimeError:  # Another thread is changing the container.
+            log.swallowed()
+            self.cut.add(work.node)
+            batch = []
+        if len(batch) == FEW:
+            heapq.heappush(heap, _Work(work.width + 1, *work[1:]))
+        else:
+            self._room += work.room
+        batch = self._not_empty(batch)
+        self._open_all(heap, work.width, work.node, batch)
+
+    def _not_empty(self, items: list[object]) -> list[object]:
+        """Nearly all of a tokenizer or a dataset is numbers and text, so this is what must be fast."""
+        self._steps -= len(items) * _STEPS_FOR_EMPTY
+        empty = self._empty_classes
+        return [item for item in items if id(type(item)) not in empty]
+
+    def _open_all(self, heap: list[_Work], width: int, node: int, batch: list[object]) -> None:
+        gathered: list[object] = []
+        for references, item in zip(_references(batch), batch, strict=True):
+            if not self._can_go_on():
+                self.cut.add(node)
+                return
+            self._steps -= 1
+            if id(item) in self._nodes:
+                self._link(node, self._nodes[id(item)])
+                continue
+            if (opener := self._openers.get(id(type(item))) or self._learn(type(item))) is None:
+                continue
+            try:
+                blocks, children = opener.open(item)
+            except Exception:  # One odd object costs only itself.
+                log.swallowed()
+                self.cut.add(node)
+                continue
+            is_few = type(children) is list and len(children) <= FEW
+            if is_few:
+                children = self._not_empty(children)  # type: ignore[arg-type]
+            # One with nothing to follow is cheaper to open again than to remember.
+            is_shared = bool(children) and (references > _ONE_REFERENCE or opener.is_proxy)
+            holder = self._new_node(node, item, opener) if is_shared else node
+            self._keep_all(blocks, holder)
+            if is_shared or not is_few:
+                self._add(heap, width, holder, children)
+            else:
+                gathered += children
+            if len(gathered) >= FEW:
+                self._add(heap, width, node, gathered)
+                gathered = []
+        if gathered:
+            self._add(heap, width, node, gathered)
+
+    def _keep_all(self, blocks: Iterable[Block], node: int) -> None:
+        for block in blocks:
+            if not self._can_go_on():
+                self.cut.add(node)
+                return
+            self._steps -= _STEPS_FOR_BLOCK
+            if block.size:
+                self._room -= self._keep(block, node)
+
+    def _learn(self, kind: type) -> Opener | None:
+        if id(kind) in self._empty_classes:
+            return None
+        self._alive.append(kind)
+        self._room -= _ROOM_FOR_CLASS
+        if opener := opener_for(kind):
+            self._openers[id(kind)] = opener
+        else:
+            self._empty_classes.add(id(kind))
+        return opener
+
+    def _new_node(self, parent: int, item: object, opener: Opener) -> int:
+        node = self._nodes[id(item)] = len(self.links)
+        self.links.append([])
+        self._alive.append(item)
+        self._room -= _ROOM_FOR_NODE + (_ROOM_FOR_PROXY if opener.is_proxy else 0)
+        self._link(parent, node)
+        return node
+
+    def _link(self, parent: int, child: int) -> None:
+        links = self.links[parent]
+        if not links or links[-1] != child:
+            links.append(child)
+            self._room -= _ROOM_FOR_LINK
 
 
-def class_attribute(kind: type, name: str) -> str:
-    """`__name__` or `__module__`, past any metaclass."""
-    value = None
-    with contextlib.suppress(AttributeError):
-        value = type.__dict__[name].__get__(kind)
-    return value if type(value) is str else ""
+def _references(batch: list[object]) -> list[int]:
+    return list(map(sys.getrefcount, batch))
 
 
-def _take(items: Iterator[object]) -> list[object]:
-    batch: list[object] = []
-    with contextlib.suppress(Exception):  # Another thread may be changing the container.
-        batch.extend(islice(items, _TURN))
-    return batch
-
-
-class _Kinds:
-    """How to open and measure each class. isinstance() is no use here: it asks an object for __class__."""
-
-    def __init__(self) -> None:
-        self._known: dict[int, tuple[Opener | None, Measure | None]] = {}
-
-    def of(self, kind: type) -> tuple[Opener | None, Measure | None]:
-        if id(kind) not in self._known:
-            self._known[id(kind)] = _classify(kind)
-        return self._known[id(kind)]
-
-
-def _is_plumbing(kind: type) -> bool:
-    bases = type.__dict__["__mro__"].__get__(kind)  # Colab and others have a shell class of their own.
-    return any(class_attribute(base, "__module__").partition(".")[0] in _PLUMBING for base in bases)
-
-
-def _classify(kind: type) -> tuple[Opener | None, Measure | None]:
-    if issubclass(kind, _LEAVES) or _is_plumbing(kind):
-        return None, None
-    if issubclass(kind, loaded_class("torch", "Tensor")):
-        return _open_tensor, tensors.torch_blocks
-    if any(kind is storage for storage in loaded_class("torch", "UntypedStorage")):
-        return _open_nothing, lambda storage: [tensors.storage_block(storage)]
-    if any(kind is array for array in loaded_class("jax._src.array", "ArrayImpl")):
-        return _open_nothing, tensors.jax_blocks
-    return next((opener for exact, opener in _OPENERS if kind is exact), _open_object), None
-
-
-def _open_nothing(item: object, seen: Seen) -> Iterable[object]:
-    return ()
-
-
-def _open_object(item: object, seen: Seen) -> Iterable[object]:
-    # The collector's view: attributes, slots and items, with no property or __iter__ in the way.
-    return gc.get_referents(item)
-
-
-def _open_tensor(tensor: object, seen: Seen) -> Iterable[object]:
-    return chain(gc.get_referents(tensor), tensors.attached(tensor, seen))
-
-
-def _open_sequence(items: Iterable[object], seen: Seen) -> Iterable[object]:
-    return items
-
-
-def _open_dict(items: dict[object, object], seen: Seen) -> Iterable[object]:
-    # A module's globals belong to the module, not to each function or frame that refers to them.
-    return () if "__builtins__" in items or items is vars(builtins) else chain(items.values(), items)
-
-
-def _open_function(function: types.FunctionType, seen: Seen) -> Iterable[object]:
-    return function.__closure__, function.__defaults__, function.__kwdefaults__
-
-
-def _open_traceback(start: types.TracebackType, seen: Seen) -> Iterable[object]:
-    return [frame for frame, _ in traceback.walk_tb(start)]
-
-
-def _open_frame(frame: types.FrameType, seen: Seen) -> Iterable[object]:
-    # Not f_locals, which before Python 3.13 leaves a copy that keeps the locals alive.
-    return [item for item in gc.get_referents(frame) if type(item) is not types.FrameType]
-
-
-_OPENERS: Sequence[tuple[type, Opener]] = (
-    (dict, _open_dict),
-    (list, _open_sequence),
-    (tuple, _open_sequence),
-    (set, _open_sequence),
-    (deque, _open_sequence),
-    (types.FunctionType, _open_function),
-    (types.TracebackType, _open_traceback),
-    (types.FrameType, _open_frame),
-)
+# Counting adds references of its own. Too low a count would cost only time: the object is opened again.
+_ONE_REFERENCE = _references([object()])[0] + 1

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import math
 import sys
-import weakref
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from functools import cache
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from accel_widget import log
+from accel_widget.session.memory.blocks import HOST, Block, Contents, Use
+from accel_widget.session.memory.classes import built_in_fields
 from accel_widget.session.memory.frameworks import jax_ordinal
 from accel_widget.session.memory.pools import full_name
 
-HOST = "cpu"
 # Asking for the address of a lazy tensor would compute it.
 _LAZY = ("xla", "hpu", "lazy")
+# Elsewhere an address can be a handle, as on MPS.
+_ADDRESSED = (HOST, "cuda", "xpu")
 _SPARSE_PARTS = (
     "_indices",
     "_values",
@@ -26,24 +28,6 @@ _SPARSE_PARTS = (
     "row_indices",
     "values",
 )
-
-
-@dataclass(frozen=True)
-class Block:
-    """One allocation. Tensors that share it give equal blocks."""
-
-    # torch's full name for its device, or cpu.
-    place: str
-    address: int
-    size: int
-    # A weak reference, which gives None once the block is freed.
-    owner: Callable[[], object] = field(compare=False)
-
-
-def loaded_class(module: str, name: str) -> tuple[type, ...]:
-    """For issubclass(): a framework's class, or nothing if the user has not imported it."""
-    found = getattr(sys.modules.get(module), name, None)
-    return (found,) if isinstance(found, type) else ()
 
 
 @contextlib.contextmanager
@@ -62,30 +46,65 @@ def _ask(tensor: Any, name: str) -> Any:
     return getattr(sys.modules["torch"].Tensor, name).__get__(tensor)
 
 
-def torch_blocks(tensor: Any) -> list[Block]:
+def open_tensor(tensor: Any, use: Use = Use.OTHER) -> Contents:
+    """Besides its attributes, a tensor keeps alive its gradient, its base and its graph."""
+    blocks, children = torch_blocks(tensor, use), gc.get_referents(tensor)
+    if (found := gradient(tensor)) is not None:
+        blocks += torch_blocks(found, Use.GRADIENTS)
+        # Followed as an object too, every gradient would seem to have a holder that zero_grad() leaves.
+        is_plain = type(found) is sys.modules["torch"].Tensor and _ask(found, "_base") is None
+        if not is_plain or has_graph(found):
+            children.append(found)
+    children.append(_ask(tensor, "_base"))
+    with log.suppress(RuntimeError):  # A view that was made under no_grad() and then changed.
+        children.append(_ask(tensor, "grad_fn"))
+    return blocks, children
+
+
+def open_storage(storage: Any) -> Contents:
+    is_subclass = type(storage) is not sys.modules["torch"].UntypedStorage
+    return () if is_subclass else _storage_blocks(storage, Use.OTHER), []
+
+
+def gradient(tensor: Any) -> Any:
+    # For any other tensor, the question is a warning.
+    return _ask(tensor, "grad") if not has_graph(tensor) or _ask(tensor, "retains_grad") else None
+
+
+def torch_blocks(tensor: Any, use: Use) -> list[Block]:
     try:
         storages = [_ask(tensor, "untyped_storage")()]
-    except NotImplementedError:  # A sparse tensor is several dense ones.
+    except RuntimeError:  # A sparse tensor is several dense ones.
+        log.swallowed()
         storages = []
         for part in _SPARSE_PARTS:
-            with contextlib.suppress(RuntimeError):
+            with log.suppress(RuntimeError):
                 storages.append(_ask(tensor, part)().untyped_storage())
-    return [block for storage in storages if (block := storage_block(storage))]
+    return [block for storage in storages for block in _storage_blocks(storage, use)]
 
 
-def storage_block(storage: Any) -> Block | None:
+def _storage_blocks(storage: Any, use: Use) -> list[Block]:
     device = storage.device
-    if device.type == "meta":
-        return None
-    # A wrapper, such as a DTensor, has a size but no address. Its attributes hold the real tensors.
-    address = storage._cdata if device.type in _LAZY else storage.data_ptr()
-    place = HOST if device.type == HOST else full_name(str(device))
-    return Block(place, address, storage.nbytes(), weakref.ref(storage)) if address else None
-
-
-def jax_blocks(array: Any) -> list[Block]:
-    if array.is_deleted():
+    kind = device.type
+    if kind == "meta":
         return []
+    try:
+        address = storage._cdata if kind in _LAZY else storage.data_ptr()
+    except RuntimeError:
+        log.swallowed()
+        address = 0
+    # A wrapper, such as a DTensor, has a size but no address. Its attributes hold the real tensors.
+    if not address:
+        return []
+    if kind != HOST:
+        return [Block(full_name(str(device)), address, storage.nbytes(), use, kind in _ADDRESSED)]
+    # A storage that only borrows its bytes, as from NumPy, cannot be resized.
+    return [Block(HOST, address, storage.nbytes(), use, owner=storage if storage.resizable() else None)]
+
+
+def open_jax_array(array: Any) -> Contents:
+    if array.is_deleted():
+        return (), []
     sharding = array.sharding
     size = math.prod(sharding.shard_shape(array.shape)) * array.dtype.itemsize
     blocks = []
@@ -95,46 +114,41 @@ def jax_blocks(array: Any) -> list[Block]:
         else:
             place = f"{'cuda' if device.platform == 'gpu' else 'xla'}:{jax_ordinal(device)}"
         # Its real address is known only once it has been computed.
-        blocks.append(Block(place, id(array) + device.id, size, weakref.ref(array)))
-    return blocks
+        blocks.append(Block(place, id(array) + device.id, size, is_range=False, owner=array))
+    return blocks, []
 
 
-def outline(tensor: Any) -> str:
-    shape = "×".join(map(str, _ask(tensor, "shape"))) or "scalar"
-    return f"{shape} {str(_ask(tensor, 'dtype')).removeprefix('torch.')}"
+def shape_and_type(tensor: Any) -> tuple[Sequence[int], str]:
+    return _ask(tensor, "shape"), str(_ask(tensor, "dtype")).removeprefix("torch.")
 
 
 def has_graph(tensor: Any) -> bool:
     return not _ask(tensor, "is_leaf")
 
 
-def attached(tensor: Any, seen: dict[int, object]) -> Iterator[object]:
-    """What a tensor keeps alive inside torch: its gradient, its base, and what its graph has saved."""
-    if not has_graph(tensor) or _ask(tensor, "retains_grad"):  # Else the question is a warning.
-        yield _ask(tensor, "grad")
-    yield _ask(tensor, "_base")
-    nodes = [_ask(tensor, "grad_fn")]
-    while nodes:
-        node = nodes.pop()
-        yield None  # Each step counts towards the search's bound.
-        if node is not None and id(node) not in seen:
-            seen[id(node)] = node
-            nodes += [following for following, _ in node.next_functions]
-            yield from _saved(node)
+def graph_fields(kind: type) -> dict[str, Any]:
+    """For a node of an autograd graph, the fields that keep something alive. Empty for other classes."""
+    fields = built_in_fields(kind)
+    if "next_functions" not in fields or "torch" not in sys.modules:
+        return {}
+    # Not the _saved_ fields: reading those unpacks them, which reruns a checkpointed forward pass.
+    return {
+        name: field
+        for name, field in fields.items()
+        if name.startswith("_raw_saved_") or name in ("variable", "next_functions")
+    }
 
 
-def _saved(node: Any) -> Iterator[object]:
-    for name in _saved_names(node.__class__):
-        # After backward() these are gone. In older torch they have no `data`.
-        with contextlib.suppress(RuntimeError, AttributeError):
-            value = getattr(node, name)
-            if name == "variable":
-                yield value
+def open_graph_node(fields: dict[str, Any], node: Any) -> Contents:
+    children = gc.get_referents(node)  # A function written in Python keeps what it likes on its ctx.
+    for name, field in fields.items():
+        # After backward() the saved tensors are gone. In older torch they have no `data`.
+        with log.suppress(RuntimeError, AttributeError):
+            value = field.__get__(node)
+            if name == "next_functions":
+                children += [following for following, _ in value]
+            elif name == "variable":
+                children.append(value)
             else:
-                yield from [saved.data for saved in (value if isinstance(value, tuple) else (value,))]
-
-
-@cache
-def _saved_names(kind: type) -> list[str]:
-    # Not the _saved_ attributes: reading those unpacks them, which reruns a checkpointed forward pass.
-    return [name for name in dir(kind) if name.startswith("_raw_saved_") or name == "variable"]
+                children += [saved.data for saved in (value if type(value) is tuple else (value,))]
+    return (), children

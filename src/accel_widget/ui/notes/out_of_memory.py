@@ -9,9 +9,9 @@ from typing import Any
 from accel_widget.model import Device, Memory
 from accel_widget.session.identity import is_this_kernel
 from accel_widget.session.machine import Status
-from accel_widget.session.memory.holdings import Holding, amount, holdings
+from accel_widget.session.memory.blocks import HOST
+from accel_widget.session.memory.holdings import Holding, amount, holdings, row_amount
 from accel_widget.session.memory.pools import Pool, device_ids, is_held_here, sample
-from accel_widget.session.memory.tensors import HOST
 from accel_widget.session.standing import Standing
 from accel_widget.ui.notes.devices import move_to, pin_first, roomiest
 from accel_widget.ui.notes.errors import Shortage
@@ -19,7 +19,7 @@ from accel_widget.ui.notes.note import Note, holders
 from accel_widget.wording import GIB, MIB, size
 
 # The note was not asked for, so its search is shorter than that of %accel vars.
-_LIMIT = 250_000
+_LIMIT = 1_500_000
 _LARGEST = 3
 
 
@@ -95,11 +95,11 @@ def _who(device: Device, standing: Standing, pool: Pool | None) -> Iterator[str]
 
 def _largest(rows: Sequence[Holding]) -> tuple[str, ...]:
     large = [row for row in rows if row.size >= MIB and row.name.origin != "traceback"][:_LARGEST]
-    return (f"Largest found: {', '.join(f'{r.name.text} {amount(r.size)}' for r in large)}",) if large else ()
+    return (f"Largest found: {', '.join(f'{r.name.text} {row_amount(r)}' for r in large)}",) if large else ()
 
 
 def _tidy(rows: Sequence[Holding], option: str = "") -> str:
-    stuck = sum(row.size for row in rows if row.name.origin == "traceback")
+    stuck = sum(row.unshared for row in rows if row.name.origin == "traceback")
     what = f"the {amount(stuck)} that" if stuck >= MIB else "whatever"
     return f"`%accel free` releases {what} the failed call holds. `%accel vars{option}` lists the rest."
 

@@ -1,0 +1,177 @@
+"""The steps that would free more memory, each with what it gains by itself."""
+
+from __future__ import annotations
+
+import enum
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from accel_widget.session.memory.blocks import HOST, Use
+from accel_widget.session.memory.holdings import Holding, Holdings, Name, Share, amount, uses_of
+from accel_widget.session.memory.roots import is_typable
+from accel_widget.wording import MIB
+
+_MOST_DELETIONS = 6
+_MOST_NAMES = 12
+_SMALL_MODEL = 256 * MIB
+_MOST_SHARERS = 4
+_DROP_OUTPUTS = "%accel free --outputs"
+
+
+class _Loss(enum.IntEnum):
+    """What a step destroys, by how hard that is to make again."""
+
+    NO_VARIABLE = 0
+    DATA = 1
+    OPTIMIZER_STATE = 2
+    MODEL = 3
+
+
+@dataclass(frozen=True)
+class _Step:
+    what: str
+    commands: tuple[str, ...]
+    # By device.
+    gains: Mapping[str, int]
+    loss: _Loss = _Loss.NO_VARIABLE
+
+
+def advice(left: Holdings) -> Iterator[str]:
+    """About the accelerators, or about the host where they hold next to nothing."""
+    on_devices = [row for row in left.rows if row.device != HOST]
+    rows = on_devices if any(row.size >= MIB for row in on_devices) else left.rows
+    devices = {row.device for row in rows}
+
+    def gain(step: _Step) -> int:
+        return sum(count for device, count in step.gains.items() if device in devices)
+
+    shares = _Shares(left.rows)
+    safe = [
+        _Step(f"the gradients of {each.holder}", (f"{each.holder}.zero_grad(set_to_none=True)",), each.sizes)
+        for each in left.gradients
+    ]
+    safe.append(_Step("the cached results", (_DROP_OUTPUTS,), _by_device(shares.freed_by((), outputs=True))))
+    deletions, remarks = _deletions(rows, shares)
+    steps = sorted(safe, key=gain, reverse=True)
+    steps += sorted(deletions, key=gain, reverse=True)[:_MOST_DELETIONS]
+    steps = sorted((step for step in steps if gain(step) >= MIB), key=lambda step: step.loss)
+    if steps:
+        yield "Each step below gains this much by itself, safest first. Run %accel free again after it."
+    for step in steps:
+        gains = ", ".join(f"{amount(count)} {where(device)}" for device, count in step.gains.items())
+        yield f"{gains} from {step.what}:"
+        yield from (f"    {command}" for command in step.commands)
+    yield from remarks
+    if not left.complete:
+        yield f"{cut_short(left)} A step may gain more or less than it says."
+
+
+def where(device: str) -> str:
+    return "of host memory" if device == HOST else f"on {device}"
+
+
+def some(names: Sequence[Name]) -> str:
+    texts = [name.text for name in names[:_MOST_SHARERS]]
+    return ", ".join(texts + ([f"{len(names) - _MOST_SHARERS} more"] if names[_MOST_SHARERS:] else []))
+
+
+def cut_short(found: Holdings) -> str:
+    missed = f"the end of {some(found.cut)}" if found.cut else "every variable"
+    return f"The search did not reach {missed}, so there may be more."
+
+
+class _Shares:
+    """Answers what is freed when some names let go."""
+
+    def __init__(self, rows: Sequence[Holding]) -> None:
+        self._by_owner: dict[Name | None, list[Share]] = defaultdict(list)
+        for share in (share for row in rows for share in row.shares):
+            if not share.has_others and share.use is not Use.MAPPED:
+                # A variable comes before any cached result, so those have only what no variable holds.
+                owner = share.holders[0]
+                self._by_owner[owner if owner.origin == "variable" else None].append(share)
+
+    def freed_by(self, variables: Sequence[Name], *, outputs: bool) -> list[Share]:
+        return [
+            share
+            for owner in (*variables, None)
+            for share in self._by_owner[owner]
+            if all(name in variables or (outputs and name.origin == "output") for name in share.holders)
+        ]
+
+
+def _deletions(rows: Sequence[Holding], shares: _Shares) -> tuple[list[_Step], list[str]]:
+    """Also a remark for each large holder whose memory no step frees."""
+    total = sum(row.size for row in rows)
+    steps: dict[tuple[str, ...], _Step] = {}
+    remarks = []
+    largest = [row for row in rows if row.name.origin == "variable" and row.size >= MIB]
+    for row in largest[: 2 * _MOST_DELETIONS]:
+        alone = _deletion((row.name,), shares)
+        if alone and row.unshared >= MIB:
+            steps[alone.commands] = alone
+        part = _largest_shared_part(row)
+        if _total(part) < MIB:
+            continue
+        together = None if part[0].has_others else _deletion(part[0].holders, shares)
+        # The other steps get the rest without the loss of a model, so only its weights can justify that.
+        at_stake = _total(share for share in part if share.use is not Use.GRADIENTS)
+        if together and (together.loss < _Loss.MODEL or at_stake >= max(total / 2, _SMALL_MODEL)):
+            steps[together.commands] = together
+        else:
+            remarks.append(_remark(row, part))
+    return list(steps.values()), remarks[:_MOST_SHARERS]
+
+
+def _largest_shared_part(row: Holding) -> list[Share]:
+    """Of the row's bytes that have further holders, the most that have the same ones."""
+    parts: dict[tuple[tuple[Name, ...], bool], list[Share]] = defaultdict(list)
+    for share in row.shares:
+        if (len(share.holders) > 1 or share.has_others) and share.use is not Use.MAPPED:
+            parts[share.holders, share.has_others].append(share)
+    return max(parts.values(), key=_total, default=[])
+
+
+def _remark(row: Holding, part: Sequence[Share]) -> str:
+    sharers = some(part[0].holders[1:])
+    if part[0].has_others:
+        sharers = f"{sharers} and others" if sharers else "another object"
+    uses = f" ({uses_of(part)})" if uses_of(part) else ""
+    return (
+        f"{row.name.text} shares {amount(_total(part))} {where(row.device)}{uses} with {sharers}, "
+        "so deleting it alone frees none of that."
+    )
+
+
+def _total(shares: Iterable[Share]) -> int:
+    return sum(share.size for share in shares)
+
+
+def _deletion(holders: Sequence[Name], shares: _Shares) -> _Step | None:
+    """None where no short line would do it."""
+    variables = [name for name in holders if name.origin == "variable"]
+    if len(variables) > _MOST_NAMES or not all(is_typable(name.text) for name in variables):
+        return None
+    if any(name.origin == "elsewhere" for name in holders):
+        return None
+    outputs = len(variables) < len(holders)
+    freed = shares.freed_by(variables, outputs=outputs)
+    uses = {share.use for share in freed}
+    if Use.WEIGHTS in uses or any(name.is_model for name in variables):
+        loss = _Loss.MODEL
+    else:
+        loss = _Loss.OPTIMIZER_STATE if Use.OPTIMIZER_STATE in uses else _Loss.DATA
+    first = variables[0]
+    what = f"{first.text} ({': '.join(filter(None, (first.what, uses_of(freed))))})"
+    if len(holders) > 1:
+        what += f" and what shares its memory{', cached results included' if outputs else ''}"
+    deletion = f"del {', '.join(name.text for name in variables)}"
+    return _Step(what, (deletion, _DROP_OUTPUTS) if outputs else (deletion,), _by_device(freed), loss)
+
+
+def _by_device(freed: Iterable[Share]) -> dict[str, int]:
+    gains: Counter[str] = Counter()
+    for share in freed:
+        gains[share.device] += share.size
+    return dict(gains.most_common())
