@@ -4,12 +4,13 @@ import psutil
 import pytest
 
 from rig import MIB
-from rig.frameworks import IMPORT_TORCH, listed, needs_torch, steps
+from rig.frameworks import IMPORT_TORCH, cuda_torch, listed, needs_numpy, needs_torch, steps
 
 pytestmark = needs_torch
 
 TRAIN = """
 model = torch.nn.Sequential(torch.nn.Linear(2048, 2048, bias=False), torch.nn.Tanh())
+model.register_buffer("mask", mib(2))
 opt = torch.optim.Adam(model.parameters())
 for _step in range(2):
     opt.zero_grad()
@@ -56,7 +57,7 @@ def test_after_training_safe_steps_come_first_and_none_destroys_the_model(kernel
     assert list(steps(reply).items()) == [
         ("model.zero_grad(set_to_none=True)", 16),
         ("%accel free --outputs", 8),
-        ("del losses, out, loss", 48),
+        ("del losses, loss, out", 48),
         ("del losses", 36),
         ("del opt", 32),
     ]
@@ -106,3 +107,15 @@ def test_no_line_is_given_that_would_not_run_or_would_not_be_enough(kernel):
     reply = kernel.run("%accel free").text
     assert steps(reply) == {}
     assert "v0 shares 4 MiB of host memory with v1, v2, v3, v4, 27 more and others" in reply
+
+
+@needs_numpy
+def test_a_device_comes_first_and_the_host_is_not_left_out(machine, start_kernel):
+    cuda_torch(machine.nvidia(1))
+    kernel = start_kernel()
+    kernel.run("import numpy, torch; batch = torch.empty(2**21)")
+    kernel.run("globals().update({f'v{n}': numpy.ones(n * 2**20, 'uint8') for n in range(3, 13)})")
+    assert list(steps(kernel.run("%accel free").text)) == [
+        "del batch",
+        *(f"del v{n}" for n in range(12, 7, -1)),
+    ]

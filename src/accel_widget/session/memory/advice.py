@@ -12,7 +12,8 @@ from accel_widget.session.memory.holdings import Holding, Holdings, Name, Share,
 from accel_widget.session.memory.roots import is_typable
 from accel_widget.wording import MIB
 
-_MOST_DELETIONS = 6
+_MOST_DELETIONS = 5
+_MOST_REMARKS = 3
 _MOST_NAMES = 12
 _SMALL_MODEL = 256 * MIB
 _MOST_SHARERS = 4
@@ -36,26 +37,26 @@ class _Step:
     gains: Mapping[str, int]
     loss: _Loss = _Loss.NO_VARIABLE
 
+    @property
+    def gain(self) -> int:
+        return sum(self.gains.values())
+
 
 def advice(left: Holdings) -> Iterator[str]:
-    """About the accelerators, or about the host where they hold next to nothing."""
-    on_devices = [row for row in left.rows if row.device != HOST]
-    rows = on_devices if any(row.size >= MIB for row in on_devices) else left.rows
-    devices = {row.device for row in rows}
-
-    def gain(step: _Step) -> int:
-        return sum(count for device, count in step.gains.items() if device in devices)
-
     shares = _Shares(left.rows)
-    safe = [
+    steps = [
         _Step(f"the gradients of {each.holder}", (f"{each.holder}.zero_grad(set_to_none=True)",), each.sizes)
         for each in left.gradients
     ]
-    safe.append(_Step("the cached results", (_DROP_OUTPUTS,), _by_device(shares.freed_by((), outputs=True))))
-    deletions, remarks = _deletions(rows, shares)
-    steps = sorted(safe, key=gain, reverse=True)
-    steps += sorted(deletions, key=gain, reverse=True)[:_MOST_DELETIONS]
-    steps = sorted((step for step in steps if gain(step) >= MIB), key=lambda step: step.loss)
+    steps.append(_Step("the cached results", (_DROP_OUTPUTS,), _by_device(shares.freed_by((), outputs=True))))
+    remarks: list[str] = []
+    # Apart, so that a large dataset on the host cannot crowd out what fills a device.
+    for on_host in (False, True):
+        deletions, shared = _deletions([row for row in left.rows if (row.device == HOST) == on_host], shares)
+        steps += [step for step in deletions if step not in steps]
+        remarks += shared
+    steps = [step for step in steps if step.gain >= MIB]
+    steps.sort(key=lambda step: (step.loss, set(step.gains) == {HOST}, -step.gain))
     if steps:
         yield "Each step below gains this much by itself, safest first. Run %accel free again after it."
     for step in steps:
@@ -102,14 +103,16 @@ class _Shares:
 
 
 def _deletions(rows: Sequence[Holding], shares: _Shares) -> tuple[list[_Step], list[str]]:
-    """Also a remark for each large holder whose memory no step frees."""
+    """The largest, and a remark for each large holder whose memory no step frees."""
     total = sum(row.size for row in rows)
     steps: dict[tuple[str, ...], _Step] = {}
     remarks = []
     largest = [row for row in rows if row.name.origin == "variable" and row.size >= MIB]
     for row in largest[: 2 * _MOST_DELETIONS]:
         alone = _deletion((row.name,), shares)
-        if alone and row.unshared >= MIB:
+        # A graph or an optimizer can keep the parameters, and then only the buffers would go with a model.
+        weights_freed = _total(s for s in shares.freed_by((row.name,), outputs=False) if s.use is Use.WEIGHTS)
+        if alone and row.unshared >= MIB and weights_freed >= row.bytes_of(Use.WEIGHTS) / 2:
             steps[alone.commands] = alone
         part = _largest_shared_part(row)
         if _total(part) < MIB:
@@ -121,7 +124,8 @@ def _deletions(rows: Sequence[Holding], shares: _Shares) -> tuple[list[_Step], l
             steps[together.commands] = together
         else:
             remarks.append(_remark(row, part))
-    return list(steps.values()), remarks[:_MOST_SHARERS]
+    best = sorted(steps.values(), key=lambda step: -step.gain)[:_MOST_DELETIONS]
+    return best, remarks[:_MOST_REMARKS]
 
 
 def _largest_shared_part(row: Holding) -> list[Share]:

@@ -49,6 +49,8 @@ def _ask(tensor: Any, name: str) -> Any:
 def open_tensor(tensor: Any, use: Use = Use.OTHER) -> Contents:
     """Besides its attributes, a tensor keeps alive its gradient, its base and its graph."""
     blocks, children = torch_blocks(tensor, use), gc.get_referents(tensor)
+    if has_graph(tensor) and blocks and _may_be_saved_unseen(tensor):
+        blocks = [block._replace(held_elsewhere=True) for block in blocks]
     if (found := gradient(tensor)) is not None:
         blocks += torch_blocks(found, Use.GRADIENTS)
         # Followed as an object too, every gradient would seem to have a holder that zero_grad() leaves.
@@ -59,6 +61,18 @@ def open_tensor(tensor: Any, use: Use = Use.OTHER) -> Contents:
     with log.suppress(RuntimeError):  # A view that was made under no_grad() and then changed.
         children.append(_ask(tensor, "grad_fn"))
     return blocks, children
+
+
+def _may_be_saved_unseen(tensor: Any) -> bool:
+    """Older torch does not show what a graph has saved, but it does count the references."""
+    core = sys.modules["torch._C"]
+    if hasattr(core._autograd.SavedTensor, "data"):
+        return False
+    with log.suppress(AttributeError, RuntimeError):
+        # A storage's two are this tensor and the Python object that asking for it makes.
+        storage = _ask(tensor, "untyped_storage")()
+        return bool(_ask(tensor, "_use_count")() > 1 or core._storage_Use_Count(storage._cdata) > 2)
+    return True
 
 
 def open_storage(storage: Any) -> Contents:
