@@ -49,7 +49,7 @@ def _once(trace: str, _minute: int) -> None:
 
 
 class suppress:
-    """contextlib.suppress that logs."""
+    """As in contextlib, but it logs."""
 
     def __init__(self, *kinds: type[BaseException]) -> None:
         self._kinds = kinds

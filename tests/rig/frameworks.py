@@ -29,9 +29,7 @@ THIS_KERNEL = Holder(os.getpid(), own=True)
 
 
 def cuda_torch(machine):
-    # Blocks that overlap count once, so their addresses must lie as far apart as real ones do.
-    spaced = "UntypedStorage.data_ptr = lambda self: (id(self) % 2**31) << 32\n"
-    return machine.torch(source=(HERE / "stand_in_torch.py").read_text() + spaced, cuda="12.8")
+    return machine.torch(source=(HERE / "stand_in_torch.py").read_text(), cuda="12.8")
 
 
 def cupy(machine):

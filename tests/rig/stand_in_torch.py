@@ -49,7 +49,8 @@ class UntypedStorage:
         return self.size
 
     def data_ptr(self):
-        return id(self)
+        # Blocks that overlap count once, so their addresses must lie as far apart as real ones do.
+        return (id(self) % 2**31) << 32
 
 
 class Tensor:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from typing import Any
 
 from IPython.display import display
 
+from accel_widget import log
 from accel_widget.model import PinError
 from accel_widget.session.kernel import session
 from accel_widget.session.machine import Status
@@ -58,7 +58,7 @@ class Notes:
     def _before_cell(self, info: Any = None) -> None:
         self._command = self._explained = None
         self._last_shown = id(_last_shown())
-        with contextlib.suppress(Exception):  # A fault of ours must not show under the user's cell.
+        with log.suppress(Exception):  # A fault of ours must not show under the user's cell.
             if session().settings.explain_errors:
                 self._command = launchers.last_command(info.raw_cell)
             namespace = self._shell.user_ns
@@ -66,7 +66,7 @@ class Notes:
                 namespace[_EXIT_CODE] = _Earlier(namespace[_EXIT_CODE])
 
     def _after_cell(self, result: Any = None) -> None:
-        with contextlib.suppress(Exception):
+        with log.suppress(Exception):
             command, self._command = self._command, None
             code = self._new_exit_code()
             if os.getpid() != self._pid or not session().settings.explain_errors:

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 
 from IPython.core.inputtransformer2 import TransformerManager
 
+from accel_widget import log
+
 _TORCHRUN = ("--nproc-per-node",)
 _MPI = ("-n", "-np", "--np", "--n", "--num-proc")
 # The options that give the number of processes, with hyphens for underscores.
@@ -115,6 +117,7 @@ def _simple_commands(script: str) -> list[list[str]]:
                 else:
                     commands[-1].append(word)
         except ValueError:  # An open quote.
+            log.swallowed()
             return []
     return commands
 

@@ -9,6 +9,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 
+from accel_widget import log
 from accel_widget.model import Device, Finding, PinError
 from accel_widget.vendors.contract import Mask, Plan, Report, Visibility
 from accel_widget.wording import listed
@@ -36,6 +37,7 @@ def visibility(mask: Mask, report: Report) -> Visibility:
         )
         _check_bounds(mask, len(allowed), exact=named is not None)
     except _Unclear as unclear:
+        log.swallowed()
         return Visibility(allowed, None, findings=(unclear.finding,))
     widths = _widths(report)
     hints = {id_: f"and xla:{2 * place + 1}" for place, id_ in enumerate(allowed) if widths[id_] == 2}
