@@ -44,3 +44,4 @@ def test_verify_passes_nothing_that_is_not_there(machine, set_up):
     assert [check["name"] for check in checks if check["result"] == "fail"] == expected
     assert {check["name"] for check in checks if check["result"] == "pass"} <= {"machine", "driver", "pin"}
     assert result.returncode == len(expected)
+    assert ("CUDA_ERROR_NO_DEVICE" in result.stdout) == (set_up is makers.libcuda)

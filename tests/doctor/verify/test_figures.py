@@ -75,3 +75,8 @@ def test_a_missing_tool_is_skipped_and_one_that_hangs_fails(machine):
     assert checks.failed == [("figures", None)]
     assert "did not answer in 3 s" in checks.detail("figures")
     assert checks.results("runtime") == ["pass"]
+
+
+def test_a_tool_that_lists_nobody_confirms_none_of_our_holders():
+    ours, theirs = replace(GPU, holders=(Holder(7),)), replace(GPU, holders=())
+    assert "holders" not in judge(GPU.id, [Attempt(ours, theirs, ours)], Listing("tool", ())).detail

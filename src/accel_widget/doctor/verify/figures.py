@@ -129,6 +129,8 @@ def _verdict(figure: _Figure, attempts: Sequence[Attempt], listing: Listing) -> 
     if not (pairs := [(ours, theirs) for ours, theirs in pairs if ours]):
         return "unknown"
     if figure.name == "holders":  # We also list those that only draw.
+        if not (pairs := [(ours, theirs) for ours, theirs in pairs if theirs or not any(ours)]):
+            return "absent"  # In a container the tool lists nobody, which confirms none of ours.
         if any(theirs <= set().union(*ours) for ours, theirs in pairs):
             return "agrees"
         always_missed = set.intersection(*(theirs.difference(*ours) for ours, theirs in pairs))

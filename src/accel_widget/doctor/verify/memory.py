@@ -7,11 +7,14 @@ import sys
 import time
 from typing import Any
 
+import psutil
+
 import accel_widget
 from accel_widget import log
 from accel_widget.doctor.verify.bench import Bench
 from accel_widget.model import Holder
 from accel_widget.session.machine import Status
+from accel_widget.session.memory.pools import is_held_here
 from accel_widget.ui.notes import errors
 from accel_widget.ui.notes.out_of_memory import explain
 from accel_widget.ui.shares import shares
@@ -161,6 +164,10 @@ def _check_share(bench: Bench, device: str, kind: str, word: str) -> None:
         return
     drawn = sum(share.fraction for share in shares(reading, pool, time.time()) if share.kind == kind) * total
     if abs(drawn - counted) > _SLACK:
+        if not is_held_here(reading.device) and bench.verification.may_hide_holders(reading):
+            raise SkippedError(
+                "torch's figure is right, but the driver lists that memory as another process's."
+            )
         raise FailedError(f"The gauge draws {size(round(drawn))} as {word}, where torch has {size(counted)}.")
 
 
@@ -201,10 +208,14 @@ def free(bench: Bench) -> str:
     if is_pooled and not bench.has_failed_call:
         raise SkippedError("There is no failed call to release, and this runtime keeps its pool.")
     # The memory is the failed call's, or else in the cache.
+    resident = psutil.Process().memory_info().rss
     regained = accel_widget.release_memory()
+    of_host = max(resident - psutil.Process().memory_info().rss, 0)
     cause = f"free reported {size(regained)}"
     if regained < _AMOUNT - _SLACK:
         raise FailedError(f"{cause} of the {size(_AMOUNT)} that no variable held.")
+    if regained > _AMOUNT + _SLACK + of_host:
+        raise FailedError(f"{cause}, though there was only {size(_AMOUNT)} to release.")
     if is_pooled:
         return f"{cause}, inside the pool that this runtime keeps."
     return _moved(bench, before, -_AMOUNT, cause)

@@ -26,6 +26,8 @@ _SHORTAGES = (
     (None, r"OOM when allocating tensor|OutOfMemoryError: Allocation on device"),
     ("cpu", r"DefaultCPUAllocator: (?:can't allocate|not enough) memory|(?m:^(?:_Array)?MemoryError:)"),
 )
+# On a MIG slice or a Jetson, torch can raise this when it is out of memory (pytorch/pytorch#112377).
+_NVML_ASSERTION = r"NVML_SUCCESS == r INTERNAL ASSERT FAILED.{0,200}?CUDACachingAllocator"
 _BUSY = (
     ("gaudi", r"Device acquire failed"),
     ("tpu", r"(?:TPU|libtpu\.so) (?:is )?already in use|libtpu multi-process lockfile"),
@@ -47,6 +49,7 @@ class Shortage:
     kind: str | None
     ordinal: int | None
     request: int | None
+    is_certain: bool = True
 
 
 def text_of(error: BaseException) -> str:
@@ -64,6 +67,8 @@ def text_of(error: BaseException) -> str:
 
 
 def shortage(text: str) -> Shortage | None:
+    if re.search(_NVML_ASSERTION, text):
+        return Shortage("cuda", None, None, is_certain=False)
     for kind, pattern in _SHORTAGES:
         if re.search(pattern, text):
             ordinal, request = re.search(r"\b[GN]PU (\d{1,4})(?:;| has)", text), re.search(_REQUEST, text)

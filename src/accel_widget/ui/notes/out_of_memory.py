@@ -35,10 +35,11 @@ def explain(shortage: Shortage, status: Status, shell: Any) -> Note:
         return Note(f"Out of host memory{_room(memory)}.", _largest(rows), advice)
     pools = sample(devices)
     device = _culprit(shortage, devices, pools)
+    out = "Out" if shortage.is_certain else "Probably out"
     if device is None:
         rows = tuple(row for row in rows if row.device != HOST)
         return Note(
-            "Out of device memory.",
+            f"{out} of device memory.",
             _largest(rows),
             (_tidy(rows), "`%accel info` shows who holds each device."),
         )
@@ -47,7 +48,7 @@ def explain(shortage: Shortage, status: Status, shell: Any) -> Note:
     spare = roomiest(standing, [device.id, *status.claims])
     name = f" ({device.torch_device})" if device.torch_device else ""
     return Note(
-        f"Out of memory on {device.id}{name}{_room(device.memory)}.",
+        f"{out} of memory on {device.id}{name}{_room(device.memory)}.",
         (*_who(device, standing, pool), *_largest(rows)),
         (
             *_too_large(shortage, device.memory),

@@ -45,7 +45,13 @@ class NvidiaVerification(Verification):
         except OSError as error:
             # A container can be given NVML without CUDA.
             raise SkippedError("libcuda cannot be loaded.", str(error)) from None
-        call(self._cuda, "cuInit", 0)
+        if code := self._cuda.cuInit(0):
+            name = ctypes.c_char_p()
+            if hasattr(self._cuda, "cuGetErrorName"):
+                self._cuda.cuGetErrorName(code, ctypes.byref(name))
+            raise FailedError(
+                f"cuInit returned error {code}{f' ({name.value.decode()})' if name.value else ''}."
+            )
         return list(self._uuids())
 
     def _uuids(self) -> Iterator[str]:
