@@ -100,7 +100,9 @@ def test_a_cut_row_is_marked_and_what_is_unknown_is_null(machine, start_kernel):
         "partly": (2 * MIB, None, False),
         "shared": (None, None, False),
     }
-    assert "A step may gain more or less than it says." in kernel.run("%accel free").text
+    reply = kernel.run("%accel free").text
+    assert "\nUp to 4 MiB of host memory from whole (" in reply
+    assert "what it missed may share that." in reply
     (note,) = kernel.attempt("def step(batch):\n    raise MemoryError\nstep(mib(8))").displays
     assert "Largest found: whole 4 MiB, partly at least 2 MiB" in note["text/plain"]
     assert "releases whatever the failed call holds" in note["text/plain"]

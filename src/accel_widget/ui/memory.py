@@ -21,7 +21,7 @@ from accel_widget.session.memory.holdings import (
     amount,
     holdings,
     row_amount,
-    uses_of,
+    summary,
 )
 from accel_widget.session.memory.pools import Pool, device_ids, full_name, sample
 from accel_widget.wording import MIB, size
@@ -70,6 +70,7 @@ def _fields(name: Name, row: Holding | None, found: Holdings) -> dict[str, objec
         "device": row.device if row else None,
         "size": row.size if row else None,
         **{use.name.lower(): row.bytes_of(use) if row else None for use in Use if use is not Use.OTHER},
+        "mapped": row.mapped if row else None,
         # A name that was cut may share any of it.
         "gain": row.unshared if row and found.complete else None,
         "also_held_by": ", ".join(sharer.text for sharer in row.sharers) if row else None,
@@ -100,10 +101,7 @@ def _places(asked: str, devices: Sequence[Device], found: Holdings) -> list[str]
 
 
 def _cells(row: Holding) -> tuple[str, ...]:
-    what = ": ".join(filter(None, (row.name.what, uses_of(row.shares))))
-    if mapped := row.bytes_of(Use.MAPPED):
-        what += f", {amount(mapped)} mapped from disk"
-    return row.name.text, row_amount(row), row.device, what, some(row.sharers)
+    return row.name.text, row_amount(row), row.device, summary(row.name, row.shares), some(row.sharers)
 
 
 def _notes(

@@ -1,5 +1,7 @@
 """What `%accel free` advises, checked by doing it."""
 
+import sys
+
 import psutil
 import pytest
 
@@ -18,7 +20,7 @@ for _step in range(2):
     opt.step()
 losses = []
 for _step in range(4):
-    out = model[1](model(torch.ones(1, 2048)).expand(1536, 2048))
+    out = model[1](model(torch.ones(1, 2048)).expand(3072, 2048))
     loss = out.sum()
     losses.append(loss)
 """
@@ -57,8 +59,8 @@ def test_after_training_safe_steps_come_first_and_none_destroys_the_model(kernel
     assert list(steps(reply).items()) == [
         ("model.zero_grad(set_to_none=True)", 16),
         ("%accel free --outputs", 8),
-        ("del losses, loss, out", 48),
-        ("del losses", 36),
+        ("del losses, loss, out", 96),
+        ("del losses", 72),
         ("del opt", 32),
     ]
     assert "32 MiB of host memory from opt (Adam: optimizer state):" in reply
@@ -69,13 +71,13 @@ def test_a_trainers_model_is_reached_and_a_gradient_that_is_kept_is_no_gain(kern
     setup = """
 from types import SimpleNamespace
 trainer = SimpleNamespace(net=torch.nn.Sequential())
-trainer.net.extend(torch.nn.Linear(2048, 2048, bias=False) for n in range(2))
-trainer.net(torch.ones(2048)).sum().backward()
+trainer.net.extend(torch.nn.Linear(2048, 6144, bias=False) for n in range(2))
+sum(layer(torch.ones(2048)).sum() for layer in trainer.net).backward()
 kept = trainer.net[0].weight.grad.detach()
 """
     assert steps(assert_each_step_gains_what_it_says(kernel, setup)) == {
-        "trainer.net.zero_grad(set_to_none=True)": 16,
-        "del trainer": 48,
+        "trainer.net.zero_grad(set_to_none=True)": 48,
+        "del trainer": 144,
     }
 
 
@@ -85,6 +87,89 @@ def test_a_model_goes_with_its_sharers_only_where_it_is_large_and_most_of_the_me
     assert steps(assert_each_step_gains_what_it_says(kernel, setup)) == advised
     kernel.run(f"{setup}; data = mib(300)")
     assert steps(kernel.run("%accel free").text) == {"del data": 300}
+
+
+def test_nothing_trained_and_no_second_variable_goes_for_a_small_gain(kernel):
+    kernel.run(
+        """
+import copy, types
+big = torch.empty(2**30, dtype=torch.uint8)
+X = mib(2); clf = types.SimpleNamespace(fitted_on=X)
+model = torch.nn.Sequential(torch.nn.Linear(1024, 1024, bias=False))
+best = copy.deepcopy(model[0].state_dict())
+rebuilt = {name: value.clone() for name, value in model.state_dict().items()}
+W = torch.empty(20 * 2**20, requires_grad=True); opt = torch.optim.SGD([W], 0.1)
+"""
+    )
+    assert steps(kernel.run("%accel free").text) == {"del big": 1024}
+    weights = {name: row["weights"] // MIB for name, row in listed(kernel).items() if row["weights"]}
+    assert weights == {"model": 4, "best": 4, "rebuilt": 4, "W": 80}
+
+    kernel.run("data = big; t = types.SimpleNamespace(data=data, net=torch.nn.Linear(8, 8)); del big")
+    assert (
+        "from data (Tensor 1073741824 uint8), t (SimpleNamespace: weights):\n    del data, t\n"
+        in kernel.run("%accel free").text
+    )
+    kernel.run("model(torch.ones(1024)).sum().backward(); by_name = {'0.weight': model[0].weight.grad}")
+    assert listed(kernel)["model"]["gradients"] == 4 * MIB
+
+
+@needs_numpy
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_tensors_that_map_a_file_are_no_gain_until_they_are_changed(kernel):
+    kernel.run(
+        """
+import numpy as np
+def net():
+    return torch.nn.Sequential(*(torch.nn.Linear(4096, 4096, bias=False, device="meta") for n in range(2)))
+torch.save({f"{n}.weight": torch.ones(4096, 4096) for n in range(2)}, "net.pt")
+model = net(); model.load_state_dict(torch.load("net.pt", mmap=True), assign=True)
+np.save("table.npy", np.ones(2**20)); table = torch.from_numpy(np.load("table.npy", mmap_mode="c"))
+shared = mib(4).share_memory_()
+model.requires_grad_(False)(torch.ones(4096));
+"""
+    )
+
+    def sizes():
+        fields = ("size", "weights", "mapped")
+        return {name: [round(row[field] / MIB) for field in fields] for name, row in listed(kernel).items()}
+
+    assert sizes() == {"shared": [4, 0, 0], "model": [0, 0, 128], "table": [0, 0, 8]}
+    assert "Sequential: 128 MiB of weights mapped" in kernel.run("%accel vars").displays[0]["text/plain"]
+    assert steps(kernel.run("%accel free").text) == {"del shared": 4}
+
+    kernel.run("model[0].weight.add_(1);")
+    assert sizes()["model"] == [64, 64, 64]
+    assert steps(kernel.run("%accel free").text) == {"del shared": 4, "del model": 64}
+    kernel.run("other = model[1].weight.detach()")
+    assert listed(kernel)["model"]["gain"] == 0, "any part keeps the whole mapping"
+
+
+def test_a_running_thread_and_the_notebooks_classes_are_holders(kernel):
+    kernel.run(
+        """
+import threading
+batch = mib(8)
+threading.Thread(target=lambda x: threading.Event().wait(), args=[batch], name="feed", daemon=True).start()
+class Store:
+    images, cache = mib(4), {"a": mib(2)}
+cached = Store.cache["a"]
+def fail(local):
+    1 / 0
+try:
+    fail(mib(1))
+except ZeroDivisionError as caught:
+    error = caught
+"""
+    )
+    kernel.attempt("raise error")
+    assert {name: row["also_held_by"] for name, row in listed(kernel).items()} == {
+        "batch": "running feed",
+        "Store.images": "",
+        "cached": "Store.cache",
+        "error": "The last traceback",
+    }
+    assert steps(kernel.run("%accel free").text) == {"del error": 1}
 
 
 def test_what_a_module_a_class_or_a_script_also_holds_is_no_gain(machine, kernel):

@@ -53,10 +53,11 @@ ragged = np.empty(3, object); ragged[0] = array(6); ragged[1] = ragged; ragged =
 decoded = np.frombuffer(bytes(7 * 2**20), np.uint8)
 raw = bytearray(8 * 2**20); borrowed = np.frombuffer(raw, np.uint8)
 dates = np.zeros(9 * 2**17, "datetime64[s]"); nothing = np.ones((0, 5))
+records = np.zeros(3, [("n", int), ("inner", [("item", object)])]); records["inner"]["item"][1] = array(11)
 """
     )
     sizes = {"whole": 1, "corner": 2, "wide": 3, "windows": 4, "masked": 10, "ragged": 6}
-    sizes |= {"decoded": 7, "borrowed": 8, "dates": 9}
+    sizes |= {"decoded": 7, "borrowed": 8, "dates": 9, "records": 11}
     assert mib(kernel) == sizes
     assert mib(kernel, "gain") == sizes | {"whole": 0, "borrowed": 0}
     assert kernel.value("'torch' in sys.modules") is False

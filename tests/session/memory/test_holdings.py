@@ -75,6 +75,41 @@ def test_a_loss_holds_what_its_graph_saved_until_backward():
     assert sizes(weight=weight, losses=[loss]) == {"weight": 8000, "losses": 4}
 
 
+def test_spent_graphs_are_read_once_however_many_hold_parts_of_them():
+    cell, state, states = torch.nn.LSTMCell(2, 2), None, []
+    for _ in range(500):
+        state = cell(torch.ones(1, 2), state)
+        states.append(state[0])
+    state[0].sum().backward()
+    result = found(cell=cell, states=states, first=states[0], last=state[1])
+    assert result.complete
+    (row,) = (row for row in result.rows if row.name.text == "cell")
+    assert {name.text for name in row.sharers} == {"states", "first", "last"}
+
+
+@settings(max_examples=50, deadline=None)
+@given(st.data())
+def test_a_leaf_is_held_by_just_the_results_that_came_from_it(data):
+    results = [(torch.ones(100 * 2**n, requires_grad=True).sum(), {400 * 2**n}) for n in range(4)]
+    for _ in range(12):
+        (a, from_a), (b, from_b) = (results[data.draw(st.integers(0, len(results) - 1))] for _ in "ab")
+        results.append((a + b, from_a | from_b))
+    chosen = {f"v{n}": results[n] for n in data.draw(st.sets(st.integers(0, 15), min_size=1, max_size=5))}
+    rows = found(**{name: result for name, (result, _) in chosen.items()}).rows
+    gains = {row.name.text: row.unshared for row in rows}
+    for name, (_, leaves) in chosen.items():
+        others = [sizes for other, (_, sizes) in chosen.items() if other != name]
+        assert gains[name] == 4 + sum(leaves.difference(*others))
+
+
+def test_a_copy_on_write_tensor_is_not_copied():
+    original = block(1000)
+    clone = original._lazy_clone()
+    assert sum(sizes(original=original, clone=clone, storage=clone.untyped_storage()).values()) == 1000
+    assert torch._C._is_cow_tensor(original)
+    assert torch._C._is_cow_tensor(clone)
+
+
 def test_saved_tensors_are_not_unpacked():
     unpacked = []
     with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, unpacked.append):

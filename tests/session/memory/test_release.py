@@ -82,7 +82,7 @@ print(round(accel_widget.release_memory() / (10 * 2**20)), hasattr(sys, "last_va
 def test_a_failed_call_and_cached_results_are_freed_and_variables_never(machine, start_kernel):
     machine.real_torch()
     kernel = start_kernel(load=False)
-    kernel.run(IMPORT_TORCH + "model = mib(8); alias = [model]")
+    kernel.run(IMPORT_TORCH + "model = mib(80); alias = [model]")
     assert kernel.attempt(FAIL).status == "error"
     kernel.run("%load_ext accel_widget\nimport gc; gc.collect();")
     assert kernel.value(ALIVE) == [True]
@@ -90,7 +90,7 @@ def test_a_failed_call_and_cached_results_are_freed_and_variables_never(machine,
     reply = kernel.run("%accel free").text
     assert kernel.value(ALIVE) == [False]
     assert reply.startswith("Regained 64 MiB of host memory.\nDropped the last traceback, so %debug has")
-    assert steps(reply) == {"del model, alias": 8}
+    assert steps(reply) == {"del model, alias": 80}
     assert kernel.value("accel_widget.release_memory()") == 0
     assert "No traceback" in kernel.run("%tb").text
 
@@ -104,7 +104,7 @@ def test_a_failed_call_and_cached_results_are_freed_and_variables_never(machine,
     assert kernel.value("accel_widget.release_memory(outputs=True)") == 64 * MIB
     assert kernel.value(ALIVE) == [False] * 5
     kernel.run("41 + 1")
-    assert kernel.value("(_, list(Out.values()), len(model), len(alias))") == (42, [42], 8 * MIB, 1)
+    assert kernel.value("(_, list(Out.values()), len(model), len(alias))") == (42, [42], 80 * MIB, 1)
 
     kernel.run("last = max(Out); globals()[f'_{last}'] = 'mine'; _ = mib(2)")
     kernel.run("%accel free --outputs")

@@ -80,3 +80,22 @@ def test_the_search_stays_small_and_still_finds_the_model(kernel, case):
     _, _, peak = kernel.value("measure()")
     assert peak < 50 * MIB
     assert kernel.value("first") == ("model", 4 * MIB, True)
+
+
+def test_the_losses_of_a_long_training_run_do_not_cut_the_search(kernel):
+    kernel.run(
+        """
+model = torch.nn.Sequential(*(part for n in range(20) for part in (torch.nn.Linear(2, 2), torch.nn.ReLU())))
+losses, total = [], 0
+for _step in range(3000):
+    loss = model(torch.ones(1, 2)).sum()
+    loss.backward()
+    losses.append(loss)
+    total = total + loss
+"""
+    )
+    complete, total, peak = kernel.value("measure()")
+    assert (complete, total) == (True, 2 * 20 * 24 + 3001 * 4)
+    assert peak < 10 * MIB
+    (note,) = kernel.attempt("def step(batch):\n    raise MemoryError\nstep(mib(8))").displays
+    assert "releases the 8 MiB that the failed call holds" in note["text/plain"]

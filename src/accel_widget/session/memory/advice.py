@@ -8,13 +8,25 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from accel_widget.session.memory.blocks import HOST, Use
-from accel_widget.session.memory.holdings import Holding, Holdings, Name, Share, amount, uses_of
+from accel_widget.session.memory.holdings import (
+    Holding,
+    Holdings,
+    Name,
+    Share,
+    amount,
+    in_memory,
+    summary,
+    uses_of,
+)
 from accel_widget.session.memory.roots import is_typable
 from accel_widget.wording import MIB
 
 _MOST_DELETIONS = 5
 _MOST_REMARKS = 3
 _MOST_NAMES = 12
+# A line that names several variables, or destroys weights, must gain this much and this part of all.
+_LEAST_GAIN = 64 * MIB
+_LEAST_PART = 0.1
 _SMALL_MODEL = 256 * MIB
 _MOST_SHARERS = 4
 _DROP_OUTPUTS = "%accel free --outputs"
@@ -36,6 +48,9 @@ class _Step:
     # By device.
     gains: Mapping[str, int]
     loss: _Loss = _Loss.NO_VARIABLE
+    # How many it deletes, and what goes with them.
+    variables: int = 0
+    freed: tuple[Share, ...] = ()
 
     @property
     def gain(self) -> int:
@@ -61,11 +76,12 @@ def advice(left: Holdings) -> Iterator[str]:
         yield "Each step below gains this much by itself, safest first. Run %accel free again after it."
     for step in steps:
         gains = ", ".join(f"{amount(count)} {where(device)}" for device, count in step.gains.items())
-        yield f"{gains} from {step.what}:"
+        # Whatever the search missed may hold the same memory.
+        yield f"{'' if left.complete else 'Up to '}{gains} from {step.what}:"
         yield from (f"    {command}" for command in step.commands)
     yield from remarks
     if not left.complete:
-        yield f"{cut_short(left)} A step may gain more or less than it says."
+        yield f"{cut_short(left)} The gains count only what it found, and what it missed may share that."
 
 
 def where(device: str) -> str:
@@ -88,7 +104,7 @@ class _Shares:
     def __init__(self, rows: Sequence[Holding]) -> None:
         self._by_owner: dict[Name | None, list[Share]] = defaultdict(list)
         for share in (share for row in rows for share in row.shares):
-            if not share.has_others and share.use is not Use.MAPPED:
+            if not share.has_others:
                 # A variable comes before any cached result, so those have only what no variable holds.
                 owner = share.holders[0]
                 self._by_owner[owner if owner.origin == "variable" else None].append(share)
@@ -110,16 +126,22 @@ def _deletions(rows: Sequence[Holding], shares: _Shares) -> tuple[list[_Step], l
     largest = [row for row in rows if row.name.origin == "variable" and row.size >= MIB]
     for row in largest[: 2 * _MOST_DELETIONS]:
         alone = _deletion((row.name,), shares)
+        if alone and not _is_worth_it(alone, total, row.device == HOST):
+            alone = None
         # A graph or an optimizer can keep the parameters, and then only the buffers would go with a model.
-        weights_freed = _total(s for s in shares.freed_by((row.name,), outputs=False) if s.use is Use.WEIGHTS)
+        weights_freed = in_memory(
+            s for s in shares.freed_by((row.name,), outputs=False) if s.use is Use.WEIGHTS
+        )
         if alone and row.unshared >= MIB and weights_freed >= row.bytes_of(Use.WEIGHTS) / 2:
             steps[alone.commands] = alone
         part = _largest_shared_part(row)
-        if _total(part) < MIB:
+        if in_memory(part) < MIB:
             continue
         together = None if part[0].has_others else _deletion(part[0].holders, shares)
+        if together and not _is_worth_it(together, total, row.device == HOST):
+            together = None
         # The other steps get the rest without the loss of a model, so only its weights can justify that.
-        at_stake = _total(share for share in part if share.use is not Use.GRADIENTS)
+        at_stake = in_memory(share for share in part if share.use is not Use.GRADIENTS)
         if together and (together.loss < _Loss.MODEL or at_stake >= max(total / 2, _SMALL_MODEL)):
             steps[together.commands] = together
         else:
@@ -132,9 +154,9 @@ def _largest_shared_part(row: Holding) -> list[Share]:
     """Of the row's bytes that have further holders, the most that have the same ones."""
     parts: dict[tuple[tuple[Name, ...], bool], list[Share]] = defaultdict(list)
     for share in row.shares:
-        if (len(share.holders) > 1 or share.has_others) and share.use is not Use.MAPPED:
+        if (len(share.holders) > 1 or share.has_others) and not share.is_mapped:
             parts[share.holders, share.has_others].append(share)
-    return max(parts.values(), key=_total, default=[])
+    return max(parts.values(), key=in_memory, default=[])
 
 
 def _remark(row: Holding, part: Sequence[Share]) -> str:
@@ -143,13 +165,18 @@ def _remark(row: Holding, part: Sequence[Share]) -> str:
         sharers = f"{sharers} and others" if sharers else "another object"
     uses = f" ({uses_of(part)})" if uses_of(part) else ""
     return (
-        f"{row.name.text} shares {amount(_total(part))} {where(row.device)}{uses} with {sharers}, "
+        f"{row.name.text} shares {amount(in_memory(part))} {where(row.device)}{uses} with {sharers}, "
         "so deleting it alone frees none of that."
     )
 
 
-def _total(shares: Iterable[Share]) -> int:
-    return sum(share.size for share in shares)
+def _is_worth_it(step: _Step, total: int, on_host: bool) -> bool:
+    """`total` is all that is held, on the host or on the accelerators."""
+    if step.loss < _Loss.MODEL and step.variables == 1:
+        return True
+    # zero_grad() gets the gradients at no loss.
+    gain = in_memory(s for s in step.freed if s.use is not Use.GRADIENTS and (s.device == HOST) == on_host)
+    return gain >= max(total * _LEAST_PART, _LEAST_GAIN)
 
 
 def _deletion(holders: Sequence[Name], shares: _Shares) -> _Step | None:
@@ -166,16 +193,19 @@ def _deletion(holders: Sequence[Name], shares: _Shares) -> _Step | None:
         loss = _Loss.MODEL
     else:
         loss = _Loss.OPTIMIZER_STATE if Use.OPTIMIZER_STATE in uses else _Loss.DATA
-    first = variables[0]
-    what = f"{first.text} ({': '.join(filter(None, (first.what, uses_of(freed))))})"
-    if len(holders) > 1:
-        what += f" and what shares its memory{', cached results included' if outputs else ''}"
+    # Each with what is counted under it, as in %accel vars.
+    each = [
+        f"{name.text} ({summary(name, [s for s in freed if s.holders[0] == name])})" for name in variables
+    ]
+    what = ", ".join([*each, "the cached results"] if outputs else each)
     deletion = f"del {', '.join(name.text for name in variables)}"
-    return _Step(what, (deletion, _DROP_OUTPUTS) if outputs else (deletion,), _by_device(freed), loss)
+    commands = (deletion, _DROP_OUTPUTS) if outputs else (deletion,)
+    return _Step(what, commands, _by_device(freed), loss, len(variables), tuple(freed))
 
 
 def _by_device(freed: Iterable[Share]) -> dict[str, int]:
     gains: Counter[str] = Counter()
     for share in freed:
-        gains[share.device] += share.size
+        if not share.is_mapped:
+            gains[share.device] += share.size
     return dict(gains.most_common())

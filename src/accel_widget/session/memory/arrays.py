@@ -5,11 +5,11 @@ from __future__ import annotations
 import gc
 import mmap
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
 
-from accel_widget.session.memory.blocks import HOST, Block, Contents, Use
+from accel_widget.session.memory.blocks import HOST, Block, Contents
 from accel_widget.session.memory.classes import is_a, loaded_class
 
 # The class, written in Cython, that has a CuPy array's fields.
@@ -27,11 +27,19 @@ def open_numpy_array(array: Any) -> Contents:
     if _ask(array, "flags").owndata:
         address = _ask(array, "__array_interface__")["data"][0]
         blocks = [Block(HOST, address, _ask(array, "nbytes"), owner=array)]
-        holds_objects = _ask(array, "dtype").kind == "O"
-        return blocks, chain(children, _ask(array, "flat")) if holds_objects else children
+        holds_objects = _ask(array, "dtype").hasobject
+        return blocks, chain(children, _objects(array)) if holds_objects else children
     if issubclass(type(_ask(array, "base")), sys.modules["numpy"].ndarray):
         return (), [*children, _ask(array, "base")]  # A view holds all of its base, and nothing else.
     return [_borrowed(array)], [*children, _ask(array, "base")]
+
+
+def _objects(array: Any) -> Iterator[object]:
+    dtype = _ask(array, "dtype")
+    if dtype.kind == "O":
+        yield from _ask(array, "flat")
+    for name in dtype.names or ():
+        yield from _objects(_ask(array, "view")(sys.modules["numpy"].ndarray)[name])
 
 
 def _borrowed(array: Any) -> Block:
@@ -46,7 +54,7 @@ def _borrowed(array: Any) -> Block:
         buffer = buffer.obj
     # A writable map that NumPy did not make is most often shared memory, and so is RAM.
     if type(buffer) is mmap.mmap and (is_a(array, "numpy", "memmap") or not _ask(array, "flags").writeable):
-        return Block(HOST, start, size, Use.MAPPED)
+        return Block(HOST, start, size, is_mapped=True)
     # The search passes over bytes, so it would not find a second holder of them. One reference is the
     # array's, and `unshared` shows what is added by asking.
     unshared = object()

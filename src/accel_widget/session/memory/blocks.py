@@ -12,10 +12,9 @@ HOST = "cpu"
 class Use(enum.IntEnum):
     """What the bytes are for. Where two holders disagree, the lower number is right."""
 
-    # A file on disk, whose pages the system takes back when it needs them.
-    MAPPED = 0
-    WEIGHTS = 1
-    GRADIENTS = 2
+    # Before weights, since a dict of gradients by name looks like a state dict.
+    GRADIENTS = 1
+    WEIGHTS = 2
     OPTIMIZER_STATE = 3
     OTHER = 4
 
@@ -32,6 +31,8 @@ class Block(NamedTuple):
     owner: object = None
     # True where something that the search cannot follow holds the bytes too.
     held_elsewhere: bool = False
+    # True where the object itself shows that the bytes are a file on disk.
+    is_mapped: bool = False
 
 
 # An object's own blocks, and the objects that it keeps alive. Those are a list only where they are few.

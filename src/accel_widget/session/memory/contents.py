@@ -9,13 +9,12 @@ import traceback
 import types
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from typing import Any
 
 from accel_widget import log
-from accel_widget.session.memory import arrays, models, tensors
+from accel_widget.session.memory import arrays, graphs, models, tensors
 from accel_widget.session.memory.blocks import Contents, Use
 from accel_widget.session.memory.classes import attributes, built_in_fields, class_attribute, loaded_class
 
@@ -30,29 +29,25 @@ _CAN_REFER = 1 << 14
 _LARGEST_CACHE = 100_000
 
 
-@dataclass(frozen=True)
-class Opener:
-    open: Callable[[Any], Contents]
-    # True where the object is made anew for whoever asks, so its references say nothing of who shares it.
-    is_proxy: bool = False
+Opener = Callable[[Any], Contents]
 
 
-def opener_for(kind: type) -> Opener | None:
+def opener_for(kind: type) -> Opener | graphs.Reader | None:
     """None for a class whose objects can keep no array alive."""
     if issubclass(kind, _EMPTY) or _is_plumbing(kind):
         return None
     for module, name, open_ in _FRAMEWORK_CLASSES:
         if issubclass(kind, loaded_class(module, name)):
-            return Opener(open_)
+            return open_
     for exact, open_ in _PYTHON_CLASSES:
         if kind is exact:
-            return Opener(open_)
+            return open_
     for container in _CONTAINERS:
         if issubclass(kind, container):
-            return Opener(partial(_open_container, container))
-    if fields := tensors.graph_fields(kind):
-        return Opener(partial(tensors.open_graph_node, fields), is_proxy=True)
-    return Opener(_open_object) if class_attribute(kind, "__flags__") & _CAN_REFER else None
+            return partial(_open_container, container)
+    if reader := graphs.reader_for(kind):
+        return reader
+    return _open_object if class_attribute(kind, "__flags__") & _CAN_REFER else None
 
 
 def _is_plumbing(kind: type) -> bool:
@@ -68,10 +63,11 @@ def _open_object(item: object) -> Contents:
 
 def _open_container(container: Any, item: Any) -> Contents:
     """`container` is the built-in class that the item's own is, or is derived from."""
+    blocks = models.state_dict_blocks(item) if container is dict else ()
     if container.__len__(item) <= FEW:
-        return (), gc.get_referents(item)
+        return blocks, gc.get_referents(item)
     values: Iterable[object] = container.values(item) if container is dict else ()
-    return (), chain(_fields(item), values, container.__iter__(item))
+    return blocks, chain(_fields(item), values, container.__iter__(item))
 
 
 def _fields(item: object) -> list[object]:
@@ -88,7 +84,8 @@ def _open_dict(items: dict[object, object]) -> Contents:
     # A module's globals belong to the module, not to each function or frame that refers to them.
     if "__builtins__" in items or items is vars(builtins):
         return (), []
-    return (), gc.get_referents(items) if len(items) <= FEW else chain(items.values(), items)
+    children = gc.get_referents(items) if len(items) <= FEW else chain(items.values(), items)
+    return models.state_dict_blocks(items), children
 
 
 def _open_sequence(items: Sequence[object]) -> Contents:
@@ -114,7 +111,7 @@ def _open_frame(frame: types.FrameType) -> Contents:
     return (), [item for item in gc.get_referents(frame) if type(item) is not types.FrameType]
 
 
-_FRAMEWORK_CLASSES: Sequence[tuple[str, str, Callable[[Any], Contents]]] = (
+_FRAMEWORK_CLASSES: Sequence[tuple[str, str, Opener]] = (
     ("torch.nn", "Parameter", partial(tensors.open_tensor, use=Use.WEIGHTS)),
     ("torch", "Tensor", tensors.open_tensor),
     ("torch", "UntypedStorage", tensors.open_storage),
@@ -125,7 +122,7 @@ _FRAMEWORK_CLASSES: Sequence[tuple[str, str, Callable[[Any], Contents]]] = (
     ("numpy", "ndarray", arrays.open_numpy_array),
     (*arrays.CUPY_ARRAY, arrays.open_cupy_array),
 )
-_PYTHON_CLASSES: Sequence[tuple[type, Callable[[Any], Contents]]] = (
+_PYTHON_CLASSES: Sequence[tuple[type, Opener]] = (
     (dict, _open_dict),
     (list, _open_sequence),
     (tuple, _open_sequence),

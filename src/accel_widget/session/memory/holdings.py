@@ -53,6 +53,8 @@ class Share:
     device: str
     use: Use
     size: int
+    # True for a file on disk, whose pages the system takes back when it needs them.
+    is_mapped: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,12 +63,18 @@ class Holding:
 
     name: Name
     device: str
-    # Without mapped files.
-    size: int
     shares: tuple[Share, ...]
 
+    @property
+    def size(self) -> int:
+        return in_memory(self.shares)
+
+    @property
+    def mapped(self) -> int:
+        return sum(share.size for share in self.shares if share.is_mapped)
+
     def bytes_of(self, use: Use) -> int:
-        return sum(share.size for share in self.shares if share.use is use)
+        return in_memory(share for share in self.shares if share.use is use)
 
     @property
     def sharers(self) -> tuple[Name, ...]:
@@ -79,8 +87,7 @@ class Holding:
     @property
     def unshared(self) -> int:
         """What is freed if this name alone lets go."""
-        alone = (share for share in self.shares if len(share.holders) == 1 and not share.has_others)
-        return sum(share.size for share in alone if share.use is not Use.MAPPED)
+        return in_memory(share for share in self.shares if len(share.holders) == 1 and not share.has_others)
 
 
 @dataclass(frozen=True)
@@ -104,7 +111,12 @@ class Holdings:
 
 
 def holdings(shell: Any, devices: Sequence[Device], limit: int = LIMIT) -> Holdings:
-    everything = chain(roots.last_error(shell), roots.variables(shell), roots.outputs(shell))
+    everything = chain(
+        roots.last_error(shell),
+        roots.variables(shell),
+        roots.outputs(shell),
+        roots.classes_and_threads(shell),
+    )
     ids = device_ids(devices)
     with tensors.without_overrides():
         searched, has_all = _worth_searching(everything)
@@ -114,8 +126,14 @@ def holdings(shell: Any, devices: Sequence[Device], limit: int = LIMIT) -> Holdi
         names = {number: _name(searched[number], number not in found.cut) for number in order}
         rows = _rows(found, names, ids)
         gradients = tuple(_gradients([searched[number] for number in order], found, ids))
-    cut = tuple(name for name in names.values() if not name.complete and name.origin != "elsewhere")
+    cut = tuple(name for name in names.values() if not name.complete)
+    # A holder elsewhere is most often a second name for one of the others.
+    cut = tuple(name for name in cut if name.origin != "elsewhere") or cut
     return Holdings(rows, gradients, cut, complete=has_all and not cut)
+
+
+def in_memory(parts: Iterable[Share]) -> int:
+    return sum(share.size for share in parts if not share.is_mapped)
 
 
 def amount(count: int) -> str:
@@ -126,14 +144,23 @@ def row_amount(row: Holding) -> str:
     return amount(row.size) if row.name.complete else f"at least {size(row.size)}"
 
 
+def summary(name: Name, parts: Sequence[Share]) -> str:
+    """As in "Linear: gradients, 4 MiB of weights mapped from disk"."""
+    uses = [uses_of(share for share in parts if not share.is_mapped)]
+    if mapped := [share for share in parts if share.is_mapped]:
+        weights = "of weights " if any(share.use is Use.WEIGHTS for share in mapped) else ""
+        uses.append(f"{amount(sum(share.size for share in mapped))} {weights}mapped from disk")
+    return ": ".join(filter(None, (name.what, ", ".join(filter(None, uses)))))
+
+
 def uses_of(parts: Iterable[Share]) -> str:
     """As in "4 MiB weights, 4 MiB gradients". Empty where none of it belongs to a model."""
     sizes: Counter[Use] = Counter()
     for share in parts:
         sizes[share.use] += share.size
-    # Beside the weights, a scalar loss is not worth a mention.
+    # Beside the weights, a scalar loss is not worth a mention. Weights always are.
     least = min(MIB, sum(sizes[use] for use in _USES) / 100)
-    uses = [use for use in _USES if sizes[use] > 0 and sizes[use] >= least]
+    uses = [use for use in _USES if sizes[use] > 0 and (sizes[use] >= least or use is Use.WEIGHTS)]
     if len(uses) > 1:
         return ", ".join(f"{amount(sizes[use])} {_USES[use]}" for use in uses)
     return _USES[uses[0]] if uses and uses[0] is not Use.OTHER else ""
@@ -176,7 +203,7 @@ def _is_array(value: object) -> bool:
 def _order(searched: Sequence[Root], found: Shares) -> list[int]:
     """The roots that hold something or were cut. Within a rank, a whole model comes before its layer."""
     totals = Counter(dict.fromkeys(found.cut, 0))
-    for (holders, _, _), count in found.sizes.items():
+    for (holders, *_), count in found.sizes.items():
         totals.update(dict.fromkeys(holders, count))
     del totals[OTHERS]
     return sorted(totals, key=lambda number: (_rank(searched[number]), -totals[number], number))
@@ -186,15 +213,14 @@ def _rows(found: Shares, names: Mapping[int, Name], ids: Mapping[str, str]) -> t
     """`names` is in the order of their claims."""
     position = {number: index for index, number in enumerate(names)}
     owned: dict[tuple[Name, str], list[Share]] = defaultdict(list)
-    for (holders, place, use), count in found.sizes.items():
+    for (holders, place, use, is_mapped), count in found.sizes.items():
         listed = sorted((number for number in holders if number != OTHERS), key=position.__getitem__)
-        share = Share(tuple(names[n] for n in listed), OTHERS in holders, ids.get(place, place), use, count)
+        share = Share(
+            tuple(names[n] for n in listed), OTHERS in holders, ids.get(place, place), use, count, is_mapped
+        )
         owned[share.holders[0], share.device].append(share)
-    rows = [
-        Holding(name, device, sum(part.size for part in parts if part.use is not Use.MAPPED), tuple(parts))
-        for (name, device), parts in owned.items()
-    ]
-    return tuple(sorted(rows, key=lambda row: (-row.size, row.name.text, row.device)))
+    rows = [Holding(name, device, tuple(parts)) for (name, device), parts in owned.items()]
+    return tuple(sorted(rows, key=lambda row: (-row.size, -row.mapped, row.name.text, row.device)))
 
 
 def _gradients(holders: Sequence[Root], found: Shares, ids: Mapping[str, str]) -> Iterator[Gradients]:

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import gc
 import sys
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from typing import Any
 
 from accel_widget import log
 from accel_widget.session.memory import tensors
 from accel_widget.session.memory.blocks import Block, Contents, Use
 from accel_widget.session.memory.classes import attributes, is_a, loaded_class
+
+_MOST_WEIGHTS = 20_000
+_FIRST_KEYS = 16
 
 
 def is_module(item: object) -> bool:
@@ -30,7 +35,22 @@ def open_module(module: object) -> Contents:
 def open_optimizer(optimizer: object) -> Contents:
     state = [item for entry in _values(attributes(optimizer).get("state")) for item in _values(entry)]
     state += [item for history in state if type(history) is list for item in history]  # As in LBFGS.
-    return _blocks(state, Use.OPTIMIZER_STATE), gc.get_referents(optimizer)
+    # What is optimized is weights, even where it is a plain tensor.
+    blocks = chain(_blocks(state, Use.OPTIMIZER_STATE), _blocks(_optimized(optimizer), Use.WEIGHTS))
+    return blocks, gc.get_referents(optimizer)
+
+
+def state_dict_blocks(mapping: Any) -> Iterable[Block]:
+    """Nothing for any other dict. One that was rebuilt or read from safetensors has only its keys to show."""
+    if dict.__len__(mapping) > _MOST_WEIGHTS:
+        return ()
+    # Every record of a dataset comes by here, so this must be cheap.
+    for name in list(islice(dict.keys(mapping), _FIRST_KEYS)):
+        if type(name) is str and name.endswith(".weight"):
+            return _blocks(_values(mapping), Use.WEIGHTS)
+    if type(mapping) is OrderedDict and "_metadata" in vars(mapping):
+        return _blocks(_values(mapping), Use.WEIGHTS)
+    return ()
 
 
 def open_script_module(compiled: Any) -> Contents:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import keyword
 import re
 import sys
+import threading
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from typing import Any, Literal
 
 from accel_widget.session.memory.classes import attributes, class_attribute, class_name
 
-# "elsewhere" is a second name for a variable's value, which neither `del` nor a release can remove.
+# "elsewhere" is a holder that neither `del` nor a release can remove.
 Origin = Literal["variable", "output", "traceback", "elsewhere"]
 
 _LAST_ERROR = ("last_exc", "last_value", "last_traceback", "last_type")
@@ -39,12 +40,31 @@ def _namespace(shell: Any) -> Mapping[str, object]:
     return vars(sys.modules["__main__"]) if shell is None else shell.user_ns
 
 
+def classes_and_threads(shell: Any) -> Iterator[Root]:
+    """A running thread outlives its variable, and so does a class that has instances."""
+    for root in variables(shell):
+        if _is_own_class(root.value):
+            for name, value in list(class_attribute(root.value, "__dict__").items()):
+                if type(name) is str:
+                    yield Root(f"{root.name}.{name}", "elsewhere", value)
+    for thread in threading.enumerate():
+        name = attributes(thread).get("_name")
+        yield Root(f"running {name if type(name) is str else 'thread'}", "elsewhere", thread)
+
+
+def _is_own_class(value: Any) -> bool:
+    home = class_attribute(value, "__dict__").get("__module__") if issubclass(type(value), type) else None
+    return type(home) is str and home == "__main__"
+
+
 def elsewhere(shell: Any, known: Sequence[Root]) -> Iterator[Root]:
     """Where a module, a class or a script has the very same object, as after `from data import images`."""
-    wanted = {id(root.value) for root in known}
+    wanted = {id(root.value) for root in known if root.origin != "elsewhere"}
     for prefix, namespace in _other_namespaces(shell):
         for name in list(namespace):
             if type(name) is str and id(value := namespace.get(name)) in wanted:
+                if prefix == "sys." and name in _LAST_ERROR:  # That is the last traceback.
+                    continue
                 wanted.remove(id(value))
                 yield Root(f"{prefix}{name}", "elsewhere", value)
 
@@ -54,7 +74,7 @@ def _other_namespaces(shell: Any) -> Iterator[tuple[str, Mapping[str, object]]]:
         if type(name) is str and attributes(module) is not _namespace(shell):
             yield f"{name}.", attributes(module)
     for root in variables(shell):
-        if issubclass(type(root.value), type):
+        if issubclass(type(root.value), type) and not _is_own_class(root.value):
             yield f"{class_name(root.value)}.", class_attribute(root.value, "__dict__")
     # IPython keeps the globals of each script that %run has run.
     for script in list(getattr(shell, "_main_mod_cache", {}).values()):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from accel_widget import log
 from accel_widget.session.memory.blocks import Block
 from accel_widget.session.memory.contents import FEW, Opener, opener_for
+from accel_widget.session.memory.graphs import Frontier, Reader
 from accel_widget.wording import MIB
 
 # Time is counted in steps, of about a microsecond. To open a plain object is one.
@@ -19,10 +20,14 @@ LIMIT = 5_000_000
 _STEPS_FOR_EMPTY = 1 / 16
 _STEPS_FOR_BLOCK = 8
 _STEPS_FOR_TURN = 4
+_STEPS_FOR_OPERATION = 1.5
 # Memory is counted in bytes, as measured on CPython.
 _ROOM = 32 * MIB
-_ROOM_FOR_NODE = 260
-_ROOM_FOR_PROXY = 100
+_ROOM_FOR_NODE = 270
+# torch makes a Python object for an operation when it is asked for.
+_ROOM_FOR_OPERATION = 100
+_ROOM_FOR_WAITING = 300
+_ROOM_FOR_JOIN = 450
 _ROOM_FOR_LINK = 32
 _ROOM_FOR_WORK = 400
 _ROOM_FOR_CLASS = 1000
@@ -51,6 +56,9 @@ class Search:
     it. That is true of most, which is how millions fit. Roots take turns, and within each the start of
     every container comes before the rest of any. So a dataset, which is wide, cannot use up the limit
     before a model, which is deep, is reached.
+
+    Autograd graphs come last, all in one pass. An operation that holds nothing, as after backward(), needs
+    no node either, so the graphs of a long list of losses take time but no room.
     """
 
     def __init__(self, keep: Keep, limit: int = LIMIT) -> None:
@@ -60,31 +68,84 @@ class Search:
         self.cut: set[int] = set()
         self._keep = keep
         self._steps: float = limit
+        self._limit = limit
         self._room = _ROOM
         self._order = count(0, -1)
         # By id, since a class or an object can define its own hash. `_alive` keeps the ids from reuse.
         self._nodes: dict[int, int] = {}
         self._openers: dict[int, Opener] = {}
+        self._readers: dict[int, Reader] = {}
         self._empty_classes: set[int] = set()
         self._alive: list[object] = []
+        # For each node, the last one that was linked to it.
+        self._last_parents: list[int] = []
+        self._frontier = Frontier(self._join)
+        self._joined: dict[tuple[int, int], int] = {}
 
     def run(self, roots: Sequence[object]) -> None:
         """Call it inside tensors.without_overrides()."""
         self.links = [[] for _ in roots]
+        self._last_parents = [-1] * len(roots)
         heaps: deque[list[_Work]] = deque([] for _ in roots)
         for node, heap in enumerate(heaps):
             self._add(heap, 0, node, [roots[node]])
-        while heaps and self._can_go_on():
-            heap = heaps.popleft()
-            self._take_turn(heap)
-            if heap:
-                heaps.append(heap)
-        self.cut.update(work.node for heap in heaps for work in heap)
+        saved: list[_Work] = []
+        while (heaps or saved or self._frontier.waiting) and self._can_go_on():
+            if heaps:
+                heap = heaps.popleft()
+                self._take_turn(heap)
+                if heap:
+                    heaps.append(heap)
+            # The graphs wait for all who hold them, but not until a dataset has left them nothing.
+            if not heaps or self._steps < self._limit / 2 or self._room < _ROOM / 2:
+                if saved:
+                    self._take_turn(saved)
+                else:
+                    self._read_graphs(saved)
+        self.cut.update(work.node for heap in (*heaps, saved) for work in heap)
+        self.cut.update(node for _, node in self._frontier.waiting.values())
+        # It refers back to the search, and a cycle would keep both until the next collection.
+        del self._frontier
         self._nodes.clear()
         self._alive.clear()
 
     def _can_go_on(self) -> bool:
-        return self._steps > 0 and self._room > 0
+        return self._steps > 0 and self._room > len(self._frontier.waiting) * _ROOM_FOR_WAITING
+
+    def _read_graphs(self, saved: list[_Work]) -> None:
+        """Stops at an operation that holds something, since a saved tensor leads back into the graph."""
+        frontier, nodes = self._frontier, self._nodes
+        for _ in range(FEW):
+            if saved or not frontier.waiting:
+                return
+            operation, node = frontier.pop()
+            self._steps -= _STEPS_FOR_OPERATION
+            try:
+                if id(type(operation)) not in self._readers:
+                    self._learn(type(operation))
+                held, inputs = self._readers[id(type(operation))].read(operation)
+                if held:
+                    node = self._new_node(node, operation)
+                    self._room -= _ROOM_FOR_OPERATION
+                    self._add(saved, 0, node, held)
+                for earlier in inputs:
+                    if id(earlier) in nodes:
+                        self._link(node, nodes[id(earlier)])
+                    else:
+                        frontier.add(earlier, node)
+            except Exception:  # One odd operation costs only what is behind it.
+                log.swallowed()
+                self.cut.add(node)
+
+    def _join(self, first: int, second: int) -> int:
+        """A node for what both hold. Paths that part and meet again, as in an LSTM, get the same one."""
+        first, second = sorted((first, second))
+        if (first, second) not in self._joined:
+            both = self._new_child(first)
+            self._link(second, both)
+            self._joined.update(dict.fromkeys([(first, second), (first, both), (second, both)], both))
+            self._room -= _ROOM_FOR_JOIN
+        return self._joined[first, second]
 
     def _add(self, heap: list[_Work], width: int, node: int, items: Iterable[object]) -> None:
         room = _ROOM_FOR_WORK + sys.getsizeof(items)
@@ -131,7 +192,10 @@ class Search:
             if (opener := self._openers.get(id(type(item))) or self._learn(type(item))) is None:
                 continue
             try:
-                blocks, children = opener.open(item)
+                if isinstance(opener, Reader):
+                    self._frontier.add(item, node)
+                    continue
+                blocks, children = opener(item)
             except Exception:  # One odd object costs only itself.
                 log.swallowed()
                 self.cut.add(node)
@@ -140,8 +204,8 @@ class Search:
             if is_few:
                 children = self._not_empty(children)  # type: ignore[arg-type]
             # One with nothing to follow is cheaper to open again than to remember.
-            is_shared = bool(children) and (references > _ONE_REFERENCE or opener.is_proxy)
-            holder = self._new_node(node, item, opener) if is_shared else node
+            is_shared = bool(children) and references > _ONE_REFERENCE
+            holder = self._new_node(node, item) if is_shared else node
             self._keep_all(blocks, holder)
             if is_shared or not is_few:
                 self._add(heap, width, holder, children)
@@ -162,29 +226,38 @@ class Search:
             if block.size:
                 self._room -= self._keep(block, node)
 
-    def _learn(self, kind: type) -> Opener | None:
-        if id(kind) in self._empty_classes:
-            return None
+    def _learn(self, kind: type) -> Opener | Reader | None:
+        if id(kind) in self._empty_classes or id(kind) in self._readers:
+            return self._readers.get(id(kind))
         self._alive.append(kind)
         self._room -= _ROOM_FOR_CLASS
-        if opener := opener_for(kind):
-            self._openers[id(kind)] = opener
-        else:
+        opener = opener_for(kind)
+        if opener is None:
             self._empty_classes.add(id(kind))
+        elif isinstance(opener, Reader):
+            self._readers[id(kind)] = opener
+        else:
+            self._openers[id(kind)] = opener
         return opener
 
-    def _new_node(self, parent: int, item: object, opener: Opener) -> int:
-        node = self._nodes[id(item)] = len(self.links)
-        self.links.append([])
+    def _new_node(self, parent: int, item: object) -> int:
+        node = self._nodes[id(item)] = self._new_child(parent)
         self._alive.append(item)
-        self._room -= _ROOM_FOR_NODE + (_ROOM_FOR_PROXY if opener.is_proxy else 0)
+        self._room -= _ROOM_FOR_NODE
+        return node
+
+    def _new_child(self, parent: int) -> int:
+        node = len(self.links)
+        self.links.append([])
+        self._last_parents.append(-1)
         self._link(parent, node)
         return node
 
     def _link(self, parent: int, child: int) -> None:
-        links = self.links[parent]
-        if not links or links[-1] != child:
-            links.append(child)
+        # Every loss in a list leads to the same weights.
+        if self._last_parents[child] != parent:
+            self._last_parents[child] = parent
+            self.links[parent].append(child)
             self._room -= _ROOM_FOR_LINK
 
 

@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from accel_widget.session.memory.blocks import Block, Use
+from accel_widget.session.memory.blocks import HOST, Block, Use
+from accel_widget.session.memory.files import MappedFiles
 from accel_widget.session.memory.search import Search
 
 # The numbers of the roots that keep something alive, in rising order.
@@ -18,7 +19,7 @@ _MOST_HOLDERS = 32
 _MOST_COMBINATIONS = 20_000
 
 # A block as a node holds it. Packed, several times as many fit, and big-endian bytes sort by address.
-_SIGHTING = struct.Struct(">HQQIB?")
+_SIGHTING = struct.Struct(">HQQIB??")
 _ROOM_FOR_SIGHTING = 80
 # torch makes a Python object for a storage when it is first asked for.
 _ROOM_FOR_STORAGE = 64
@@ -27,8 +28,9 @@ _ROOM_FOR_GRADIENT = 300
 
 @dataclass
 class Shares:
-    # The bytes of each use, on each place, that just these roots hold. No byte is counted twice.
-    sizes: Counter[tuple[Holders, str, Use]] = field(default_factory=Counter)
+    # The bytes of each use, on each place, that just these roots hold, and whether they are a mapped file.
+    # No byte is counted twice.
+    sizes: Counter[tuple[Holders, str, Use, bool]] = field(default_factory=Counter)
     # The sizes of the gradients that nothing but their tensors hold, by place and address.
     gradients: dict[tuple[str, int], int] = field(default_factory=dict)
     # The roots that were not searched to their end.
@@ -42,11 +44,13 @@ class _Allocation:
     size: int
     holders: Holders
     uses: set[int]
+    is_mapped: bool = False
 
 
 def shares(roots: Sequence[object], limit: int) -> Shares:
     """Where too many roots share something to list them all, the earlier ones are listed."""
-    sightings = _Sightings()
+    files = MappedFiles()
+    sightings = _Sightings(files)
     search = Search(sightings.keep, limit)
     search.run(roots)
     combinations = _Combinations()
@@ -54,9 +58,15 @@ def shares(roots: Sequence[object], limit: int) -> Shares:
     del search
     found = Shares(cut=cut)
     for place, allocation in sightings.allocations(holders, combinations):
-        found.sizes[allocation.holders, place, Use(min(allocation.uses))] += allocation.size
+        in_memory = allocation.size
+        if allocation.is_mapped:
+            file = files.at(allocation.start)
+            in_memory = min(file.written, allocation.size) if file else 0
+        for is_mapped, size in ((False, in_memory), (True, allocation.size - in_memory)):
+            if size:
+                found.sizes[allocation.holders, place, Use(min(allocation.uses)), is_mapped] += size
         if allocation.uses == {Use.GRADIENTS}:
-            found.gradients[place, allocation.start] = allocation.size
+            found.gradients[place, allocation.start] = in_memory
     return found
 
 
@@ -111,14 +121,20 @@ def _holders_of_nodes(
 
 
 class _Sightings:
-    def __init__(self) -> None:
+    def __init__(self, files: MappedFiles) -> None:
+        self._files = files
         self._packed: list[bytes] = []
         # Addresses can be compared only within a place, and only with others of their sort.
         self._spaces: dict[tuple[str, bool], int] = {}
 
     def keep(self, block: Block, node: int) -> int:
         space = self._spaces.setdefault((block.place, block.is_range), len(self._spaces))
-        packed = _SIGHTING.pack(space, block.address, block.size, node, block.use, block.held_elsewhere)
+        start, size = block.address, block.size
+        file = self._files.at(start) if block.place == HOST and block.is_range else None
+        if file and file.written:  # The changed pages go only with the whole mapping.
+            start, size = file.start, file.end - file.start
+        is_mapped = block.is_mapped or file is not None
+        packed = _SIGHTING.pack(space, start, size, node, block.use, block.held_elsewhere, is_mapped)
         if self._packed and self._packed[-1] == packed:  # As for the rows of one tensor.
             return 0
         self._packed.append(packed)
@@ -132,7 +148,7 @@ class _Sightings:
         self._packed.sort(reverse=True)
         current = None
         while self._packed:
-            space, start, size, node, use, held_elsewhere = _SIGHTING.unpack(self._packed.pop())
+            space, start, size, node, use, held_elsewhere, is_mapped = _SIGHTING.unpack(self._packed.pop())
             if not holders[node]:  # Its roots are among those that were cut.
                 continue
             _, is_range = spaces[space]
@@ -146,6 +162,7 @@ class _Sightings:
                 current = _Allocation(space, start, size, holders[node], set())
             current.size = max(current.size, start + size - current.start)
             current.uses.add(use)
+            current.is_mapped |= is_mapped
             current.holders = combinations.join(current.holders, holders[node])
             if held_elsewhere:
                 current.holders = combinations.join(current.holders, (OTHERS,))

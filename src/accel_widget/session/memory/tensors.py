@@ -11,8 +11,8 @@ from typing import Any
 
 from accel_widget import log
 from accel_widget.session.memory.blocks import HOST, Block, Contents, Use
-from accel_widget.session.memory.classes import built_in_fields
 from accel_widget.session.memory.frameworks import jax_ordinal
+from accel_widget.session.memory.graphs import shows_saved_tensors
 from accel_widget.session.memory.pools import full_name
 
 # Asking for the address of a lazy tensor would compute it.
@@ -66,7 +66,7 @@ def open_tensor(tensor: Any, use: Use = Use.OTHER) -> Contents:
 def _may_be_saved_unseen(tensor: Any) -> bool:
     """Older torch does not show what a graph has saved, but it does count the references."""
     core = sys.modules["torch._C"]
-    if hasattr(core._autograd.SavedTensor, "data"):
+    if shows_saved_tensors():
         return False
     with log.suppress(AttributeError, RuntimeError):
         # A storage's two are this tensor and the Python object that asking for it makes.
@@ -77,7 +77,14 @@ def _may_be_saved_unseen(tensor: Any) -> bool:
 
 def open_storage(storage: Any) -> Contents:
     is_subclass = type(storage) is not sys.modules["torch"].UntypedStorage
-    return () if is_subclass else _storage_blocks(storage, Use.OTHER), []
+    if is_subclass:
+        return (), []
+    # Only a tensor can say whether its storage is copy-on-write. Making one on a device could start it.
+    torch = sys.modules["torch"]
+    if storage.device.type == HOST:
+        view = torch.empty(0, dtype=torch.uint8, device=HOST).set_(storage)
+        return torch_blocks(view, Use.OTHER), []
+    return _storage_blocks(storage, Use.OTHER), []
 
 
 def gradient(tensor: Any) -> Any:
@@ -87,23 +94,37 @@ def gradient(tensor: Any) -> Any:
 
 def torch_blocks(tensor: Any, use: Use) -> list[Block]:
     try:
-        storages = [_ask(tensor, "untyped_storage")()]
+        dense = [(tensor, _ask(tensor, "untyped_storage")())]
     except RuntimeError:  # A sparse tensor is several dense ones.
         log.swallowed()
-        storages = []
-        for part in _SPARSE_PARTS:
+        dense = []
+        for name in _SPARSE_PARTS:
             with log.suppress(RuntimeError):
-                storages.append(_ask(tensor, part)().untyped_storage())
-    return [block for storage in storages for block in _storage_blocks(storage, use)]
+                part = _ask(tensor, name)()
+                dense.append((part, part.untyped_storage()))
+    return [block for part, storage in dense for block in _storage_blocks(storage, use, part)]
 
 
-def _storage_blocks(storage: Any, use: Use) -> list[Block]:
+def _copy_on_write_address(tensor: Any) -> int | None:
+    """data_ptr() takes the question for a write, and would make the copy."""
+    core = sys.modules.get("torch._C")
+    if (
+        tensor is not None
+        and core is not None
+        and hasattr(core, "_is_cow_tensor")
+        and core._is_cow_tensor(tensor)
+    ):
+        return int(core._data_address(tensor))
+    return None
+
+
+def _storage_blocks(storage: Any, use: Use, tensor: Any = None) -> list[Block]:
     device = storage.device
     kind = device.type
     if kind == "meta":
         return []
     try:
-        address = storage._cdata if kind in _LAZY else storage.data_ptr()
+        address = storage._cdata if kind in _LAZY else _copy_on_write_address(tensor) or storage.data_ptr()
     except RuntimeError:
         log.swallowed()
         address = 0
@@ -138,31 +159,3 @@ def shape_and_type(tensor: Any) -> tuple[Sequence[int], str]:
 
 def has_graph(tensor: Any) -> bool:
     return not _ask(tensor, "is_leaf")
-
-
-def graph_fields(kind: type) -> dict[str, Any]:
-    """For a node of an autograd graph, the fields that keep something alive. Empty for other classes."""
-    fields = built_in_fields(kind)
-    if "next_functions" not in fields or "torch" not in sys.modules:
-        return {}
-    # Not the _saved_ fields: reading those unpacks them, which reruns a checkpointed forward pass.
-    return {
-        name: field
-        for name, field in fields.items()
-        if name.startswith("_raw_saved_") or name in ("variable", "next_functions")
-    }
-
-
-def open_graph_node(fields: dict[str, Any], node: Any) -> Contents:
-    children = gc.get_referents(node)  # A function written in Python keeps what it likes on its ctx.
-    for name, field in fields.items():
-        # After backward() the saved tensors are gone. In older torch they have no `data`.
-        with log.suppress(RuntimeError, AttributeError):
-            value = field.__get__(node)
-            if name == "next_functions":
-                children += [following for following, _ in value]
-            elif name == "variable":
-                children.append(value)
-            else:
-                children += [saved.data for saved in (value if type(value) is tuple else (value,))]
-    return (), children
