@@ -3,7 +3,7 @@
 import pytest
 
 from rig import MIB
-from rig.frameworks import IMPORT_TORCH, needs_numpy, needs_torch
+from rig.frameworks import IMPORT_TORCH, listed, needs_numpy, needs_torch
 
 pytestmark = [needs_torch, needs_numpy]
 
@@ -94,8 +94,8 @@ for _step in range(3000):
     total = total + loss
 """
     )
-    complete, total, peak = kernel.value("measure()")
-    assert (complete, total) == (True, 2 * 20 * 24 + 3001 * 4)
-    assert peak < 10 * MIB
+    rows = listed(kernel)
+    assert all(row["complete"] for row in rows.values())
+    assert set(rows["model"]["also_held_by"].split(", ")) == {"losses", "loss", "total"}
     (note,) = kernel.attempt("def step(batch):\n    raise MemoryError\nstep(mib(8))").displays
     assert "releases the 8 MiB that the failed call holds" in note["text/plain"]

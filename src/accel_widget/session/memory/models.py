@@ -42,9 +42,10 @@ def open_optimizer(optimizer: object) -> Contents:
 
 def state_dict_blocks(mapping: Any) -> Iterable[Block]:
     """Nothing for any other dict. One that was rebuilt or read from safetensors has only its keys to show."""
-    if dict.__len__(mapping) > _MOST_WEIGHTS:
+    # Every record of a dataset comes by here, so the first question must be cheap.
+    first = next(iter(dict.values(mapping)), None)
+    if issubclass(type(first), (int, float, str, list)) or dict.__len__(mapping) > _MOST_WEIGHTS:
         return ()
-    # Every record of a dataset comes by here, so this must be cheap.
     for name in list(islice(dict.keys(mapping), _FIRST_KEYS)):
         if type(name) is str and name.endswith(".weight"):
             return _blocks(_values(mapping), Use.WEIGHTS)

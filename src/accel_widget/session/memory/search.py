@@ -97,7 +97,7 @@ class Search:
                 if heap:
                     heaps.append(heap)
             # The graphs wait for all who hold them, but not until a dataset has left them nothing.
-            if not heaps or self._steps < self._limit / 2 or self._room < _ROOM / 2:
+            if not heaps or self._steps < self._limit / 2 or self._room_left() < _ROOM / 2:
                 if saved:
                     self._take_turn(saved)
                 else:
@@ -110,7 +110,10 @@ class Search:
         self._alive.clear()
 
     def _can_go_on(self) -> bool:
-        return self._steps > 0 and self._room > len(self._frontier.waiting) * _ROOM_FOR_WAITING
+        return self._steps > 0 and self._room_left() > 0
+
+    def _room_left(self) -> int:
+        return self._room - len(self._frontier.waiting) * _ROOM_FOR_WAITING
 
     def _read_graphs(self, saved: list[_Work]) -> None:
         """Stops at an operation that holds something, since a saved tensor leads back into the graph."""
