@@ -52,7 +52,7 @@ def hardware(devices: Sequence[Device], reports: Sequence[Report]) -> tuple[Hard
         readings = tuple(
             replace(reading, device=seen.get(reading.device.id, reading.device))
             for reading in report.readings
-            if reading.device.state != "unavailable" or reading.recovering
+            if not reading.is_down
         )
         if readings:
             found.append(Hardware(VENDORS[report.vendor], report, readings))

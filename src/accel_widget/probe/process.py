@@ -25,7 +25,7 @@ _KEPT_PYTHON_VARIABLES = ("PYTHONHOME", "PYTHONPYCACHEPREFIX", "PYTHONDONTWRITEB
 
 # A process that is forked while a probe starts would inherit the pipe on which Popen learns of the start,
 # and Popen would wait until that process ends. So a fork waits for the start, which takes a millisecond.
-_starting = threading.RLock()
+_launch_lock = threading.RLock()
 # Our ends of the pipes of every probe, for a forked child to close.
 _open_pipes: set[IO[bytes]] = set()
 
@@ -33,12 +33,12 @@ _open_pipes: set[IO[bytes]] = set()
 def _after_fork_in_child() -> None:
     while _open_pipes:
         _open_pipes.pop().close()
-    _starting.release()
+    _launch_lock.release()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_starting.acquire, after_in_parent=_starting.release, after_in_child=_after_fork_in_child
+        before=_launch_lock.acquire, after_in_parent=_launch_lock.release, after_in_child=_after_fork_in_child
     )
 
 
@@ -86,7 +86,7 @@ class ProbeProcess:
         }
         where = f"{type(vendor).__module__}:{type(vendor).__name__}"
         command = [sys.executable, "-S", _BOOT, where, str(os.getpid()), *import_paths()]
-        with _starting:
+        with _launch_lock:
             # We keep the reading end too: a write to a dead probe then raises no SIGPIPE, which would kill
             # a kernel whose user has set that signal to its default.
             reading, writing = os.pipe()
@@ -184,7 +184,8 @@ class ProbeProcess:
             if self.on_device:
                 self.slowest = max(self.slowest, message["after"])
             self.device, self.begun, self.stalled = message.get("device"), True, False
-            self.starting &= not (self.on_device or "report" in message)
+            if self.on_device or "report" in message:
+                self.starting = False
             if "report" in message:
                 self.request = None
                 return decode_report(message["report"], escapes=b"\\" in line)

@@ -62,7 +62,7 @@ def _poor_choice(name: str, standing: Standing, claims: Collection[str]) -> str 
     if len(named) != 1 or not free:
         return None
     device, reading = named[0], standing.readings[named[0].id]
-    if device.state == "unavailable" and not reading.recovering:
+    if reading.is_down:
         problem = "unavailable"
     elif (who := held_by(reading)) and not may_be_ours(standing, device):
         problem = f"busy, held by {who}"
@@ -78,8 +78,7 @@ def _poor_choice(name: str, standing: Standing, claims: Collection[str]) -> str 
 def _is_usable(standing: Standing) -> bool:
     """A mask that is ambiguous still names some device."""
     return any(
-        device.visible is not False
-        and (device.state != "unavailable" or standing.readings[device.id].recovering)
+        device.visible is not False and not standing.readings[device.id].is_down
         for device in standing.devices
     )
 

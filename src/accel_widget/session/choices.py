@@ -297,12 +297,14 @@ class Choices:
 
 def about_the_code(standing: Standing, after_restart: Sequence[str] | None) -> tuple[str, ...]:
     """What the notebook's own lines will do to this pin, or to none, when they run after the restart."""
-    line, warnings = standing.record and standing.record.line, []
-    if line and line.devices != after_restart:
-        if line.origin == "auto" and after_restart is not None and len(after_restart) == len(line.devices):
+    code_pin = standing.record.code_pin if standing.record else None
+    warnings = []
+    if code_pin and code_pin.devices != after_restart:
+        is_as_many = after_restart is not None and len(after_restart) == len(code_pin.devices)
+        if code_pin.origin == "auto" and is_as_many:
             warnings.append(_AUTO_KEEPS)
         else:
-            made = f"The pin of {listed(line.devices)} was made in code."
+            made = f"The pin of {listed(code_pin.devices)} was made in code."
             warnings.append(f"{made} Change that line too, or it pins again when it runs.")
     if after_restart is not None and (names := " and ".join(standing.set_since_launch)):
         warnings.append(f"If a line of yours sets {names}, remove it, or it overrides this pin.")

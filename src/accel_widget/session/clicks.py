@@ -25,8 +25,8 @@ def after_click(click: Click, device: str, pinned: Sequence[str], standing: Stan
 
 
 def can_be_pinned(device: Device, standing: Standing) -> bool:
-    is_usable = device.state != "unavailable" or standing.readings[device.id].recovering
-    return is_usable and not standing.readings[device.id].split
+    reading = standing.readings[device.id]
+    return not (reading.is_down or reading.split)
 
 
 def _smallest_around(ids: Sequence[str], standing: Standing) -> tuple[str, ...]:

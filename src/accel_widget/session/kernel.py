@@ -138,9 +138,8 @@ def session() -> Session:
 
 
 def _after_fork() -> None:
-    _at_fork[os.getpid()] = {
-        n: os.environ[n] for v in VENDORS.values() for n in v.variables if n in os.environ
-    }
+    names = [name for vendor in VENDORS.values() for name in vendor.variables]
+    _at_fork[os.getpid()] = {name: os.environ[name] for name in names if name in os.environ}
     for inherited in _sessions.values():
         inherited.abandon()
 

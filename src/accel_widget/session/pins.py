@@ -163,8 +163,10 @@ class Pins:
         late = earlier.late if earlier else standing.latch is not None
         written = {**standing.mask, **variables}
         claims = marks(target.devices) if target.claimed else ()
-        line = earlier.line if earlier and origin == "click" else None
-        self._records[vendor.name] = Pinned(target.ids, saved, written, late, origin, claims, lasting, line)
+        replaced = earlier.code_pin if earlier and origin == "click" else None
+        self._records[vendor.name] = Pinned(
+            target.ids, saved, written, late, origin, claims, lasting, replaced
+        )
         variables |= self._write(variables, reports)
         names = standing.torch_names(target.ids, written)
         reply = pin_reply(target.devices, names, replace(plan, variables=variables), standing)

@@ -38,7 +38,7 @@ class Pinned:
         return self.origin in ("code", "auto")
 
     @property
-    def line(self) -> Pinned | None:
+    def code_pin(self) -> Pinned | None:
         """The pin that the notebook's code makes when it runs again."""
         return self if self.in_code else self.replaced
 
@@ -278,7 +278,7 @@ class Standing:
     def _check_usable(self, device: Device) -> None:
         if slices := [other.id for other in self.devices if other.parent == device.id]:
             raise PinError(f"{device.id} is split into slices. Pin one of them: {listed(slices)}.")
-        if device.state == "unavailable" and not self.readings[device.id].recovering:
+        if self.readings[device.id].is_down:
             raise PinError(self.why_unavailable(device))
 
     def why_unavailable(self, device: Device) -> str:

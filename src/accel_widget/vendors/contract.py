@@ -37,6 +37,11 @@ class Reading:
     extra: Mapping[str, Any] = field(default_factory=dict)
 
     @property
+    def is_down(self) -> bool:
+        """Whether it is unavailable for more than a moment."""
+        return self.device.state == "unavailable" and not self.recovering
+
+    @property
     def unattributed(self) -> int:
         """Memory in use that no listed holder explains."""
         device = self.device
