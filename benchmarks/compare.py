@@ -6,7 +6,7 @@ import platform
 import sys
 from importlib.metadata import version
 
-from accel_widget.probe.host import read_host
+from accel_widget.system.host import read_host
 
 import machines
 import measures

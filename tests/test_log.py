@@ -18,7 +18,9 @@ def test_the_logger_hears_the_probes_stderr_and_what_either_process_carries_on_f
     kernel = start_kernel()
     kernel.run(LISTEN)
     kernel.run("%accel info")
-    kernel.run("from accel_widget.vendors import VENDORS; VENDORS['nvidia'].torch_names = lambda *_: 1 / 0")
+    kernel.run(
+        "from accel_widget.vendors import VENDORS; VENDORS['nvidia'].pinning.torch_names = lambda *_: 1 / 0"
+    )
     kernel.run("import sys, types; sys.modules['jax'] = types.ModuleType('jax')")
     said = kernel.value("' '.join(record.getMessage() for record in records)")
     for text in ("a driver's chatter on stderr", "NVMLError_Unknown", "ZeroDivisionError"):

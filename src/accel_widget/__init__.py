@@ -8,13 +8,14 @@ from __future__ import annotations
 import warnings as _warnings
 from typing import TYPE_CHECKING, Any
 
-from accel_widget.installation import explaining_changes as _explaining_changes
 from accel_widget.model import Device, Finding, Holder, Memory, Pin, PinError, Snapshot
+from accel_widget.system.installation import explaining_changes as _explaining_changes
 
 if TYPE_CHECKING:
     from datetime import timedelta
 
-    from accel_widget.session.spelling import Devices
+    from accel_widget.pinning.parse import Devices
+    from accel_widget.session.kernel import Session
     from accel_widget.ui.widget import AccelWidget
 
 __all__ = [
@@ -36,15 +37,18 @@ __all__ = [
     "unpin",
 ]
 
-# The probe imports this module too, so everything else is imported where it is used.
+
+def _session() -> Session:
+    """The probe imports this module too, so everything else is imported where it is used."""
+    from accel_widget.session.kernel import session
+
+    return session()
 
 
 def snapshot() -> Snapshot:
     """Read the machine's accelerators, without occupying one."""
     with _explaining_changes():
-        from accel_widget.session.kernel import session
-
-        return session().status().snapshot
+        return _session().refresh().snapshot
 
 
 def pin(
@@ -69,13 +73,11 @@ def pin(
     Raises PinError, and changes nothing, if the pin would not be true.
     """
     with _explaining_changes(PinError):
-        from accel_widget.session.kernel import session
-
         auto: dict[str, Any] = {"count": count, "min_free": min_free, "wait": wait, "or_cpu": or_cpu}
-        outcome = session().pin(devices, force=force, on_restart=on_restart, **auto)
-    for warning in (*outcome.notices, *outcome.reply.warnings):
+        result = _session().pin(devices, force=force, on_restart=on_restart, **auto)
+    for warning in (*result.notices, *result.reply.warnings):
         _warnings.warn(warning, stacklevel=2)
-    return outcome.pin
+    return result.pin
 
 
 def unpin(*, on_restart: bool = False) -> None:
@@ -84,9 +86,7 @@ def unpin(*, on_restart: bool = False) -> None:
     If it is too late, `on_restart` only forgets the saved pin; without it, that raises PinError.
     """
     with _explaining_changes(PinError):
-        from accel_widget.session.kernel import session
-
-        reply = session().unpin(on_restart=on_restart)
+        reply = _session().unpin(on_restart=on_restart)
     for warning in reply.warnings:
         _warnings.warn(warning, stacklevel=2)
 
@@ -94,8 +94,8 @@ def unpin(*, on_restart: bool = False) -> None:
 def release_memory(*, outputs: bool = False) -> int:
     """Do what `%accel free` does, and return the bytes regained. No variable is deleted."""
     with _explaining_changes():
-        from accel_widget.session.identity import running_shell
-        from accel_widget.session.memory.release import release
+        from accel_widget.memory.release import release
+        from accel_widget.pinning.identity import running_shell
 
         return release(running_shell(), snapshot().devices, outputs=outputs).regained
 
@@ -104,9 +104,8 @@ def diagnose() -> Snapshot:
     """A snapshot with the further findings of `%accel doctor`."""
     with _explaining_changes():
         from accel_widget.doctor.examine import examine
-        from accel_widget.session.kernel import session
 
-        return examine(session().status(patient=True), lambda _: None)
+        return examine(_session().refresh(patient=True), lambda _: None)
 
 
 def best_device() -> str:
@@ -115,16 +114,8 @@ def best_device() -> str:
     It warns if that is "cpu" because a driver has failed, or a busy device while another is free.
     torch is not imported. Raises ValueError if LOCAL_RANK is no number, or is past the visible GPUs.
     """
-    import os
-
     with _explaining_changes():
-        from accel_widget.session import best
-        from accel_widget.session.kernel import session
-        from accel_widget.software.torch_build import torch_build
-
-        if (torch := torch_build()) is None:
-            return "cpu"
-        found = best.best_device(session().status(patient=True), torch, os.environ)
+        found = _session().best_device()
     if found.warning:
         _warnings.warn(found.warning, stacklevel=2)
     return found.name
@@ -136,7 +127,7 @@ def package_available(name: str, owner: str | None = None) -> bool:
     `owner` is the account in the project's address, such as "huggingface". Nothing is imported.
     """
     with _explaining_changes():
-        from accel_widget.software.packages import available
+        from accel_widget.system.packages import available
 
         return available(name, owner)
 
@@ -147,9 +138,12 @@ def training_available() -> bool:
 
 
 def load_ipython_extension(ipython: Any) -> None:
-    from accel_widget.ui.magics import load
+    from accel_widget.probe.process import start_early
 
-    load(ipython)
+    probes = start_early()
+    from accel_widget.ui.magics import load  # While the probes start.
+
+    load(ipython, probes)
 
 
 def unload_ipython_extension(ipython: Any) -> None:

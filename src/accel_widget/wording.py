@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 
-from accel_widget.model import Holder
+from accel_widget.model import Device, Holder
 
 MIB = 2**20
 GIB = 2**30
+# How a fix ends.
+RESTART = "then restart the kernel."
 
 
 def size(count: int | None) -> str:
@@ -35,3 +38,19 @@ def holder_facts(holder: Holder) -> list[str]:
     """What the title leaves out: the process, its PID and its user."""
     process = holder.name if holder.notebook or holder.own else None
     return [part for part in (process, f"PID {holder.pid}", holder.user) if part]
+
+
+def counted(names: Iterable[str]) -> list[str]:
+    return [f"{count} × {name}" for name, count in Counter(names).items()]
+
+
+def count_cards(devices: Iterable[Device]) -> list[str]:
+    """By model. Slices, tiles and partitions count as their card, which need not be listed itself."""
+    cards: dict[str, str] = {}
+    for device in devices:
+        cards.setdefault(device.parent or device.id, device.model or device.name or "unknown model")
+    return counted(cards.values())
+
+
+def count_devices(count: int) -> str:
+    return f"{count} device{'' if count == 1 else 's'}"

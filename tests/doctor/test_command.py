@@ -46,7 +46,7 @@ def test_a_drivers_fault_is_passed_on_and_no_framework_is_blamed(machine, doctor
 
 @pytest.mark.skipif(find_spec("torch") is None, reason="needs torch")
 def test_a_real_cpu_torch_is_an_error_only_beside_an_accelerator(machine, doctor):
-    from accel_widget.software.torch_build import torch_build
+    from accel_widget.frameworks.torch_build import torch_build
 
     if (build := torch_build()).cuda or build.hip or build.xpu:
         pytest.skip("needs a CPU build")

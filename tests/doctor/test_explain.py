@@ -23,7 +23,7 @@ import json, sys, accel_widget
 from accel_widget.doctor.explain import matching_finding
 from accel_widget.session.kernel import session
 {before}
-status = session().status(patient=True)
+status = session().refresh(patient=True)
 sys.addaudithook(lambda event, _: event == "subprocess.Popen" and sys.exit("it started a process"))
 found = [matching_finding(error, lambda: status) for error in sys.argv[1:]]
 print(json.dumps([finding and finding.code for finding in found]))

@@ -1,7 +1,6 @@
 import pytest
 
-from accel_widget.doctor import launching
-from accel_widget.doctor.hardware import hardware
+from accel_widget.doctor import checks, launching
 
 from rig import codes
 from rig.kernel import START_CUDA
@@ -26,8 +25,8 @@ PAST = ["rank.past-devices"]
     ],
 )
 def test_a_rank_must_be_one_of_the_visible_devices(report, environ, rank, expected):
-    [standing] = Desk(**environ).pins.standings([report])
-    found = launching.rank(hardware(standing.devices, [report]), {"LOCAL_RANK": rank})
+    [state] = Desk(**environ).states([report])
+    found = launching.rank(checks.working_reports(state.devices, [report]), {"LOCAL_RANK": rank})
     assert [finding.code for finding in found] == expected
 
 

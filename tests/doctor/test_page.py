@@ -2,9 +2,13 @@
 
 import ast
 import re
+from pathlib import Path
 
-from accel_widget.software.tables import TORCH_FIXES
+from accel_widget.doctor import errors
+from accel_widget.frameworks.torch_build import TorchBuild
 from accel_widget.vendors import VENDORS
+from accel_widget.vendors.readings import DriverReport
+from accel_widget.vendors.software import Software
 
 from rig import CHECKOUT
 
@@ -49,12 +53,12 @@ def test_the_page_lists_every_code_and_no_other():
 
 
 def test_a_cells_error_is_explained_only_by_codes_that_exist():
-    named = set(
-        re.findall(r'"([a-z]+\.[a-z-]+)"', (SOURCE / "doctor/explain.py").read_text(encoding="utf-8"))
-    )
+    named = {code for error, _ in errors.table() for code in error.causes} - {"vendor"}
     assert named
     assert named <= codes_on_page()
 
 
 def test_every_vendor_has_a_fix_for_a_torch_that_cannot_use_it():
-    assert {*TORCH_FIXES, "nvidia"} == set(VENDORS)
+    torch = TorchBuild(Path(), "2.9.1")
+    fixes = {vendor.software.install_torch(DriverReport(name), torch) for name, vendor in VENDORS.items()}
+    assert len(fixes - {Software().install_torch(DriverReport("other"), torch)}) == len(VENDORS)

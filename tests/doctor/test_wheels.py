@@ -7,12 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accel_widget.doctor import architectures, checks, wheels
-from accel_widget.doctor.hardware import hardware
-from accel_widget.doctor.installed import Installed, Jax
+from accel_widget.doctor import checks, wheels
+from accel_widget.doctor.installed import InstalledFrameworks
+from accel_widget.frameworks.jax import JaxBuild
+from accel_widget.frameworks.torch_build import TorchBuild
 from accel_widget.model import Device
-from accel_widget.software.torch_build import TorchBuild
-from accel_widget.vendors.contract import Reading, Report
+from accel_widget.vendors import VENDORS
+from accel_widget.vendors.readings import DeviceReading, DriverReport
 
 from rig.machine import stand_in
 from rig.records import Desk, gpu, nvidia, sliced, unreachable
@@ -33,14 +34,19 @@ def card(index=0, architecture="sm_90", cuda=12040):
 
 def other(vendor, integrated=False, **extra):
     device = Device(f"{vendor}:0", vendor, 0, state="free", visible=True)
-    return Report(vendor, (Reading(device, integrated=integrated, extra=extra),))
+    return DriverReport(vendor, (DeviceReading(device, integrated=integrated, extra=extra),))
 
 
 def found(*reports, environ=None, **installed):
     environ = environ or {}
-    standings = Desk(**environ).pins.standings([r for r in reports if r.vendor == "nvidia"])
-    machine = hardware([device for standing in standings for device in standing.devices], reports)
-    return list(wheels.findings(machine, Installed(**installed), environ))
+    states = Desk(**environ).states([r for r in reports if r.vendor == "nvidia"])
+    machine = checks.working_reports([device for state in states for device in state.devices], reports)
+    return list(wheels.findings(machine, InstalledFrameworks(**installed), environ))
+
+
+def runs_on(code, architecture, cuda):
+    software = VENDORS["amd" if architecture.startswith("gfx") else "nvidia"].software
+    return software.has_code(code, architecture, torch(cuda=".".join(map(str, cuda))), {})
 
 
 def verdicts(*reports, **arguments):
@@ -72,7 +78,7 @@ def test_a_cpu_build_is_no_error_while_every_gpu_is_hidden():
 
 
 def test_an_integrated_gpu_is_no_reason_to_change_a_build():
-    assert found(nvidia(replace(card(), integrated=True)), torch=torch(), jax=Jax("0.7.0")) == []
+    assert found(nvidia(replace(card(), integrated=True)), torch=torch(), jax=JaxBuild("0.7.0")) == []
 
 
 @pytest.mark.parametrize(
@@ -143,12 +149,12 @@ def test_a_driver_that_is_too_old_has_both_ways_out():
     ],
 )
 def test_code_runs_by_the_vendors_rules(code, architecture, cuda, runs):
-    assert architectures.runs(code.split(), architecture, cuda) is runs
+    assert runs_on(code.split(), architecture, cuda) is runs
 
 
 @given(st.lists(NAMES), NAMES)
 def test_any_list_of_code_gives_an_answer(code, architecture):
-    assert architectures.runs(code, architecture, ()) in (True, False, None)
+    assert runs_on(code, architecture, ()) in (True, False, None)
 
 
 def test_missing_code_is_as_grave_as_the_gpus_in_sight_make_it():
@@ -219,18 +225,20 @@ def test_apples_gpu_is_integrated_yet_the_one_to_use(machine, monkeypatch):
 
 def test_jax_needs_a_plugin_that_the_driver_can_run():
     report = nvidia(card())
-    [plain] = found(report, jax=Jax("0.7.0"))
+    [plain] = found(report, jax=JaxBuild("0.7.0"))
     assert (plain.code, plain.severity) == ("jax.no-plugin", "warning")
     assert "'jax[cuda12]'" in plain.fix
-    assert verdicts(report, jax=Jax("0.7.0", ("xla_cuda13",))) == [("jax.driver-too-old", "error")]
+    assert verdicts(report, jax=JaxBuild("0.7.0", ("xla_cuda13",))) == [("jax.driver-too-old", "error")]
     for plugins in (("xla_cuda12",), ("xla_cuda12", "xla_cuda13"), ("cuda",), ("xla_cuda14",)):
-        assert found(report, jax=Jax("0.7.0", plugins)) == []
+        assert found(report, jax=JaxBuild("0.7.0", plugins)) == []
 
 
 def test_one_framework_at_work_makes_the_other_a_mere_note():
     report = nvidia(card())
-    assert verdicts(report, torch=torch(), jax=Jax("0.7.0", ("xla_cuda12",))) == [("torch.cpu-build", "info")]
-    assert verdicts(report, torch=torch(cuda="12.6"), jax=Jax("0.7.0")) == [("jax.no-plugin", "info")]
+    assert verdicts(report, torch=torch(), jax=JaxBuild("0.7.0", ("xla_cuda12",))) == [
+        ("torch.cpu-build", "info")
+    ]
+    assert verdicts(report, torch=torch(cuda="12.6"), jax=JaxBuild("0.7.0")) == [("jax.no-plugin", "info")]
 
 
 def test_a_torch_that_was_replaced_after_its_import_needs_a_restart():
@@ -240,7 +248,7 @@ def test_a_torch_that_was_replaced_after_its_import_needs_a_restart():
 
 
 def test_a_check_that_fails_costs_only_itself():
-    broken = hardware([], [nvidia(card(architecture=90))])
-    installed = Installed(torch(cuda="12.6"), architectures=CU126)
+    broken = checks.working_reports([], [nvidia(card(architecture=90))])
+    installed = InstalledFrameworks(torch(cuda="12.6"), architectures=CU126)
     findings = checks.from_files(broken, installed, {"LOCAL_RANK": "x"})
     assert [finding.code for finding in findings] == ["doctor.check-failed", "rank.invalid"]

@@ -51,12 +51,12 @@ def test_a_child_forked_while_the_reader_draws_can_use_us(kernel):
 import multiprocessing, threading, warnings, accel_widget
 from accel_widget.vendors import VENDORS
 warnings.simplefilter("ignore", DeprecationWarning)
-drawing, forked, names = threading.Event(), threading.Event(), VENDORS["nvidia"].torch_names
+drawing, forked, names = threading.Event(), threading.Event(), VENDORS["nvidia"].pinning.torch_names
 def slowly(*arguments):
     if threading.current_thread().name == "accel_widget": drawing.set(); forked.wait()
     return names(*arguments)
 def count(): return len(accel_widget.snapshot().devices)
-VENDORS["nvidia"].torch_names = slowly
+VENDORS["nvidia"].pinning.torch_names = slowly
 drawing.wait()
 with multiprocessing.get_context("fork").Pool(1) as pool:
     forked.set()
@@ -84,12 +84,12 @@ def test_the_reader_thread_imports_nothing_that_a_fork_could_leave_half_done(mac
 def test_a_write_to_a_dead_probe_raises_no_sigpipe(machine):
     code = """
 import os, signal
-from accel_widget.probe.process import ProbeProcess, Request
+from accel_widget.probe.process import ProbeProcess, ProbeRequest
 from accel_widget.vendors import VENDORS
 signal.signal(signal.SIGPIPE, signal.SIG_DFL)
 probe = ProbeProcess(VENDORS["nvidia"])
 probe._popen.kill(); probe._popen.wait()
-probe.ask(Request(1, {}, 5, True, {}))
+probe.ask(ProbeRequest(1, {}, 5, True, {}))
 probe.end(); print("alive")"""
     assert machine.nvidia(1).python("-c", code) == "alive\n"
 
@@ -155,7 +155,9 @@ def test_a_hung_device_comes_back_on_a_driver_that_is_slow_to_start(machine, ker
 
 
 def test_any_failure_of_a_click_is_answered(kernel):
-    kernel.run("from accel_widget.vendors import VENDORS; VENDORS['nvidia'].visibility = lambda *_: 1 / 0")
+    kernel.run(
+        "from accel_widget.vendors import VENDORS; VENDORS['nvidia'].pinning.visibility = lambda *_: 1 / 0"
+    )
     assert (
         "The click failed: ZeroDivisionError"
         in kernel.click(kernel.widget, "pin", "nvidia:1")["answer"]["text"]

@@ -46,10 +46,12 @@ def test_huge_device_arguments_give_a_pin_or_a_refusal(text):
 @given(data=st.data())
 def test_huge_masks_have_a_reading(name, data):
     vendor = VENDORS[name]
-    report, start = next(iter(vendor.simulations().values()))(0.0), time.process_time()
+    report, start = next(iter(vendor.simulations.values()))(0.0), time.process_time()
     mask = dict.fromkeys(vendor.variables)
     mask[data.draw(st.sampled_from(vendor.variables))] = data.draw(lists | repeats)
-    assert set(vendor.visibility(mask, report).visible or ()) <= {device.id for device in report.devices}
+    assert set(vendor.pinning.visibility(mask, report).visible or ()) <= {
+        device.id for device in report.devices
+    }
     assert is_quick(start)
 
 

@@ -175,13 +175,13 @@ def survey_until(line):
         if event == "call" and frame.f_back.f_code.co_filename.endswith("supervisor.py"):
             if next(steps) == line: raise KeyboardInterrupt
     sys.settrace(trace)
-    try: supervisor.survey()
+    try: supervisor.read()
     except KeyboardInterrupt: return True
     finally: sys.settrace(None)
 for line in itertools.count():
     supervisor.stop()
     if not survey_until(line): break
-    assert [len(report.readings) for report in supervisor.survey().reports] == [3], line
+    assert [len(report.readings) for report in supervisor.read().reports] == [3], line
     assert not supervisor._waiting, line
 """
     )

@@ -127,7 +127,7 @@ def test_a_survey_within_a_time_marks_a_silent_vendor_late_and_not_failed(machin
     kernel = start_kernel()
     kernel.run("%config Accel.timeout = 100\nfrom accel_widget.session.kernel import session")
     look = "(lambda s: (sorted(s.late), [(len(r.readings), len(r.findings)) for r in s.reports]))"
-    assert kernel.value(f"{look}(session().supervisor.survey(within=0.2))") == (["nvidia"], [(0, 0)])
+    assert kernel.value(f"{look}(session().supervisor.read(within=0.2))") == (["nvidia"], [(0, 0)])
     machine.fail("nvidia", None)
     until(lambda: kernel.probes)[0].kill()
-    assert until(lambda: kernel.value(f"{look}(session().supervisor.survey(within=50))") == ([], [(1, 0)]))
+    assert until(lambda: kernel.value(f"{look}(session().supervisor.read(within=50))") == ([], [(1, 0)]))

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from accel_widget.model import Device, Memory
-from accel_widget.session.choices import Choices
-from accel_widget.session.pins import Pins
-from accel_widget.session.spelling import spell, words
-from accel_widget.session.store import Store
-from accel_widget.vendors.contract import Reading, Report
+from accel_widget.pinning.active import ActivePins
+from accel_widget.pinning.parse import parse
+from accel_widget.pinning.pins import Pins
+from accel_widget.pinning.store import Store
+from accel_widget.vendors.readings import DeviceReading, DriverReport
 
 from rig import GIB
 from rig.machine import MODULE_IDS, uuid_of
@@ -17,17 +17,19 @@ def gpu(index, name="NVIDIA H100", state="free", split=False, bus=None, **extra)
     id_ = f"nvidia:{index}"
     pci = f"0000:{0x10 + index if bus is None else bus:02x}:00.0"
     device = Device(id_, "nvidia", index, name=name, uuid=uuid_of(id_), pci=pci, state=state)
-    return Reading(device, split=split, extra=extra)
+    return DeviceReading(device, split=split, extra=extra)
 
 
 def unreachable(index, access):
-    return Reading(Device(f"nvidia:{index}", "nvidia", index, state="unavailable"), extra={"access": access})
+    return DeviceReading(
+        Device(f"nvidia:{index}", "nvidia", index, state="unavailable"), extra={"access": access}
+    )
 
 
 def sliced(index, slots, driver=550):
     parent = gpu(index, state="unavailable", split=True)
     return [parent] + [
-        Reading(
+        DeviceReading(
             Device(
                 id_ := f"nvidia:{index}.{n}",
                 "nvidia",
@@ -50,12 +52,12 @@ def used(index, gib, *holders, state=None, total=80, **fields):
 
 
 def nvidia(*readings):
-    return Report("nvidia", readings or tuple(map(gpu, range(4))))
+    return DriverReport("nvidia", readings or tuple(map(gpu, range(4))))
 
 
 def gaudi(modules=MODULE_IDS):
     devices = (Device(f"gaudi:{i}", "gaudi", i, module_id=m, state="free") for i, m in enumerate(modules))
-    return Report("gaudi", tuple(map(Reading, devices)))
+    return DriverReport("gaudi", tuple(map(DeviceReading, devices)))
 
 
 class Desk:
@@ -63,15 +65,16 @@ class Desk:
 
     def __init__(self, *reports, **launch):
         self.reports, self.environ = reports, dict(launch)
-        self.pins = Pins(self.environ, launch, real=False)
-        self.choices = Choices(self.pins, Store(None))
+        self.pins = Pins(ActivePins(self.environ, launch, real=False), Store(None))
 
-    def pin(self, devices, force=False):
-        return self.choices.pin(words(spell(devices)), self.reports, force=force, on_restart=False)
+    def pin(self, devices, **options):
+        return self.pins.pin(parse(devices, **options), self.reports)
 
     def unpin(self):
         return self.pins.unpin(self.reports)
 
+    def states(self, reports=None):
+        return self.pins.active.states(self.reports if reports is None else reports)
+
     def ids(self, field):
-        devices = [device for standing in self.pins.standings(self.reports) for device in standing.devices]
-        return [device.id for device in devices if getattr(device, field)]
+        return [device.id for state in self.states() for device in state.devices if getattr(device, field)]

@@ -20,7 +20,7 @@ def say(*values):
     print(json.dumps(values), flush=True)
 """
 COMPARE = """
-from accel_widget.software import xla
+from accel_widget.frameworks import torch_xla as xla
 ours = xla.read(os.environ, xla.installed(), {})
 say(ours.device_type, [finding.code for finding in ours.findings], "torch" in sys.modules)
 import torch, torch_xla
@@ -74,7 +74,7 @@ def run(machine):
 
 def test_the_metadata_says_what_the_package_finds(run):
     ours, theirs = run("""
-from accel_widget.software import xla
+from accel_widget.frameworks import torch_xla as xla
 found = xla.installed()
 say(found.version, found.libtpu, found.libneuronxla, found.plugins, found.cuda, found.torch_gpu)
 import torch, torch_xla

@@ -2,7 +2,7 @@
 
 import pytest
 
-from accel_widget.ui.history import History
+from accel_widget.usage.recent_load import RecentLoad
 
 from rig import GIB, until
 from rig.kernel import START_CUDA
@@ -109,7 +109,7 @@ def test_the_host_card_measures_a_busy_cpu(start_kernel):
 
 
 def test_history_keeps_gaps_and_one_sample_for_each_interval():
-    history = History()
+    history = RecentLoad()
     for now, load in ((100, 1), (100.1, 9), (101, 2), (105, 3)):
         history.add(now, 1, {"a": load, "unknown": None})
     assert history.recent() == {"a": [1, 2, None, None, None, 3]}

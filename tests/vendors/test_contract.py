@@ -124,7 +124,7 @@ def test_a_pin_is_too_late_once_the_runtime_has_started(name, machine, start_ker
 
 @pytest.mark.parametrize("name", [name for name in VENDORS if VENDORS[name].variables])
 def test_each_usable_demo_device_can_be_pinned_alone(name):
-    for simulation in VENDORS[name].simulations().values():
+    for simulation in VENDORS[name].simulations.values():
         report = simulation(1000.0)
         assert report != simulation(1003.0)
         for device in (device for device in report.devices if device.state != "unavailable"):
@@ -137,9 +137,11 @@ def test_each_usable_demo_device_can_be_pinned_alone(name):
 @given(data=st.data())
 def test_any_mask_has_a_reading(name, data):
     vendor = VENDORS[name]
-    report = data.draw(st.sampled_from(list(vendor.simulations().values())))(0.0)
+    report = data.draw(st.sampled_from(list(vendor.simulations.values())))(0.0)
     values = st.none() | st.text() | st.text("0123456789,- GPUMI5ed")
-    reading = vendor.visibility({variable: data.draw(values) for variable in vendor.variables}, report)
+    reading = vendor.pinning.visibility(
+        {variable: data.draw(values) for variable in vendor.variables}, report
+    )
     for ids in (reading.allowed or (), reading.visible or ()):
         assert len(set(ids)) == len(ids)
         assert set(ids) <= {device.id for device in report.devices}

@@ -2,7 +2,7 @@
 
 import logging
 
-from accel_widget.vendors import system
+from accel_widget import system
 
 
 def test_a_file_that_cannot_be_read_is_logged(caplog, tmp_path):

@@ -1,1 +1,1 @@
-"""Findings about the frameworks and their surroundings. The vendors give those about hardware and masks."""
+"""Why code cannot use a device: checks of the frameworks, the report, and the notes under errors."""

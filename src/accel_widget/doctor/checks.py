@@ -6,24 +6,59 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from accel_widget import log
-from accel_widget.doctor import launching, plugins, shadows, wheels
-from accel_widget.doctor.hardware import Hardware
-from accel_widget.doctor.installed import Installed
-from accel_widget.model import Finding, printable
+from accel_widget.doctor import launching, shadows, wheels
+from accel_widget.doctor.installed import InstalledFrameworks, read_installed
+from accel_widget.model import Device, Finding, changed, printable
+from accel_widget.state import VendorState
+from accel_widget.system import packages
+from accel_widget.vendors.readings import DriverReport
 
 _ORDER = ("error", "warning", "info")
 
 
+def working_reports(devices: Sequence[Device], reports: Sequence[DriverReport]) -> list[DriverReport]:
+    """The reports that have a working device, with what this kernel sees of each device."""
+    seen = {device.id: device for device in devices}
+    return [
+        changed(
+            report,
+            readings=tuple(changed(r, device=seen.get(r.device.id, r.device)) for r in report.readings),
+        )
+        for report in reports
+        if report.working
+    ]
+
+
+def snapshot_errors(states: Sequence[VendorState], environ: Mapping[str, str]) -> tuple[Finding, ...]:
+    """The errors that files alone show. Every snapshot has them, so they must cost next to nothing."""
+    devices = [device for state in states for device in state.devices]
+    with log.suppress(Exception):  # The doctor itself reports a check that fails.
+        if devices and ("LOCAL_RANK" in environ or any(map(packages.module_spec, ("torch", "jax")))):
+            found = from_files(
+                working_reports(devices, [s.report for s in states]), read_installed(), environ
+            )
+            return tuple(finding for finding in found if finding.severity == "error")
+    return ()
+
+
 def from_files(
-    machine: Sequence[Hardware], installed: Installed, environ: Mapping[str, str]
+    reports: Sequence[DriverReport], installed: InstalledFrameworks, environ: Mapping[str, str]
 ) -> list[Finding]:
-    """The checks that are cheap enough for every snapshot."""
     return gather(
-        wheels.findings(machine, installed, environ),
-        plugins.against_torch(installed),
-        launching.rank(machine, environ),
+        wheels.findings(reports, installed, environ),
+        wheels.plugins_against_torch(installed),
+        launching.rank(reports, environ),
         shadows.of("torch") if installed.torch is None else (),
     )
+
+
+def without_imports(
+    reports: Sequence[DriverReport], installed: InstalledFrameworks, environ: Mapping[str, str]
+) -> list[Finding]:
+    return [
+        *from_files(reports, installed, environ),
+        *gather(wheels.plugins_against_driver(reports, installed, environ)),
+    ]
 
 
 def gather(*checks: Iterable[Finding]) -> list[Finding]:

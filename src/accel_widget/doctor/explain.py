@@ -1,94 +1,83 @@
-"""The finding that explains a cell's error. Starts no process, and costs little for other errors."""
+"""Turns a cell's error into a note. Starts no process, and costs little for an unrelated error."""
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
 
+from accel_widget.doctor import checks, device_notes, errors, launching, shadows, wheels
+from accel_widget.doctor.installed import read_installed
 from accel_widget.model import Finding
+from accel_widget.notes import Note
+from accel_widget.state import MachineState
+from accel_widget.vendors import VENDORS
+from accel_widget.wording import listed
 
-if TYPE_CHECKING:
-    from accel_widget.session.machine import Status
-
-_BUILD = ("torch.restart-needed", "torch.cpu-build", "torch.wrong-vendor", "torch.no-such-device")
-_PLUGIN = ("torch.restart-needed", "torch.plugin-mismatch")
-# "vendor" stands for the finding of a driver that has left no device working.
-_UNSEEN = ("mask.hides-all", "vendor", "mask.invalid", "torch.driver-too-old", *_BUILD)
-_ORDINAL = ("rank.past-devices", "mask.changed-after-start", "mask.invalid", "mask.pin-broken")
-
-# What an error says, the type of device that it is about, and the codes that can explain it, likeliest first.
-_ERRORS: tuple[tuple[str, str | None, tuple[str, ...]], ...] = (
-    (r"Torch not compiled with CUDA enabled|not linked with support for cuda", "cuda", (*_BUILD, "vendor")),
-    (r"Torch not compiled with XPU enabled|not linked with support for xpu", "xpu", (*_BUILD, "vendor")),
-    (r"not linked with support for mps|MPS backend is supported on", "mps", ("torch.no-mps", *_BUILD)),
-    (r"No module named '(torch\.hpu|habana_frameworks)'|not linked with support for hpu", "hpu", _BUILD),
-    (
-        r"No module named 'torch_npu'|at start of device string: npu|'torch' has no attribute 'npu'",
-        "npu",
-        _BUILD,
-    ),
-    (r"No module named 'torch_xla'|not linked with support for xla", "xla", _BUILD[:-1]),
-    (
-        r"no kernel image is available|HIP error: invalid device function|hipErrorNoBinaryForGpu",
-        "cuda",
-        ("torch.restart-needed", "torch.missing-architecture"),
-    ),
-    (
-        r"NVIDIA driver on your system is too old|CUDA driver version is insufficient",
-        "cuda",
-        ("torch.restart-needed", "torch.driver-too-old", "jax.driver-too-old", "vendor"),
-    ),
-    (
-        r"Found no NVIDIA driver|No (CUDA|HIP) GPUs are available|no (CUDA|ROCm)-capable device"
-        r"|torch\.cuda\.is_available\(\) is False|error from cudaGetDeviceCount|CUDA unknown error",
-        "cuda",
-        _UNSEEN,
-    ),
-    (r"No XPU devices are available|XPU device count is zero", "xpu", _UNSEEN),
-    (r"Device acquire failed", "hpu", ("vendor", "mask.invalid", "torch.plugin-driver-mismatch")),
-    (r"invalid device ordinal|The device index is out of range", None, _ORDINAL),
-    (r"Cannot re-initialize \w+ in forked subprocess", None, ("fork.runtime-started",)),
-    (r"(_XLAC|torch_npu).{0,300}undefined symbol|Compile-time major/minor PyTorch version", None, _PLUGIN),
-    (r"Failed to load the backend extension", None, (*_PLUGIN, "torch.plugin-driver-mismatch")),
-    (
-        r"No PjRtPlugin registered for|Unknown PJRT_DEVICE|PJRT_DEVICE is not set",
-        None,
-        ("xla.old-gpu-spelling", "xla.device-rejected", "xla.no-cuda-build"),
-    ),
-    (
-        r"Unknown backend:? '?(gpu|cuda|rocm|tpu)|Unable to initialize backend '(cuda|rocm|tpu)'",
-        None,
-        ("jax.no-plugin", "jax.driver-too-old", "mask.hides-all"),
-    ),
-    (
-        r"'torch\.xpu' has no attribute 'mem_get_info'|SYCL compiler version 2025",
-        None,
-        ("torch.xpu-no-memory",),
-    ),
-    (
-        r"insufficient shared memory|out of shared memory|unable to allocate shared memory",
-        None,
-        ("container.small-shm",),
-    ),
-)
 _SHADOWED = r"(?:cannot import name '\w+' from|module|No module named) '(torch|jax|accelerate|datasets)['.]"
-# An error can quote a whole data set.
-_SEARCHED = 10_000
 
 
-def matching_finding(error_text: str, glance: Callable[[], Status]) -> Finding | None:
-    text = (
-        error_text if len(error_text) <= 2 * _SEARCHED else error_text[:_SEARCHED] + error_text[-_SEARCHED:]
-    )
-    for pattern, torch_type, codes in _ERRORS:
-        if re.search(pattern, text):
-            from accel_widget.doctor.suspects import suspects
+def note_for(text: str, look: Callable[[], MachineState]) -> Note | None:
+    """`look` reads the machine. It is called only for an error that is known."""
+    if (vendor := errors.busy_vendor(text)) and (note := device_notes.busy(vendor, look())):
+        return note
+    if errors.is_bad_ordinal(text) and (note := device_notes.renumbered(look())):
+        return note
+    finding = matching_finding(text, look)
+    return Note(finding.message, advice=(finding.fix,)) if finding else None
 
-            found = suspects(glance(), torch_type)
-            return next((found[code] for code in codes if code in found), None)
+
+def matching_finding(text: str, look: Callable[[], MachineState]) -> Finding | None:
+    if known := next((error for error, _ in errors.recognised(text) if error.causes), None):
+        found = _suspects(look(), known.torch_type)
+        return next((found[code] for code in known.causes if code in found), None)
     if match := re.search(_SHADOWED, text):
-        from accel_widget.doctor import checks, shadows
-
         return next((f for f in checks.gather(shadows.of(match[1])) if f.code.startswith("package.")), None)
     return None
+
+
+def _suspects(machine: MachineState, torch_type: str | None) -> dict[str, Finding]:
+    """The worst finding of each code. Under "vendor" is the worst of a driver that left no device working."""
+    states = [s for s in machine.vendors if torch_type in (None, s.vendor.torch_type)]
+    found = checks.gather(
+        (finding for state in states for finding in state.findings),
+        # A pin of none has no finding, yet it is why the cell found no device.
+        (finding for state in states if state.devices for finding in state.current.findings),
+        (finding for finding in machine.snapshot.findings if finding.code.startswith("xla.")),
+        _frameworks(machine, torch_type),
+        launching.forking(states),
+        launching.shared_memory(),
+    )
+    by_code = {finding.code: finding for finding in reversed(checks.worst_first(found))}
+    for state in states:
+        if all(d.state == "unavailable" for d in state.devices if d.visible is not False):
+            down = {None, *(d.id for d in state.devices if d.state == "unavailable")}
+            faults = (f for f in state.report.findings if f.device in down and f.severity != "info")
+            for fault in checks.worst_first(faults):
+                by_code.setdefault("vendor", fault)
+    return by_code
+
+
+def _frameworks(machine: MachineState, torch_type: str | None) -> Iterator[Finding]:
+    installed = read_installed()
+    working = checks.working_reports(machine.snapshot.devices, machine.probes.reports)
+    asked = [report for report in working if torch_type in (None, VENDORS[report.vendor].torch_type)]
+    yield from checks.without_imports(asked, installed, os.environ)
+    torch = installed.torch
+    # An integrated GPU counts here, since the code has asked for it.
+    if (
+        torch
+        and asked
+        and torch_type not in installed.mismatched
+        and not any(VENDORS[report.vendor].software.works_with(torch) for report in asked)
+    ):
+        yield wheels.unsuited(asked[0], torch, "warning")
+    signs = [s for s in machine.vendors if s.vendor.torch_type == torch_type]
+    if torch_type and not machine.probes.late and not any(s.devices or s.report.findings for s in signs):
+        there = listed(VENDORS[report.vendor].noun for report in working) if working else "no accelerator"
+        yield Finding(
+            "torch.no-such-device",
+            "error",
+            f"This code asks for a device of the type {torch_type!r}, but this machine has {there}.",
+            "Use the device that accel_widget.best_device() names.",
+        )

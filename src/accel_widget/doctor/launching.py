@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
 
-from accel_widget import log
-from accel_widget.doctor.hardware import Hardware
+from accel_widget import log, system
+from accel_widget.frameworks.ranks import local_rank
 from accel_widget.model import Finding
-from accel_widget.software import packages
-from accel_widget.software.ranks import local_rank
-from accel_widget.vendors import system
+from accel_widget.state import VendorState
+from accel_widget.system import container, packages
+from accel_widget.vendors import VENDORS
+from accel_widget.vendors.readings import DriverReport
 from accel_widget.wording import MIB, size
-
-if TYPE_CHECKING:
-    from accel_widget.session.standing import Standing
 
 # Each of them forks its workers when it runs in a notebook.
 _LAUNCHERS = ("accelerate", "lightning", "pytorch-lightning", "torch-xla")
@@ -23,7 +20,7 @@ _LAUNCHERS = ("accelerate", "lightning", "pytorch-lightning", "torch-xla")
 _ENOUGH_SHARED_MEMORY = 256 * MIB
 
 
-def rank(machine: Sequence[Hardware], environ: Mapping[str, str]) -> Iterator[Finding]:
+def rank(reports: Sequence[DriverReport], environ: Mapping[str, str]) -> Iterator[Finding]:
     fix = "Correct it where it is set, or outside a launcher run: del os.environ['LOCAL_RANK']"
     try:
         number = local_rank(environ)
@@ -34,7 +31,7 @@ def rank(machine: Sequence[Hardware], environ: Mapping[str, str]) -> Iterator[Fi
         )
         yield Finding("rank.invalid", "warning", message, fix)
         return
-    counts = [_rank_count(h) for h in [h for h in machine if not h.integrated] or machine]
+    counts = [_rank_count(report) for report in [r for r in reports if not r.integrated] or reports]
     if number is None or None in counts:
         return
     # Where nothing is visible, the mask has a finding of its own.
@@ -48,32 +45,32 @@ def rank(machine: Sequence[Hardware], environ: Mapping[str, str]) -> Iterator[Fi
         )
 
 
-def _rank_count(hardware: Hardware) -> int | None:
+def _rank_count(report: DriverReport) -> int | None:
     """How many ranks the visible devices take, or None where a rank is no index into them."""
-    vendor, devices = hardware.vendor, [reading.device for reading in hardware.in_sight]
+    vendor, devices = VENDORS[report.vendor], [reading.device for reading in report.in_sight]
     if not vendor.variables or vendor.torch_type == "xla" or any(d.visible is None for d in devices):
         return None
     # A rank that has chosen its one card no longer shows the list from which it chose.
     return None if vendor.one_per_process and len(devices) == 1 else len(devices)
 
 
-def forking(standings: Sequence[Standing]) -> Iterator[Finding]:
-    for standing in standings:
-        latch = standing.latch
-        if latch is None or not latch.certain or latch.visible == ():
+def forking(states: Sequence[VendorState]) -> Iterator[Finding]:
+    for state in states:
+        runtime = state.runtime
+        if runtime is None or not runtime.certain or runtime.visible == ():
             continue
-        several = len(standing.current.allowed or ()) > 1 or len(latch.visible or ()) > 1
+        several = len(state.current.allowed or ()) > 1 or len(runtime.visible or ()) > 1
         yield Finding(
             "fork.runtime-started",
             "warning" if several and any(map(packages.distribution, _LAUNCHERS)) else "info",
-            f"{standing.vendor.runtime_name} has started in this kernel, so processes that it forks, "
+            f"{state.vendor.pinning.runtime_name} has started in this kernel, so processes that it forks, "
             "as notebook_launcher does, cannot use a device.",
             "To launch, restart the kernel and use devices only in the launched function, or run !torchrun.",
         )
 
 
 def shared_memory() -> Iterator[Finding]:
-    if not system.in_pid_namespace():
+    if not container.in_pid_namespace():
         return
     mounts = re.findall(r"^\S+ /dev/shm \S+ (\S+)", system.text(system.path("/proc/self/mounts")) or "", re.M)
     # The last mount hides the others. One with no size has half of the RAM.

@@ -16,13 +16,16 @@ from accel_widget.vendors import VENDORS
 _USER_VARIABLES = ("USER", "LOGNAME", "USERNAME", "SUDO_USER", "JUPYTERHUB_USER", "NB_USER", "SLURM_JOB_USER")
 _HOST_VARIABLES = ("HOSTNAME", "COMPUTERNAME", "SLURMD_NODENAME")
 # A mask's entry is plain when it holds nothing but small numbers and the vendors' own words.
-_MASK_WORDS = (
-    "all|none|void|NoDevFiles|PCI_BUS_ID|FASTEST_FIRST|level_zero|ext_oneapi_level_zero|opencl|cuda|hip|rocm|"
-    "cpu|gpu|fpga|tpu|xpu|neuron|FLAT|COMPOSITE|COMBINED|true|false"
+_MASK_WORDS = "|".join(
+    [
+        *("all", "none", "true", "false", "cpu", "gpu"),
+        *(vendor.platform for vendor in VENDORS.values() if vendor.platform),
+        *(word for vendor in VENDORS.values() for word in vendor.software.mask_words),
+    ]
 )
 _PLAIN_ENTRY = re.compile(rf"(?:(?:{_MASK_WORDS}|[0-9]{{1,3}})(?![A-Za-z0-9])|[ .:*!+-])*", re.I)
 _PLAIN_PROGRAM = re.compile(r"(python|ipython|ipykernel|jupyter)[\w.-]*", re.I)
-# A Jetson's user is often called nvidia. That names nobody, and a gap in its place would give it away.
+# A user may be named after the vendor. That names nobody, and a gap in its place would give it away.
 _OUR_WORDS = {*VENDORS, "gpu", "cuda", "torch", "jax", "ubuntu"}
 _LONGEST_WORD, _LONGEST_TEXT = 400, 2000
 
@@ -54,7 +57,7 @@ _PATTERNS = (
     (r"(?i)\b(?:GPU|MIG)-(?:GPU-)?[0-9a-f][0-9a-f-]*\b", "[uuid]"),
     (r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b(?:0x)?[0-9a-f]{12,}\b", "[uuid]"),
     (r"(?i)\b(?:serial(?:[ _-]?(?:number|no))?|s/n|sn)\b\W{0,8}[\w-]+", "[serial]"),
-    # Serial numbers with no label, and Gaudi's UUIDs: long runs of capitals and digits.
+    # Serial numbers with no label, and some UUIDs: long runs of capitals and digits.
     (r"(?<![\w.+-])(?=(?:[A-Z-]*[0-9]){4})[A-Z0-9][A-Z0-9-]{8,}(?![\w-])", "[serial]"),
 )
 # Private characters, which stand for what has been dealt with so that no later rule alters it.

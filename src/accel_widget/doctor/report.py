@@ -8,22 +8,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from accel_widget.doctor import redaction
 from accel_widget.doctor.installed import read_installed, versions
+from accel_widget.frameworks import torch_xla
 from accel_widget.model import Device, Snapshot, printable
-from accel_widget.software import packages
-from accel_widget.vendors import VENDORS, system
-from accel_widget.vendors.contract import Report
+from accel_widget.system import container, packages
+from accel_widget.vendors import VENDORS
+from accel_widget.vendors.readings import DriverReport
 from accel_widget.wording import size
 
-_PACKAGES = (
-    "accel-widget",
-    "ipython",
-    "ipykernel",
-    "ipywidgets",
-    "anywidget",
-    "nvidia-ml-py",
-    "habana-pyhlml",
-)
-_VARIABLES = ("LOCAL_RANK", "PJRT_DEVICE", "GPU_NUM_DEVICES", "CPU_NUM_DEVICES", "HSA_OVERRIDE_GFX_VERSION")
+_PACKAGES = ("accel-widget", "ipython", "ipykernel", "ipywidgets", "anywidget")
+_VARIABLES = ("LOCAL_RANK", torch_xla.DEVICE, torch_xla.GPU_COUNT, torch_xla.CPU_COUNT)
 _COLUMNS = (
     "Device",
     "Name",
@@ -38,9 +31,12 @@ _COLUMNS = (
 )
 
 
-def markdown(snapshot: Snapshot, reports: Sequence[Report], environ: Mapping[str, str], *earlier: str) -> str:
+def markdown(
+    snapshot: Snapshot, reports: Sequence[DriverReport], environ: Mapping[str, str], *earlier: str
+) -> str:
     """`earlier` are the values that the masks had at launch, which findings may quote."""
-    names = dict.fromkeys([*(name for vendor in VENDORS.values() for name in vendor.variables), *_VARIABLES])
+    names = [name for vendor in VENDORS.values() for name in vendor.variables]
+    names += [*_VARIABLES, *(name for vendor in VENDORS.values() for name in vendor.software.variables)]
     variables = {name: environ[name] for name in names if name in environ}
     known = redaction.secrets(snapshot, environ, [*variables.values(), *earlier])
 
@@ -63,16 +59,14 @@ def markdown(snapshot: Snapshot, reports: Sequence[Report], environ: Mapping[str
 
 
 def _versions(
-    snapshot: Snapshot, reports: Sequence[Report], clean: Callable[[str], str]
+    snapshot: Snapshot, reports: Sequence[DriverReport], clean: Callable[[str], str]
 ) -> list[tuple[str, str]]:
-    # A kernel that was built by hand has its builder's words after the number.
-    release = ".".join(map(str, packages.release(platform.release())))
-    container = ", in a container" if system.in_pid_namespace() else ""
-    found = {name: version for name in _PACKAGES if (version := packages.version(name))}
+    bindings = (name for vendor in VENDORS.values() for name in vendor.software.bindings)
+    found = {name: version for name in (*_PACKAGES, *bindings) if (version := packages.version(name))}
     found |= versions(read_installed())
     found |= {VENDORS[r.vendor].title: ", ".join(r.versions) for r in reports if r.versions}
     return [
-        ("System", f"{platform.system()} {release} {platform.machine()}{container}"),
+        ("System", operating_system()),
         ("RAM", size(snapshot.host_memory.total)),
         ("Python", platform.python_version()),
         *((name, clean(version)) for name, version in found.items()),
@@ -105,3 +99,10 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
 
 def _escaped(text: str) -> str:
     return re.sub(r"([\\|<*`])", r"\\\1", text)
+
+
+def operating_system() -> str:
+    # A kernel that was built by hand has its builder's words after the number.
+    release = packages.dotted(packages.release(platform.release()))
+    where = ", in a container" if container.in_pid_namespace() else ""
+    return f"{platform.system()} {release} {platform.machine()}{where}"

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from accel_widget.doctor.advice import RESTART
 from accel_widget.model import Finding
-from accel_widget.software import packages
+from accel_widget.system import packages
+from accel_widget.wording import RESTART
 
 # Each package, and its owner where another project is known to have used the name.
 _OWNERS = {"torch": None, "jax": None, "accelerate": "huggingface", "datasets": "huggingface"}

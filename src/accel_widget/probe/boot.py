@@ -1,11 +1,12 @@
 """The probe's first lines. Run by path, so that nothing in the notebook's folder is imported.
 
-Arguments: the vendor's class as module:name, the kernel's PID, then the kernel's import paths.
+Arguments: the vendor's name, the kernel's PID, then the kernel's import paths.
 """
 
 import gc
 import os
 import sys
+from importlib.machinery import PathFinder
 
 
 def main() -> None:
@@ -15,32 +16,17 @@ def main() -> None:
     gc.disable()  # Imports make no garbage. The probe's loop turns it on again.
 
     here = os.path.dirname(os.path.realpath(__file__))
-    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != here] + sys.argv[3:]
+    others = [entry for entry in sys.path if os.path.realpath(entry) != here] + sys.argv[3:]
+    # The very package that the kernel runs, however the kernel came to find it.
+    spec = PathFinder.find_spec("accel_widget", [os.path.dirname(os.path.dirname(here))])
+    assert spec is not None
+    assert spec.loader is not None
+    sys.path[:] = others
 
-    import importlib.util
+    from importlib.util import module_from_spec
 
-    def package(name: str, *folders: str) -> None:
-        """The very one that the kernel runs, however the kernel came to find it.
-
-        Its __init__.py runs only if one of its own names is needed, which spares us the other vendors.
-        """
-        folder = os.path.join(os.path.dirname(here), *folders)
-        spec = importlib.util.spec_from_file_location(name, os.path.join(folder, "__init__.py"))
-        assert spec is not None
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
-
-        def run_and_get(attribute: str) -> object:
-            if attribute.startswith("_") or {attribute, f"{attribute}.py"} & set(os.listdir(folder)):
-                raise AttributeError(attribute)
-            assert spec.loader is not None
-            del module.__getattr__
-            spec.loader.exec_module(module)
-            return getattr(module, attribute)
-
-        vars(module)["__getattr__"] = run_and_get
-
-    package("accel_widget")
-    package("accel_widget.vendors", "vendors")
+    sys.modules[spec.name] = module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[spec.name])
 
     from accel_widget.probe.worker import serve
 

@@ -12,11 +12,13 @@ import os
 import time
 from collections.abc import Mapping
 
-from accel_widget import installation, log
+from accel_widget import log
 from accel_widget.probe import faults
 from accel_widget.probe.faults import Cause, Fault
-from accel_widget.probe.process import ProbeProcess, Request, readable
-from accel_widget.vendors.contract import Report, Vendor
+from accel_widget.probe.process import ProbeProcess, ProbeRequest, readable
+from accel_widget.system import installation
+from accel_widget.vendors.readings import DriverReport
+from accel_widget.vendors.vendor import Vendor
 
 # Starting Python from a network file system is not the driver's delay.
 BOOT_ALLOWANCE = 10.0
@@ -33,7 +35,7 @@ class Child:
 
     def __init__(self, vendor: Vendor, settings: object) -> None:
         self.vendor = vendor
-        self.report = Report(vendor.name)
+        self.report = DriverReport(vendor.name)
         self.served = 0  # The last round that `report` answers.
         self.read_at = -math.inf
         self.overdue = False  # The driver is past its deadline, but still given time.
@@ -70,6 +72,10 @@ class Child:
     @property
     def deadline(self) -> float:
         return min(map(self._deadline, self.processes), default=math.inf)
+
+    def adopt(self, process: ProbeProcess) -> None:
+        """One that was started ahead of the first question. Only while no reader thread runs."""
+        self._main = process
 
     def advance(self, wanted: int, commanded: int, timeout: float) -> None:
         """Act on deadlines, and ask for the round `wanted`. `commanded` is the last that a command awaits."""
@@ -120,7 +126,7 @@ class Child:
         self._wanted = wanted
         self._back_off(None, cause)
 
-    def without_driver(self, cause: Cause) -> Report:
+    def without_driver(self, cause: Cause) -> DriverReport:
         return faults.without_driver(self.vendor, self.report, cause)
 
     def _moment(self) -> float:
@@ -190,7 +196,7 @@ class Child:
         if is_main and self._relief and not self._relief.request and self.served >= self._wanted:
             self._main, self._relief, self._relieving = self._relief, None, False
 
-    def _answered(self, process: ProbeProcess, request: Request, report: Report) -> None:
+    def _answered(self, process: ProbeProcess, request: ProbeRequest, report: DriverReport) -> None:
         main = self._main
         if main is not None and main is not process:
             known = {index: cause for index, cause in request.skip.items() if index in self._faults}
@@ -218,6 +224,8 @@ class Child:
         return {index: fault.cause for index, fault in self._faults.items() if index is not None}
 
     def _ask_main(self) -> None:
+        if self._main is not None and self._main.is_outdated:
+            self._end(self._main)
         now, stuck = time.monotonic(), self._stuck()
         if self._main is None and (stuck >= _MOST_STUCK or (stuck and None in self._faults)):
             self.overdue = False
@@ -265,7 +273,7 @@ class Child:
     def _ask(self, process: ProbeProcess, skip: Mapping[int, Cause]) -> None:
         options = {name: getattr(self._settings, name) for name in self.vendor.settings}
         options |= {name: os.environ.get(name) for name in self.vendor.layout_variables}
-        process.ask(Request(self._wanted, skip, self._timeout, self.served < self._commanded, options))
+        process.ask(ProbeRequest(self._wanted, skip, self._timeout, self.served < self._commanded, options))
 
     def _end(self, process: ProbeProcess) -> None:
         process.end()
@@ -286,7 +294,7 @@ class Child:
             self.overdue = False
             self._publish(self.without_driver(cause), self._wanted)
 
-    def _publish(self, report: Report, round_: int) -> None:
+    def _publish(self, report: DriverReport, round_: int) -> None:
         self.report, self.read_at, self.served = report, time.monotonic(), max(self.served, round_)
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-from accel_widget import installation
 from accel_widget.model import Device, Finding, Memory, State, printable
-from accel_widget.vendors.contract import Reading, Report, Vendor
+from accel_widget.system import installation
+from accel_widget.vendors.readings import DeviceReading, DriverReport
+from accel_widget.vendors.vendor import Vendor
 
 _FIRST_WAIT, _LONGEST_WAIT = 2.0, 60.0
 _RETRIED = "It is tried again by itself; dmesg may say what is wrong."
@@ -50,7 +51,7 @@ def own_failure(reason: str) -> Cause:
 UPGRADED = Cause(
     "probe-failed",
     f"cannot run, since {installation.CHANGED.removesuffix('.')}",
-    installation.RESTART,
+    installation.FIX,
     is_ours=True,
 )
 
@@ -74,14 +75,16 @@ def backed_off(earlier: Fault | None, cause: Cause, now: float) -> Fault:
     return Fault(cause, count + 1, now + min(_FIRST_WAIT * 2 ** min(count, 8), _LONGEST_WAIT))
 
 
-def without_driver(vendor: Vendor, last: Report, cause: Cause) -> Report:
+def without_driver(vendor: Vendor, last: DriverReport, cause: Cause) -> DriverReport:
     readings = tuple(
         _blank(r, "unknown" if cause.is_ours and _works(r) else "unavailable") for r in last.readings
     )
     return replace(last, readings=readings, findings=(_finding(vendor, cause),))
 
 
-def completed(vendor: Vendor, report: Report, last: Report, skipped: Mapping[int, Cause]) -> Report:
+def completed(
+    vendor: Vendor, report: DriverReport, last: DriverReport, skipped: Mapping[int, Cause]
+) -> DriverReport:
     """A device that no longer answers keeps its identity, and one that was left out gets its finding."""
     known = {device.id: device for device in last.devices}
     parents = {device.parent for device in report.devices}
@@ -99,7 +102,7 @@ def completed(vendor: Vendor, report: Report, last: Report, skipped: Mapping[int
     return replace(report, readings=tuple(readings), findings=tuple(findings))
 
 
-def awaiting(report: Report, last: Report, indices: Collection[int]) -> Report:
+def awaiting(report: DriverReport, last: DriverReport, indices: Collection[int]) -> DriverReport:
     """Devices that may only be slow keep their place, with neither figures nor a fault."""
     earlier = [
         _blank(reading, "unknown" if _works(reading) else "unavailable")
@@ -121,11 +124,11 @@ def _finding(vendor: Vendor, cause: Cause, device: str | None = None) -> Finding
     return Finding(f"{vendor.name}.{cause.kind}", "error", message, cause.fix, device=device)
 
 
-def _works(reading: Reading) -> bool:
+def _works(reading: DeviceReading) -> bool:
     return reading.device.state != "unavailable"
 
 
-def _blank(reading: Reading, state: State) -> Reading:
+def _blank(reading: DeviceReading, state: State) -> DeviceReading:
     return replace(reading, device=_identity(reading.device, state), baseline=0, recovering=False)
 
 

@@ -18,7 +18,10 @@ from accel_widget import log
 from accel_widget.model import printable
 from accel_widget.probe.faults import Cause
 from accel_widget.probe.wire import GREETING, decode_report
-from accel_widget.vendors.contract import Report, Vendor
+from accel_widget.system import installation
+from accel_widget.vendors import present_vendors
+from accel_widget.vendors.readings import DriverReport
+from accel_widget.vendors.vendor import Vendor
 
 _BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot.py")
 _KEPT_PYTHON_VARIABLES = ("PYTHONHOME", "PYTHONPYCACHEPREFIX", "PYTHONDONTWRITEBYTECODE")
@@ -66,7 +69,7 @@ def import_paths() -> list[str]:
 
 
 @dataclass(frozen=True)
-class Request:
+class ProbeRequest:
     round: int
     # The devices to leave out, by index, and why.
     skip: Mapping[int, Cause]
@@ -76,16 +79,19 @@ class Request:
     options: Mapping[str, Any]
 
 
+def _launch(vendor: Vendor) -> tuple[list[str], dict[str, str]]:
+    environment = {
+        name: value
+        for name, value in os.environ.copy().items()
+        if name not in vendor.variables and (not name.startswith("PYTHON") or name in _KEPT_PYTHON_VARIABLES)
+    }
+    return [sys.executable, "-S", _BOOT, vendor.name, str(os.getpid()), *import_paths()], environment
+
+
 class ProbeProcess:
     def __init__(self, vendor: Vendor) -> None:
-        environment = {
-            name: value
-            for name, value in os.environ.copy().items()
-            if name not in vendor.variables
-            and (not name.startswith("PYTHON") or name in _KEPT_PYTHON_VARIABLES)
-        }
-        where = f"{type(vendor).__module__}:{type(vendor).__name__}"
-        command = [sys.executable, "-S", _BOOT, where, str(os.getpid()), *import_paths()]
+        self._vendor, self._has_been_asked = vendor, False
+        self._launched_with = command, environment = _launch(vendor)
         with _launch_lock:
             # We keep the reading end too: a write to a dead probe then raises no SIGPIPE, which would kill
             # a kernel whose user has set that signal to its default.
@@ -112,19 +118,25 @@ class ProbeProcess:
             self._answers, self._stderr = self._popen.stdout, self._popen.stderr
             self._pipes += [self._answers, self._stderr]
             _open_pipes.update(self._pipes)
-        self._name = vendor.name
         self.last_words = ""  # The last line on its stderr.
         self._partial = b""
         self.booting = True
         self.starting = True  # The driver has yet to come as far as a device or a report.
         self.heard_at = time.monotonic()
         # The open request, and how far the probe has come with it.
-        self.request: Request | None = None
+        self.request: ProbeRequest | None = None
         self.begun = False
         self.device: int | None = None
         self.stalled = False  # It has been slow over its present step, and that has been acted on.
         self.passed: set[int] = set()
         self.slowest = 0.0
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether it was started early, and would be started otherwise now, as after a %env."""
+        return not self._has_been_asked and (
+            self._launched_with != _launch(self._vendor) or installation.has_changed()
+        )
 
     def fileno(self) -> int:
         return self._answers.fileno()
@@ -141,15 +153,15 @@ class ProbeProcess:
             self._stderr.close()
         elif text := data.decode(errors="replace").strip():
             self.last_words = text.rpartition("\n")[2][:200]
-            log.debug(f"The {self._name} probe says:\n" + "\n".join(map(printable, text.splitlines())))
+            log.debug(f"The {self._vendor.name} probe says:\n" + "\n".join(map(printable, text.splitlines())))
 
     @property
     def on_device(self) -> bool:
         """Whether it is reading a device, as against starting a library."""
         return self.device is not None and self.device >= 0
 
-    def ask(self, request: Request) -> None:
-        self.request, self.heard_at = request, time.monotonic()
+    def ask(self, request: ProbeRequest) -> None:
+        self.request, self.heard_at, self._has_been_asked = request, time.monotonic(), True
         self.begun, self.slowest, self.passed = False, 0.0, set()
         line = {
             "timeout": request.timeout,
@@ -161,7 +173,7 @@ class ProbeProcess:
         # A dead probe shows as the end of its answers.
         self._requests.write(json.dumps(line).encode() + b"\n")
 
-    def receive(self) -> Report | None:
+    def receive(self) -> DriverReport | None:
         """The report, once it is whole. Raises EOFError at the probe's end. Call it only when readable."""
         data = os.read(self.fileno(), 1 << 16)
         if not data:
@@ -213,6 +225,19 @@ class ProbeProcess:
     def status(self) -> int | None:
         """None while it lives, which after `end` means that it is stuck in the driver."""
         return self._popen.poll()
+
+
+# For each vendor that is present. None where it could not be started, which the first question will report.
+EarlyProbes = Mapping[Vendor, ProbeProcess | None]
+
+
+def start_early() -> EarlyProbes:
+    """Let the probes import while this process does. They call no driver until they are asked."""
+    probes: dict[Vendor, ProbeProcess | None] = dict.fromkeys(present_vendors())
+    for vendor in probes:
+        with log.suppress(OSError):
+            probes[vendor] = ProbeProcess(vendor)
+    return probes
 
 
 def readable(descriptors: Sequence[int], timeout: float) -> list[int]:

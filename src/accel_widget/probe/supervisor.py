@@ -16,10 +16,10 @@ from typing import Protocol
 from accel_widget import log
 from accel_widget.probe import faults
 from accel_widget.probe.child import BOOT_ALLOWANCE, START_ALLOWANCE, Child
-from accel_widget.probe.host import Host, read_host
-from accel_widget.probe.process import readable
+from accel_widget.probe.process import EarlyProbes, readable
+from accel_widget.system.host import Host, read_host
 from accel_widget.vendors import VENDORS
-from accel_widget.vendors.contract import Report
+from accel_widget.vendors.readings import DriverReport
 
 # Run All starts and ends cells far faster than anyone can read.
 _SHORTEST_GAP = 0.1
@@ -41,12 +41,12 @@ class Timing(Protocol):
 
 
 @dataclass(frozen=True)
-class Survey:
-    """The hardware, before anything is known of pins."""
+class ProbeResults:
+    """What the probes have read, before anything is known of pins."""
 
     time: float
     host: Host
-    reports: tuple[Report, ...]
+    reports: tuple[DriverReport, ...]
     # Vendors whose report is an old one, because the new one is still awaited.
     late: frozenset[str] = frozenset()
     # Vendors whose driver is still starting, and those of them that have never answered.
@@ -85,23 +85,38 @@ class Supervisor:
         long_cell = self.busy and time.monotonic() - self._busy_since > _LONG_CELL
         return max(self._timing.interval, _LONG_CELL_INTERVAL if long_cell else 0)
 
-    def survey(
-        self,
-        *,
-        patient: bool = False,
-        wait_for_start: bool = True,
-        within: float | None = None,
-        meanwhile: Callable[[], object] | None = None,
-    ) -> Survey:
+    @property
+    def vendors(self) -> list[str]:
+        """Those that have seemed present."""
+        return list(self._children)
+
+    @property
+    def reports(self) -> tuple[DriverReport, ...]:
+        """The last of each vendor that has answered."""
+        return tuple(child.report for child in self._answered())
+
+    def adopt(self, probes: EarlyProbes) -> None:
+        """Take over the probes that were started ahead of the first question. They end at the pause."""
+        with self._lock:
+            for vendor, process in probes.items():
+                child = self._children.setdefault(vendor.name, Child(vendor, self._timing))
+                if process and self._is_running():
+                    process.end()
+                elif process:
+                    child.adopt(process)
+            self._touch()
+
+    def read(
+        self, *, patient: bool = False, wait_for_start: bool = True, within: float | None = None
+    ) -> ProbeResults:
         """Read every vendor afresh. `patient` waits longer for a driver that has stopped answering.
 
         A vendor is `late`, with its last report if any, after `within` seconds, or without `wait_for_start`
         once its driver proves slow to start.
-        `meanwhile` is work to do while the probes start.
         """
         began = time.monotonic()
         end = began + (math.inf if within is None else within)
-        present = [vendor for vendor in VENDORS.values() if vendor.present()]
+        present = [v for v in VENDORS.values() if v.name not in self._children and v.present()]
         if not present and not self._children:
             _check_files_can_be_read()
         wanted, timeout = 0, self._timing.timeout
@@ -117,12 +132,6 @@ class Supervisor:
                 wanted = self._commanded = self._round = self._round + 1
                 self._waiting |= {wanted} if children else set()
                 self._touch()
-                if children and meanwhile:
-                    # Until the reader thread has started them, the work would only keep it from running.
-                    self._changed.wait(0.05)
-            if meanwhile:
-                meanwhile()
-            with self._lock:
                 # Each child has deadlines of its own. This one holds even if many devices hang in turn.
                 longest = min(8 * timeout + BOOT_ALLOWANCE, end - time.monotonic())
                 self._changed.wait_for(lambda: self._stopping or not any(map(is_awaited, children)), longest)
@@ -136,19 +145,22 @@ class Supervisor:
         if within is not None or not wait_for_start:
             late = frozenset(child.vendor.name for child in children if child.served < wanted)
             last = tuple(child.report for child in children)
-            return Survey(time.time(), read_host(), last, late, *self._starting())
+            return ProbeResults(time.time(), read_host(), last, late, *self._starting())
         reports = (
             c.report if c.served >= wanted else c.without_driver(faults.silence(None)) for c in children
         )
-        return Survey(time.time(), read_host(), tuple(reports))
+        return ProbeResults(time.time(), read_host(), tuple(reports))
 
-    def latest(self) -> Survey:
+    def latest(self) -> ProbeResults:
         """What was last read, without waiting."""
-        children = [child for name in VENDORS if (child := self._children.get(name)) and child.served]
+        children = self._answered()
         oldest = time.monotonic() - 2 * self.interval - 1
         late = frozenset(child.vendor.name for child in children if child.read_at < oldest)
         reports = tuple(child.report for child in children)
-        return Survey(time.time(), read_host(live=True), reports, late, *self._starting())
+        return ProbeResults(time.time(), read_host(live=True), reports, late, *self._starting())
+
+    def _answered(self) -> list[Child]:
+        return [child for name in VENDORS if (child := self._children.get(name)) and child.served]
 
     def _starting(self) -> tuple[frozenset[str], frozenset[str]]:
         starting = frozenset(name for name, child in list(self._children.items()) if child.is_starting)
@@ -208,7 +220,7 @@ class Supervisor:
         self._active_at = time.monotonic()
         if self._is_running():
             self._wake()
-        elif self._listeners or self._waiting:
+        elif self._listeners or self._waiting or any(child.processes for child in self._children.values()):
             self._close_wake_pipe()
             with log.suppress(OSError):
                 self._wake_pipe = os.pipe()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, TypeVar
 
 from accel_widget.model import Device, Finding, Holder, Memory, printable
-from accel_widget.vendors.contract import Reading, Report
+from accel_widget.vendors.readings import DeviceReading, DriverReport
 
 T = TypeVar("T")
 
@@ -13,7 +13,7 @@ T = TypeVar("T")
 GREETING = b"accel_widget probe"
 
 
-def decode_report(data: dict[str, Any], *, escapes: bool) -> Report:
+def decode_report(data: dict[str, Any], *, escapes: bool) -> DriverReport:
     """Every name from a driver or a process passes here, so this is where it is made safe to print.
 
     JSON without `escapes` holds nothing but printable ASCII.
@@ -35,9 +35,9 @@ def decode_report(data: dict[str, Any], *, escapes: bool) -> Report:
         if device["holders"] is not None:
             device["holders"] = tuple(record(Holder, holder) for holder in device["holders"])
         reading["device"] = record(Device, device)
-    return Report(
+    return DriverReport(
         data["vendor"],
-        tuple(record(Reading, reading) for reading in data["readings"]),
+        tuple(record(DeviceReading, reading) for reading in data["readings"]),
         tuple(record(Finding, finding) for finding in data["findings"]),
         tuple(map(printable, data["versions"])),
     )

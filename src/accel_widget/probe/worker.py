@@ -17,8 +17,10 @@ from accel_widget import log
 from accel_widget.model import Finding, Holder
 from accel_widget.probe.holders import Holders
 from accel_widget.probe.wire import GREETING
-from accel_widget.vendors import recent
-from accel_widget.vendors.contract import Reader, Report, Vendor
+from accel_widget.system import recent
+from accel_widget.vendors import VENDORS
+from accel_widget.vendors.readings import DriverReport
+from accel_widget.vendors.vendor import Vendor
 
 # A record's attributes are its fields.
 _encode = json.JSONEncoder(default=vars, separators=(",", ":")).encode
@@ -57,14 +59,14 @@ class _Pass:
         return self._holders.describe(pid, memory)
 
 
-def serve(where: str, kernel: int, answers: int) -> NoReturn:
+def serve(name: str, kernel: int, answers: int) -> NoReturn:
     threading.Thread(target=_watch, args=(kernel,), daemon=True).start()
-    reader: Reader | None = None
     try:
         _forbid_core_files()
         _reset_signals()
-        module, _, name = where.partition(":")
-        vendor: Vendor = getattr(importlib.import_module(module), name)()
+        vendor = VENDORS[name]
+        with log.suppress(Exception):  # A reader that cannot be imported is each report's finding.
+            importlib.import_module(f"accel_widget.vendors.{name}.read")
         channel, holders = _Channel(answers), Holders(kernel)
         for line in sys.stdin:
             request = json.loads(line)
@@ -72,11 +74,10 @@ def serve(where: str, kernel: int, answers: int) -> NoReturn:
             channel.send("device", None)  # Tells a silent driver from a probe that was stopped.
             recent.begin_pass(live=not request["fresh"])
             try:
-                reader = reader or vendor.reader()
-                channel.send("report", reader.read(_Pass(channel, holders, request)))
+                channel.send("report", vendor.reader.read(_Pass(channel, holders, request)))
             except Exception as error:
                 log.swallowed()
-                channel.send("report", Report(vendor.name, findings=(_failure(vendor, error),)))
+                channel.send("report", DriverReport(vendor.name, findings=(_failure(vendor, error),)))
             gc.enable()
     except Exception:
         sys.excepthook(*sys.exc_info())  # _leave() gives Python no time to.

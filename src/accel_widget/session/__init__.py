@@ -1,1 +1,1 @@
-"""This kernel: its settings, its allocation and its pins."""
+"""This kernel: its settings and cell hooks, and the wiring of the features. Start at kernel.py."""

@@ -1,49 +1,51 @@
-"""Which devices a click on a card leaves pinned. Pure."""
+"""Carries out a click on one of the widget's buttons."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal
 
-from accel_widget.model import Device
-from accel_widget.session.standing import Standing
-
-# "pin" is the button of a card while nothing is pinned. Once something is, there are "switch" and "add".
-Click = Literal["pin", "switch", "add", "unpin"]
-
-
-def after_click(click: Click, device: str, pinned: Sequence[str], standing: Standing) -> tuple[str, ...]:
-    """`pinned` is the pin that the click changes. Empty also where no such set can be pinned."""
-    if click == "unpin":
-        return _largest_within([id_ for id_ in pinned if id_ != device], standing)
-    # Clicks wait for a running cell. Several on "Pin" add up, but not to a pin that the cell has made.
-    is_from_code = standing.record is not None and standing.record.in_code and pinned == standing.pin
-    kept = () if click == "switch" or (click == "pin" and is_from_code) else pinned
-    if any(other.id in kept and not can_be_pinned(other, standing) for other in standing.devices):
-        return ()
-    return _smallest_around(list(dict.fromkeys([*kept, device])), standing)
+from accel_widget import log
+from accel_widget.memory.release import release
+from accel_widget.model import PinError
+from accel_widget.pinning.clicks import cancel_change, click, pin_a_free_device
+from accel_widget.pinning.identity import running_shell
+from accel_widget.pinning.pins import Pins
+from accel_widget.pinning.reply import Reply
+from accel_widget.session.demo import DemoSession
+from accel_widget.session.hooks import hooks_of
+from accel_widget.session.kernel import Session
+from accel_widget.system import installation
+from accel_widget.vendors.readings import DriverReport
 
 
-def can_be_pinned(device: Device, standing: Standing) -> bool:
-    reading = standing.readings[device.id]
-    return not (reading.is_down or reading.split)
+def carry_out(session: Session | DemoSession, kind: str, device: str | None) -> Reply:
+    """`kind` is a button's. Raises PinError for a click that is refused."""
+    if isinstance(session, DemoSession):
+        if kind == "free":
+            return Reply(("Here, this would empty the cache and drop the last error's frames.",))
+        return _change_pins(session.pins, kind, device, session.latest().probes.reports)
+    hooks = hooks_of(session)
+    with installation.explaining_changes(PinError):
+        with hooks.between_cells():  # So that a refusal need not wait for the driver.
+            session.supervisor.touch()
+        reports = session.supervisor.read(patient=True).reports
+        with hooks.between_cells():
+            if kind == "free":
+                devices = [d for state in session.pins.active.update(reports).values() for d in state.devices]
+                reply = Reply((str(release(running_shell(), devices, outputs=False)),))
+            else:
+                reply = _change_pins(session.pins, kind, device, reports)
+            with log.suppress(Exception):  # The click has taken effect, and its answer must say so.
+                session.update(reports)
+    return reply
 
 
-def _smallest_around(ids: Sequence[str], standing: Standing) -> tuple[str, ...]:
-    chosen = [standing.readings[id_].device for id_ in ids if id_ in standing.readings]
-    whole = standing.vendor.smallest_pin(chosen, standing.report) if chosen else ()
-    # Whoever launched the kernel may have given it a part that we would not have chosen.
-    allowed = standing.allocation.allowed
-    return tuple(d.id for d in whole if d.id in ids or allowed is None or d.id in allowed)
-
-
-def _largest_within(ids: Sequence[str], standing: Standing) -> tuple[str, ...]:
-    """Devices that have failed go too, or they would keep each other from being unpinned."""
-    usable = {device.id for device in standing.devices if can_be_pinned(device, standing)}
-    left = [id_ for id_ in ids if id_ in usable]
-    for count in range(len(left), 0, -1):
-        for start in range(len(left) - count + 1):
-            part = left[start : start + count]
-            if len(_smallest_around(part, standing)) == count:
-                return tuple(part)
-    return ()
+def _change_pins(pins: Pins, kind: str, device: str | None, reports: Sequence[DriverReport]) -> Reply:
+    match kind:
+        case "pin" | "switch" | "add" | "unpin":
+            return click(pins, kind, str(device), reports)
+        case "unpin-all":
+            return pins.unpin(reports, on_restart=pins.store.is_lasting)
+        case "cancel":
+            return cancel_change(pins, reports)
+    return pin_a_free_device(pins, reports)

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import os
 import sys
 import threading
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from traitlets import TraitError
 
 from accel_widget import log
 from accel_widget.model import Finding, PinError
-from accel_widget.session.observed import has_framework
-from accel_widget.session.reply import Reply
-from accel_widget.vendors import VENDORS
-
-if TYPE_CHECKING:
-    from accel_widget.session.kernel import Session
+from accel_widget.pinning.reply import Reply
+from accel_widget.pinning.restore import restore
+from accel_widget.probe.process import EarlyProbes
+from accel_widget.session.kernel import Session
+from accel_widget.session.software import has_framework
+from accel_widget.vendors.readings import DriverReport
 
 
 class Hooks:
@@ -28,15 +30,16 @@ class Hooks:
         # Told on the main thread, around each cell, whether one is running.
         self.listeners: set[Callable[[bool], None]] = set()
         self._shell: Any = None
-        self.abandoned = False
+        self._pid = os.getpid()  # A forked process that runs a cell has a session of its own.
         self._may_restore = True
         self._unsaid: Reply | None = None
         self._checked: object = []
         self._broken: list[Finding] = []
         self._cell_may_begin = threading.RLock()
 
-    def attach(self, shell: Any) -> None:
+    def attach(self, shell: Any, probes: EarlyProbes) -> None:
         if self._shell is shell:
+            self._session.supervisor.adopt(probes)
             return
         self.detach()
         try:
@@ -48,7 +51,7 @@ class Hooks:
         shell.configurables.append(self._session.settings)
         shell.events.register("pre_run_cell", self._before_cell)
         shell.events.register("post_run_cell", self._after_cell)
-        self._session.watched = [name for name, vendor in VENDORS.items() if vendor.present()]
+        self._session.supervisor.adopt(probes)
         # The cell that is running now, if any, began before the hooks were there.
         self._on_cell(busy=_inside_cell())
         self._restore()
@@ -73,18 +76,16 @@ class Hooks:
             yield
 
     def _restore(self) -> None:
-        store = self._session.choices.store
+        store = self._session.pins.store
         if not self._may_restore or not store.is_lasting:
             return
         reply = Reply(())
         if store.open().saved:
-            from accel_widget.session.restore import restore
-
-            reply = restore(
-                self._session.pins, self._session.choices, self._session.survey(patient=True).reports
-            )
+            reports = self._session.supervisor.read(patient=True).reports
+            reply = restore(self._session.pins, reports)
+            self._session.update(reports)
         # Only now: after an Interrupt of that wait, the next cell tries again.
-        self._may_restore, self._unsaid = False, Reply(reply.lines, reply.warnings + store.warnings())
+        self._may_restore, self._unsaid = False, Reply(reply.lines, reply.warnings + store.take_warnings())
 
     def _say(self) -> None:
         """An extension that loads with the kernel has no cell to print in, until the first one runs."""
@@ -95,7 +96,7 @@ class Hooks:
             print(Reply((), reply.warnings), file=sys.stderr)
 
     def _before_cell(self, info: object = None) -> None:
-        if self.abandoned:
+        if os.getpid() != self._pid:
             return
         with self._cell_may_begin:
             self._on_cell(busy=True)
@@ -111,40 +112,51 @@ class Hooks:
         self._on_cell(busy=_inside_cell())  # %run and %%capture run cells within a cell.
 
     def _on_cell(self, *, busy: bool) -> None:
-        if self.abandoned:
+        if os.getpid() != self._pid:
             return
+        supervisor = self._session.supervisor
         with log.suppress(Exception):  # A fault of ours must not show under the user's cell.
             try:
-                self._session.pins.look(self._session.watched)
+                self._session.pins.active.watch_runtimes(supervisor.vendors)
                 if not busy:
-                    self._check_pins()
-                    if self._session.observer.is_outdated:
-                        self._session.observer.read_installation(
-                            self._session.pins.standings(self._session.reports)
-                        )
-                if not busy and has_framework():
-                    self._session.observer.ask_frameworks(self._session.pins.standings(self._session.reports))
+                    self._check_pins(supervisor.reports)
+                    self._ask_frameworks(supervisor.reports)
             finally:
-                self._session.supervisor.touch(busy=busy)
+                supervisor.touch(busy=busy)
                 for listener in list(self.listeners):
                     listener(busy)
 
-    def _check_pins(self) -> None:
+    def _ask_frameworks(self, reports: Sequence[DriverReport]) -> None:
+        frameworks = self._session.frameworks
+        if frameworks.is_outdated:
+            frameworks.update_findings(self._session.pins.active.states(reports))
+        if has_framework():
+            frameworks.update_figures(self._session.pins.active.states(reports))
+
+    def _check_pins(self, reports: Sequence[DriverReport]) -> None:
         """Speak up under the cell that undoes a pin, and withdraw a claim that no longer holds."""
-        self._session.choices.store.put_back()
-        if self._session.choices.store.own.restarted and self._session.pins.has_started_unpinned:
-            self._session.choices.note(self._session.reports, {})
-        if (state := self._session.pins.state()) == self._checked:
+        pins = self._session.pins
+        pins.active.remember(reports)
+        pins.store.put_back()
+        if pins.store.own.restarted and pins.active.has_started_unpinned:
+            pins.write_claims(reports)
+        if (fingerprint := pins.active.fingerprint()) == self._checked:
             return
-        self._checked = state
-        standings = self._session.pins.standings(self._session.reports)
-        broken = [f for standing in standings for f in standing.findings if f.code == "mask.pin-broken"]
+        self._checked = fingerprint
+        broken = [
+            f for state in pins.active.states(reports) for f in state.findings if f.code == "mask.pin-broken"
+        ]
         if broken != self._broken:
-            self._session.choices.note(self._session.reports, {})
+            pins.write_claims(reports)
         for finding in broken:
             if finding not in self._broken:
                 print(f"Warning: {finding.message} {finding.fix}", file=sys.stderr)
         self._broken = broken
+
+
+@functools.cache
+def hooks_of(session: Session) -> Hooks:
+    return Hooks(session)
 
 
 def _inside_cell() -> bool:

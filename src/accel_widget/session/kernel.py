@@ -4,28 +4,27 @@ from __future__ import annotations
 
 import atexit
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from accel_widget import installation
-from accel_widget.model import PinError
-from accel_widget.probe.supervisor import Supervisor, Survey
-from accel_widget.session.choices import Choices
-from accel_widget.session.hooks import Hooks
-from accel_widget.session.identity import is_fork
-from accel_widget.session.launch import launch_environment
-from accel_widget.session.machine import Status, status
-from accel_widget.session.observed import Observed, Observer, not_in_torch
-from accel_widget.session.pins import Outcome, Pins
-from accel_widget.session.reply import Reply
+from accel_widget.frameworks.torch_build import torch_build
+from accel_widget.model import PinError, changed
+from accel_widget.pinning.active import ActivePins
+from accel_widget.pinning.amounts import AutoRequest
+from accel_widget.pinning.best_device import Best, best_device
+from accel_widget.pinning.parse import parse
+from accel_widget.pinning.pins import Pins
+from accel_widget.pinning.reply import PinResult, Reply
+from accel_widget.pinning.store import Store, folder_for
+from accel_widget.pinning.waiting import until_it_fits
+from accel_widget.probe.supervisor import ProbeResults, Supervisor
+from accel_widget.session.machine import describe_machine
 from accel_widget.session.settings import Accel
-from accel_widget.session.spelling import SpellingError, spell, words
-from accel_widget.session.store import Store, folder_for
-from accel_widget.vendors import VENDORS
-from accel_widget.vendors.contract import Report
-
-_GLANCE = 1.0
+from accel_widget.session.software import FrameworkWatcher
+from accel_widget.state import MachineState
+from accel_widget.system import installation
+from accel_widget.system.processes import is_fork, launch_environment
+from accel_widget.vendors.readings import DriverReport
 
 
 class Session:
@@ -38,88 +37,64 @@ class Session:
         launch = launch_environment()
         self.settings = Accel()
         self.supervisor = Supervisor(self.settings)
-        self.pins = Pins(os.environ, launch if at_fork is None else at_fork)
-        self.choices = Choices(self.pins, Store(folder_for(launch), forked=at_fork is not None))
-        self.observer = Observer()
-        self.reports: tuple[Report, ...] = ()
-        self.watched: list[str] = []
-        self.hooks = Hooks(self)
-
-    def survey(
-        self,
-        *,
-        patient: bool = False,
-        wait_for_start: bool = True,
-        within: float | None = None,
-        meanwhile: Callable[[], object] | None = None,
-    ) -> Survey:
-        survey = self.supervisor.survey(
-            patient=patient, wait_for_start=wait_for_start, within=within, meanwhile=meanwhile
+        self.pins = Pins(
+            ActivePins(os.environ, launch if at_fork is None else at_fork),
+            Store(folder_for(launch), forked=at_fork is not None),
         )
-        self.reports, self.watched = survey.reports, [report.vendor for report in survey.reports]
-        self.pins.look(self.watched)
-        self.observe()
-        return survey
+        self.frameworks = FrameworkWatcher()
 
-    def latest(self) -> Survey:
-        survey = self.supervisor.latest()
-        self.reports = survey.reports
-        return survey
+    def refresh(
+        self, *, patient: bool = False, wait_for_start: bool = True, within: float | None = None
+    ) -> MachineState:
+        """Ask the drivers, the runtimes and the frameworks anew. `Supervisor.read` explains the options."""
+        probes = self.supervisor.read(patient=patient, wait_for_start=wait_for_start, within=within)
+        self.pins.store.put_away_ended()
+        self.update(probes.reports)
+        return self._describe(probes)
 
-    def observed(self, survey: Survey) -> Observed:
-        return self.observer.current(busy=self.supervisor.busy)
+    def latest(self) -> MachineState:
+        """From what was last read, without waiting. Safe in the reader thread."""
+        return self._describe(self.supervisor.latest())
 
-    def observe(self) -> None:
-        self.pins.not_in_torch = not_in_torch(self.reports)
-        standings = self.pins.standings(self.reports)
-        self.observer.read_installation(standings)
-        self.observer.ask_frameworks(standings)
+    def update(self, reports: Sequence[DriverReport]) -> None:
+        """Ask the runtimes and the frameworks anew, as after a pin."""
+        states = list(self.pins.active.update(reports).values())
+        self.frameworks.update_findings(states)
+        self.frameworks.update_figures(states)
 
-    def status(self, *, patient: bool = False, meanwhile: Callable[[], object] | None = None) -> Status:
-        return status(self, self.survey(patient=patient, meanwhile=meanwhile))
+    def _describe(self, probes: ProbeResults) -> MachineState:
+        frameworks, busy = self.frameworks, self.supervisor.busy
+        probes = changed(probes, reports=tuple(frameworks.completed(r, busy=busy) for r in probes.reports))
+        return describe_machine(
+            self.pins, probes, frameworks.pools(busy=busy), frameworks.xla, frameworks.findings
+        )
 
-    def glance(self) -> Status:
-        """For the note under a cell that has failed, which must not wait long for a driver."""
-        return status(self, self.survey(within=_GLANCE))
-
-    def pin(self, devices: object, *, force: bool = False, on_restart: bool = False, **auto: Any) -> Outcome:
-        """`auto` takes the arguments of `request.request`."""
-        from accel_widget.session import request
-        from accel_widget.session.waiting import until_it_fits
-
-        asked, wanted = words(spell(devices)), request.request(**auto)
-        vendor, _, keyword = asked[0].lower().rpartition(":")
-        if keyword != "auto" or len(asked) > 1:
-            if wanted != request.Request():
-                raise SpellingError("A count, free memory, a wait and the CPU go only with auto.")
-            reports = self.survey(patient=True).reports
-            self.choices.store.tidy()
-            outcome = self.choices.pin(asked, reports, force=force, on_restart=on_restart)
-        elif force:
-            raise SpellingError("auto stays inside the allocation. To go outside it, name the devices.")
-        else:
+    def pin(self, devices: object, **options: Any) -> PinResult:
+        """The options are those of `parse`."""
+        request = parse(devices, **options)
+        if request.auto:
             installation.require_unchanged(PinError)  # No wait would help.
-            outcome = until_it_fits(
-                lambda: self.choices.pin_free(
-                    vendor or None, wanted, self.survey(patient=True).reports, on_restart=on_restart
-                ),
-                wanted,
-                self.settings.interval,
-            )
-            warnings = (*outcome.reply.warnings, *request.missing_unit(auto.get("min_free")))
-            outcome = replace(outcome, reply=replace(outcome.reply, warnings=warnings))
-        self.observe()
-        return outcome
+        result = until_it_fits(
+            lambda: self.pins.pin(request, self.supervisor.read(patient=True).reports),
+            request.auto or AutoRequest(),
+            self.settings.interval,
+        )
+        self.update(self.supervisor.reports)
+        return changed(result, reply=Reply(result.reply.lines, result.reply.warnings + request.warnings))
 
     def unpin(self, *, on_restart: bool = False) -> Reply:
-        reply = self.choices.unpin(self.survey().reports, on_restart=on_restart)
-        self.observe()
+        reports = self.supervisor.read().reports
+        reply = self.pins.unpin(reports, on_restart=on_restart)
+        self.update(reports)
         return reply
 
+    def best_device(self) -> Best:
+        torch = torch_build()
+        return best_device(self.refresh(patient=True), torch, os.environ) if torch else Best("cpu")
+
     def abandon(self) -> None:
-        self.hooks.abandoned = True
         self.supervisor.abandon()
-        self.choices.store.abandon()
+        self.pins.store.abandon()
 
 
 # By PID. A forked process keeps those of its ancestors, since their finalizers are not its to run.
@@ -138,8 +113,7 @@ def session() -> Session:
 
 
 def _after_fork() -> None:
-    names = [name for vendor in VENDORS.values() for name in vendor.variables]
-    _at_fork[os.getpid()] = {name: os.environ[name] for name in names if name in os.environ}
+    _at_fork[os.getpid()] = dict(os.environ)
     for inherited in _sessions.values():
         inherited.abandon()
 

@@ -1,84 +1,46 @@
-"""A machine as one kernel sees it: the real one, or a simulated one for the demo."""
+"""Puts together what the features know of a machine, real or simulated."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Protocol
 
-from accel_widget.model import Snapshot
-from accel_widget.probe.supervisor import Survey
-from accel_widget.session.choices import Choices
-from accel_widget.session.observed import Observed
-from accel_widget.session.pins import Pins
-from accel_widget.session.standing import Standing
-from accel_widget.software import xla
+from accel_widget.frameworks import torch_xla
+from accel_widget.frameworks.contract import Pool
+from accel_widget.frameworks.torch_xla import XlaBuild
+from accel_widget.model import Finding, Snapshot
+from accel_widget.pinning.pins import Pins
+from accel_widget.probe.supervisor import ProbeResults
+from accel_widget.state import MachineState
 
 
-class Machine(Protocol):
-    simulated: bool
-    pins: Pins
-    choices: Choices
-
-    def survey(self, *, patient: bool = False, wait_for_start: bool = True) -> Survey:
-        """Read the hardware afresh."""
-
-    def latest(self) -> Survey:
-        """What was last read. Safe in the reader thread."""
-
-    def observed(self, survey: Survey) -> Observed:
-        """What was last learnt of the software. Safe in the reader thread."""
-
-    def observe(self) -> None:
-        """Learn it anew, as after a pin."""
-
-
-@dataclass(frozen=True)
-class Status:
-    """The public snapshot, with the private records from which it was made."""
-
-    snapshot: Snapshot
-    survey: Survey
-    standings: tuple[Standing, ...]
-    observed: Observed
-    xla_type: str | None
-    # The user's other kernels that have pinned a device, by its id.
-    claims: Mapping[str, Sequence[str]]
-    # By vendor, the pin after a restart, if any. Only for those whose pin can change no sooner.
-    after_restart: Mapping[str, tuple[str, ...] | None]
-
-    def wanted_pin(self, standing: Standing) -> tuple[str, ...] | None:
-        """The pin that clicks change: the present one or, once it is too late, that after a restart."""
-        return self.after_restart.get(standing.vendor.name, standing.pin)
-
-
-def status(machine: Machine, survey: Survey) -> Status:
-    observed, choices = machine.observed(survey), machine.choices
-    standings = tuple(machine.pins.standings([observed.completed(report) for report in survey.reports]))
-    devices = tuple(device for standing in standings for device in standing.devices)
-    visible = Counter(s.vendor.xla_type or "" for s in standings for d in s.devices if d.visible is not False)
-    in_xla = xla.read(machine.pins.environ, observed.xla, visible)
-    findings = [finding for standing in standings for finding in standing.findings]
-    snapshot = Snapshot(
-        survey.host.name,
-        survey.time,
-        machine.simulated,
-        survey.host.memory,
-        devices,
-        tuple(
-            dict.fromkeys(
-                [*findings, *list(choices.unrestored.values()), *in_xla.findings, *observed.findings]
-            )
-        ),
+def describe_machine(
+    pins: Pins,
+    probes: ProbeResults,
+    pools: Mapping[str, Pool],
+    xla: XlaBuild | None = None,
+    software_findings: Sequence[Finding] = (),
+    *,
+    simulated: bool = False,
+) -> MachineState:
+    """Safe in the reader thread."""
+    states = tuple(pins.active.states(probes.reports))
+    devices = tuple(device for state in states for device in state.devices)
+    visible = (
+        Counter(s.vendor.platform or "" for s in states for d in s.devices if d.visible is not False)
+        if xla
+        else {}
     )
-    deferred = filter(choices.waits_for_restart, standings)
-    return Status(
-        snapshot,
-        survey,
-        standings,
-        observed,
+    in_xla = torch_xla.read(pins.active.environ, xla, visible)
+    findings = [finding for state in states for finding in state.findings]
+    findings += [*list(pins.saved.unrestored.values()), *in_xla.findings, *software_findings]
+    host = probes.host
+    return MachineState(
+        Snapshot(host.name, probes.time, simulated, host.memory, devices, tuple(dict.fromkeys(findings))),
+        probes,
+        states,
+        pools,
         in_xla.device_type,
-        choices.claims(devices) if devices else {},
-        {standing.vendor.name: choices.after_restart(standing) for standing in deferred},
+        pins.saved.others_claims(devices) if devices else {},
+        {s.vendor.name: pins.saved.after_restart(s) for s in states if pins.saved.waits_for_restart(s)},
     )

@@ -8,7 +8,7 @@ from typing import Any
 
 from IPython.core.error import UsageError
 
-from accel_widget.session.spelling import SpellingError
+from accel_widget.pinning.amounts import SpellingError
 
 _VARIABLE = r"\$?\{([^{}]*)\}|\$(\w+)"
 _OPTION = re.compile(r"(?<!\S)(?:-n(?=\d)|--?[A-Za-z][^\s{}=]*)(?![^{]*\})")  # Not within braces.

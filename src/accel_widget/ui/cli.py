@@ -1,26 +1,11 @@
-"""`accel-widget` and `python -m accel_widget`."""
+"""`accel-widget` and `python -m accel_widget`: reads the arguments. commands.py acts on them."""
 
 from __future__ import annotations
 
 import argparse
-import io
-import json
-import sys
 from collections.abc import Sequence
 
-from accel_widget import log
-from accel_widget.model import Snapshot
-from accel_widget.session.kernel import session
-from accel_widget.software import packages
-from accel_widget.ui.table import as_text
-from accel_widget.ui.view import build_view
-
-# A shell's status for Ctrl-C.
-_INTERRUPTED = 130
-
-
-def as_json(snapshot: Snapshot) -> str:
-    return json.dumps(snapshot.to_dict(), indent=2)
+from accel_widget.probe.process import start_early
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -40,24 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     verify.add_argument("--json", action="store_true", help="print the checks as JSON")
     arguments = parser.parse_args(argv)
 
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # Not every console has the gauge's blocks.
-    if arguments.version:
-        print(f"accel-widget {packages.version('accel-widget') or '(not installed)'}")
-        return 0
-    if arguments.command == "verify":
-        from accel_widget.ui.verify import show_verification
+    probes = {} if arguments.version else start_early()
+    from accel_widget.ui.commands import run  # While the probes start.
 
-        try:
-            return 0 if show_verification(as_json=arguments.json) else 1
-        except KeyboardInterrupt:
-            log.swallowed()
-            return _INTERRUPTED
-    if arguments.command == "doctor":
-        from accel_widget.ui.doctor import consult
-
-        findings = consult(as_json=arguments.json, report=arguments.report).findings
-        return int(any(finding.severity == "error" for finding in findings))
-    status = session().status(patient=True)  # There is no next frame to put a slow start right.
-    print(as_json(status.snapshot) if arguments.json else as_text(build_view(status)))
-    return 0
+    return run(arguments, probes)

@@ -11,28 +11,21 @@ from accel_widget.doctor.installed import read_installed, versions
 from accel_widget.doctor.report import markdown
 from accel_widget.model import Snapshot, printable
 from accel_widget.session.kernel import session
-from accel_widget.ui import cli
+from accel_widget.ui.table import snapshot_as_json
 from accel_widget.vendors import VENDORS
-
-
-def show(*, as_json: bool, report: bool) -> None:
-    if as_json and report:
-        from IPython.core.error import UsageError
-
-        raise UsageError("%accel doctor takes --json or --report, not both.")
-    consult(as_json=as_json, report=report)
+from accel_widget.wording import count_cards, count_devices
 
 
 def consult(*, as_json: bool, report: bool) -> Snapshot:
     """Examine the machine and print the result."""
     aside = sys.stderr if as_json or report else sys.stdout
-    status = session().status(patient=True)
-    snapshot = examine(status, lambda step: print(step, file=aside, flush=True))
+    machine = session().refresh(patient=True)
+    snapshot = examine(machine, lambda step: print(step, file=aside, flush=True))
     if as_json:
-        print(cli.as_json(snapshot))
+        print(snapshot_as_json(snapshot))
     elif report:
-        at_launch = [value for standing in status.standings for value in standing.launch.values() if value]
-        print(markdown(snapshot, status.survey.reports, os.environ, *at_launch))
+        at_launch = [value for state in machine.vendors for value in state.launch.values() if value]
+        print(markdown(snapshot, machine.probes.reports, os.environ, *at_launch))
     else:
         print(as_text(snapshot, versions(read_installed())))
     return snapshot
@@ -59,14 +52,10 @@ def as_text(snapshot: Snapshot, frameworks: dict[str, str]) -> str:
 
 
 def _accelerators(snapshot: Snapshot) -> str:
-    """Counts cards. Slices, tiles and partitions name their card, which need not be listed itself."""
     if not snapshot.devices:
         faults = [f for f in snapshot.findings if f.severity != "info"]
         return "unknown" if any(f.code.partition(".")[0] in VENDORS for f in faults) else "none"
-    cards: dict[str, str] = {}
-    for device in snapshot.devices:
-        cards.setdefault(device.parent or device.id, device.model or device.name or "unknown model")
-    text = ", ".join(f"{count} × {model}" for model, count in Counter(cards.values()).items())
+    text = ", ".join(count_cards(snapshot.devices))
     split = {device.parent for device in snapshot.devices if device.parent}
     count = sum(device.id not in split for device in snapshot.devices)
-    return f"{text}, as {count} device{'' if count == 1 else 's'}" if split else text
+    return f"{text}, as {count_devices(count)}" if split else text

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import inspect
 import sys
 from datetime import timedelta
@@ -12,12 +11,19 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_magic, magics_class, needs_local_scope, no_var_expand
 from IPython.display import display
 
-from accel_widget import installation
 from accel_widget.model import Device, PinError
+from accel_widget.notes import Note
+from accel_widget.pinning.amounts import SpellingError
+from accel_widget.pinning.parse import spell
+from accel_widget.probe.process import EarlyProbes
+from accel_widget.session.demo import DemoSession, simulations
+from accel_widget.session.error_notes import ErrorNotes
+from accel_widget.session.hooks import hooks_of
 from accel_widget.session.kernel import session
-from accel_widget.session.spelling import SpellingError, spell
+from accel_widget.system import installation
 from accel_widget.ui.arguments import expand, split_command, take_options
-from accel_widget.ui.notes import Notes
+from accel_widget.ui.table import as_html, as_text, note_as_html, snapshot_as_json
+from accel_widget.ui.view import build_view
 
 # Each command's options, with an example for those that take a value, and whether it takes anything else.
 _COMMANDS = {
@@ -39,7 +45,7 @@ class AccelMagics(Magics):
     def __init__(self, shell: Any) -> None:
         super().__init__(shell)
         self._ipython = shell
-        self.notes = Notes(shell)
+        self.notes = ErrorNotes(shell, _show_note)
         # The widgets that each cell showed when it last ran, and which run that was.
         self._shown: dict[str, tuple[object, list[Any]]] = {}
 
@@ -98,15 +104,14 @@ class AccelMagics(Magics):
             raise UsageError(str(error)) from None
 
     def _run(self, command: str, argument: str, options: dict[str, str]) -> None:
+        """The larger commands are imported when they are first used."""
         match command:
             case "":
                 self._show_widget(None)
             case "demo":
                 self._show_widget(argument or "nvidia")
             case "info" if "--json" in options:
-                from accel_widget.ui.cli import as_json
-
-                print(as_json(session().status().snapshot))
+                print(snapshot_as_json(session().refresh().snapshot))
             case "info":
                 _show_table()
             case "pin":
@@ -127,14 +132,15 @@ class AccelMagics(Magics):
 
                 show_variables(self._ipython, options.get("--device"), as_json="--json" in options)
             case "free":
-                from accel_widget.session.memory.release import release
+                from accel_widget.ui.memory import free
 
-                devices = session().status().snapshot.devices
-                print(release(self._ipython, devices, outputs="--outputs" in options))
+                free(self._ipython, outputs="--outputs" in options)
             case "doctor":
-                from accel_widget.ui.doctor import show
+                if len(options) > 1:
+                    raise UsageError("%accel doctor takes --json or --report, not both.")
+                from accel_widget.ui.doctor import consult
 
-                show(as_json="--json" in options, report="--report" in options)
+                consult(as_json="--json" in options, report="--report" in options)
             case "verify":
                 installation.require_unchanged(UsageError)  # It would check another release.
                 from accel_widget.ui.verify import show_verification
@@ -144,14 +150,13 @@ class AccelMagics(Magics):
                 print(inspect.getdoc(AccelMagics.accel))
 
     def _show_widget(self, demo: str | None) -> None:
-        # These imports take a tenth of a second, which `%accel info` does without.
-        from accel_widget.session.demo import DemoMachine, simulations
+        # This import takes a tenth of a second, which `%accel info` does without.
         from accel_widget.ui.widget import AccelWidget, DemoWidget
 
         if demo is None:
             widget = AccelWidget()
         elif simulation := simulations().get(demo.lower()):
-            widget = DemoWidget(DemoMachine(simulation))
+            widget = DemoWidget(DemoSession(simulation))
         else:
             raise UsageError(f"There is no demo machine {demo!r}. There are: {', '.join(simulations())}.")
         widget._ipython_display_()  # display() skips this method in the terminal of IPython 7.
@@ -172,17 +177,12 @@ class AccelMagics(Magics):
 
 
 def _show_table() -> None:
-    status = session().status(meanwhile=_import_table)
-    from accel_widget.ui.table import as_html, as_text
-    from accel_widget.ui.view import build_view
-
-    view = build_view(status)
+    view = build_view(session().refresh())
     display({"text/html": as_html(view), "text/plain": as_text(view)}, raw=True)
 
 
-def _import_table() -> None:
-    for module in ("accel_widget.ui.table", "accel_widget.doctor.quick", "importlib.metadata"):
-        importlib.import_module(module)
+def _show_note(note: Note) -> None:
+    display({"text/html": note_as_html(note), "text/plain": str(note)}, raw=True)
 
 
 def _spell_value(value: object) -> str:
@@ -191,18 +191,18 @@ def _spell_value(value: object) -> str:
     return value.id if isinstance(value, Device) else str(value)
 
 
-def load(shell: Any) -> None:
+def load(shell: Any, probes: EarlyProbes) -> None:
     _unregister(shell)
     magics = AccelMagics(shell)
     shell.register_magics(magics)
     magics.notes.attach()
-    session().hooks.attach(shell)
+    hooks_of(session()).attach(shell, probes)
 
 
 def unload(shell: Any) -> None:
     if widgets := sys.modules.get("accel_widget.ui.widget"):
         widgets.close_all()
-    session().hooks.detach()
+    hooks_of(session()).detach()
     _unregister(shell)
 
 

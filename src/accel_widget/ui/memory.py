@@ -1,4 +1,4 @@
-"""`%accel vars`: what holds memory, as one table in HTML and in text, or as JSON."""
+"""`%accel vars`, as one table in HTML and in text or as JSON, and `%accel free`."""
 
 from __future__ import annotations
 
@@ -10,20 +10,13 @@ from typing import Any
 from IPython.core.error import UsageError
 from IPython.display import display
 
-from accel_widget.model import Device
+from accel_widget.frameworks.blocks import HOST, Use
+from accel_widget.frameworks.contract import Pool
+from accel_widget.memory.advice import cut_short, some
+from accel_widget.memory.holdings import Holding, Holdings, Name, amount, holdings, row_amount, summary
+from accel_widget.memory.pools import places_named, sample
+from accel_widget.memory.release import release
 from accel_widget.session.kernel import session
-from accel_widget.session.memory.advice import cut_short, some
-from accel_widget.session.memory.blocks import HOST, Use
-from accel_widget.session.memory.holdings import (
-    Holding,
-    Holdings,
-    Name,
-    amount,
-    holdings,
-    row_amount,
-    summary,
-)
-from accel_widget.session.memory.pools import Pool, device_ids, full_name, sample
 from accel_widget.wording import MIB, size
 
 _COLUMNS = ("Name", "Size", "Device", "What", "Also held by")
@@ -34,9 +27,12 @@ _CELL = 'style="text-align:left;padding:4px 10px"'
 
 
 def show_variables(shell: Any, device: str | None, *, as_json: bool) -> None:
-    devices = session().status().snapshot.devices
+    devices = session().refresh().snapshot.devices
     found = holdings(shell, devices)
-    places = None if device is None else _places(device, devices, found)
+    try:
+        places = None if device is None else places_named(device, devices, (row.device for row in found.rows))
+    except LookupError as error:
+        raise UsageError(str(error)) from None
     if as_json:
         rows = [row for row in found.rows if places is None or row.device in places]
         print(json.dumps(_document(rows, found), indent=2))
@@ -48,10 +44,14 @@ def show_variables(shell: Any, device: str | None, *, as_json: bool) -> None:
     total = sum(row.size for row in rows)
     held = amount(total) if found.complete else f"at least {size(total)}"
     title = f"Tensors on {where}: {held if rows else 'none found'}"
-    pools = {id_: pool for id_, pool in sample(devices).items() if places is None or id_ in places}
+    in_pools = {id_: pool for id_, pool in sample(devices).items() if places is None or id_ in places}
     table = [_cells(row) for row in rows[:_ROWS]]
-    notes = list(_notes(rows, found, pools, hint_host=places is None))
+    notes = list(_notes(rows, found, in_pools, hint_host=places is None))
     display({"text/html": _html(title, table, notes), "text/plain": _text(title, table, notes)}, raw=True)
+
+
+def free(shell: Any, *, outputs: bool) -> None:
+    print(release(shell, session().refresh().snapshot.devices, outputs=outputs))
 
 
 def _document(rows: Sequence[Holding], found: Holdings) -> dict[str, object]:
@@ -76,28 +76,6 @@ def _fields(name: Name, row: Holding | None, found: Holdings) -> dict[str, objec
         "also_held_by": ", ".join(sharer.text for sharer in row.sharers) if row else None,
         "complete": name.complete,
     }
-
-
-def _places(asked: str, devices: Sequence[Device], found: Holdings) -> list[str]:
-    """What `--device` means, as the rows name it. A bare `cuda` is all of them."""
-    name = asked.strip().strip("'\"").lower()
-    if name == HOST:
-        return [HOST]
-    if ids := [device.id for device in devices if name in (device.id, device.parent)]:
-        return ids
-    numbered = [device for device in devices if name == device.id.partition(":")[2]]
-    if len(numbered) == 1:
-        return [numbered[0].id]
-    by_name = device_ids(devices)
-    known = {device.id for device in devices}
-    by_name |= {row.device: row.device for row in found.rows if row.device not in {HOST, *known}}
-    names = [full for full in by_name if name in (full, full.partition(":")[0])]
-    ids = [by_name[full] for full in names]
-    ids = ids or [d.id for d in devices if d.torch_device and full_name(d.torch_device) == full_name(name)]
-    if not ids:
-        choices = [f"{d.id} ({d.torch_device})" if d.torch_device else d.id for d in devices]
-        raise UsageError(f"There is no device {asked!r}. --device takes: {', '.join([*choices, HOST])}.")
-    return list(dict.fromkeys(ids))
 
 
 def _cells(row: Holding) -> tuple[str, ...]:

@@ -1,10 +1,14 @@
-"""A view as a static table: HTML for notebooks, text for terminals."""
+"""Static output: a view as a table in HTML or in text, a snapshot as JSON, and a note."""
 
 from __future__ import annotations
 
+import json
+import re
 from html import escape
 
-from accel_widget.ui.shares import Share
+from accel_widget.memory.gauge import GaugePart
+from accel_widget.model import Snapshot, printable
+from accel_widget.notes import Note
 from accel_widget.ui.view import Card, Gauge, View
 
 _COLUMNS = ("Device", "Name", "State", "Memory used", "Activity", "In your code")
@@ -41,7 +45,7 @@ def _blocks(gauge: Gauge) -> tuple[str, str]:
     return "█" * filled, "░" * (_BLOCKS - filled)
 
 
-def _share(share: Share) -> str:
+def _share(share: GaugePart) -> str:
     return f"{share.title}{f' ({share.detail})' if share.detail else ''}: {share.size}"
 
 
@@ -121,3 +125,21 @@ def _meter(card: Card) -> str:
         f'<span style="color:{colour};background-color:{colour}">{filled}</span>'
         f'<span style="color:transparent;background-color:rgba(125,136,150,0.25)">{empty}</span></span><br>'
     )
+
+
+def note_as_html(note: Note) -> str:
+    lines = [f"<b>{_escaped(note.headline)}</b>", *map(_escaped, note.facts)]
+    lines += [re.sub(r"`([^`]+)`", r"<code>\1</code>", _escaped(line)) for line in note.advice]
+    return (
+        '<div class="tex2jax_ignore mathjax_ignore" role="note" '
+        'style="border-left:3px solid #b57a14;padding:2px 10px;margin:4px 0;line-height:1.6">'
+        f"<small>accel_widget</small><br>{'<br>'.join(lines)}</div>"
+    )
+
+
+def _escaped(text: str) -> str:
+    return escape(printable(text))
+
+
+def snapshot_as_json(snapshot: Snapshot) -> str:
+    return json.dumps(snapshot.to_dict(), indent=2)

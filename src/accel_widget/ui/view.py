@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from accel_widget.memory.gauge import GaugePart, gauge_parts
 from accel_widget.model import Device, Finding, Memory
-from accel_widget.session.choices import about_the_code
-from accel_widget.session.machine import Status
-from accel_widget.session.selection import passed_over
-from accel_widget.session.standing import Standing
-from accel_widget.ui.buttons import Button, card_buttons, footer_buttons
-from accel_widget.ui.shares import Share, shares
+from accel_widget.pinning.buttons import (
+    Button,
+    card_buttons,
+    footer_buttons,
+    shortest_magic,
+    torch_names_if_pinned,
+)
+from accel_widget.pinning.reply import about_the_code
+from accel_widget.state import MachineState, VendorState
 from accel_widget.vendors import VENDORS
-from accel_widget.vendors.contract import Reading
-from accel_widget.wording import GIB, listed, size
+from accel_widget.vendors.readings import DeviceReading
+from accel_widget.wording import GIB, count_cards, listed, size
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Card:
     gauge: Gauge
     load: int | None
     metrics: tuple[str, ...] = ()
-    shares: tuple[Share, ...] = ()
+    shares: tuple[GaugePart, ...] = ()
     pinned: bool = False
     # Held by this notebook and nobody else.
     own: bool = False
@@ -77,59 +80,40 @@ class View:
     buttons: tuple[Button, ...]
 
 
-def build_view(status: Status, cpu_load: int | None = None) -> View:
-    snapshot, standings = status.snapshot, status.standings
-    cards = [card for standing in standings for card in _cards(standing, status)]
+def build_view(machine: MachineState, cpu_load: int | None = None) -> View:
+    snapshot, states = machine.snapshot, machine.vendors
+    cards = [card for state in states for card in _cards(state, machine)]
     ram = snapshot.host_memory
-    skipped = passed_over([standing.report for standing in standings])
-    meant = [s for s in standings if any(device.id not in skipped for device in s.devices)]
-    bare = (
-        {device.id for device in meant[0].devices if device.id not in skipped} if len(meant) == 1 else set()
-    )
-    summary = [part for standing in standings for part in _summary(standing)]
-    changing = [s for s in standings if status.wanted_pin(s) != s.pin]
+    summary = [part for state in states for part in (*count_cards(state.devices), *state.report.versions)]
+    changing = [s for s in states if machine.wanted_pin(s) != s.pin]
     return View(
-        summary=" · ".join([*summary, *([f"XLA device: {status.xla_type}"] if status.xla_type else [])]),
+        summary=" · ".join([*summary, *([f"XLA device: {machine.xla_type}"] if machine.xla_type else [])]),
         ram=f"RAM {_used_of(ram)}",
         simulated=snapshot.simulated,
-        calm=_calm(status),
-        cards=tuple(cards if cards or status.survey.unheard else [_host_card(status, cpu_load)]),
+        calm=_calm(machine),
+        cards=tuple(cards if cards or machine.probes.unheard else [_host_card(machine, cpu_load)]),
         findings=snapshot.findings,
-        magics=tuple(_magic(s.pin, s, bare) for s in standings if s.pin is not None),
-        to_copy=tuple(_magic(pin, s, bare) for s in standings if (pin := status.wanted_pin(s)) is not None),
-        changes=tuple(_change(s, status.after_restart[s.vendor.name]) for s in changing),
-        buttons=footer_buttons(status, meant, will_change=bool(changing)),
+        magics=tuple(shortest_magic(s.pin, s, machine) for s in states if s.pin is not None),
+        to_copy=tuple(
+            shortest_magic(pin, s, machine) for s in states if (pin := machine.wanted_pin(s)) is not None
+        ),
+        changes=tuple(_change(s, machine.after_restart[s.vendor.name]) for s in changing),
+        buttons=footer_buttons(machine),
     )
 
 
-def _calm(status: Status) -> str | None:
-    devices, findings = status.snapshot.devices, status.snapshot.findings
-    if starting := sorted(status.survey.unheard):
+def _calm(machine: MachineState) -> str | None:
+    devices, findings = machine.snapshot.devices, machine.snapshot.findings
+    if starting := sorted(machine.probes.unheard):
         return " ".join(f"The {VENDORS[name].title} driver is starting…" for name in starting)
     if devices or any(finding.severity != "info" for finding in findings):
         return None
     return "No accelerator on this machine. Your code runs on the CPU."
 
 
-def _change(standing: Standing, after_restart: tuple[str, ...] | None) -> str:
+def _change(state: VendorState, after_restart: tuple[str, ...] | None) -> str:
     change = "nothing is pinned" if after_restart is None else f"the pin is {listed(after_restart)}"
-    return " ".join([f"After a restart, {change}.", *about_the_code(standing, after_restart)])
-
-
-def _summary(standing: Standing) -> list[str]:
-    boards = {device.index: device for device in reversed(standing.devices)}
-    models = Counter(d.model or d.name or "unknown model" for d in reversed(boards.values()))
-    return [*(f"{count} × {model}" for model, count in models.items()), *standing.report.versions]
-
-
-def _magic(pin: tuple[str, ...], standing: Standing, bare: set[str]) -> str:
-    """`bare` are the devices that a number alone names."""
-    prefix = f"{standing.vendor.name}:"
-    name_vendor = not (bare.issuperset(pin) if pin else bare & set(standing.readings))
-    ids = pin or (f"{prefix}none",)
-    force = any(device.id in pin and not device.allocated for device in standing.devices)
-    named = ",".join(id_ if name_vendor else id_.removeprefix(prefix) for id_ in ids)
-    return f"%accel pin {named}{' --force' if force else ''}"
+    return " ".join([f"After a restart, {change}.", *about_the_code(state, after_restart)])
 
 
 def _used_of(memory: Memory) -> str:
@@ -152,35 +136,35 @@ def _gauge(memory: Memory) -> Gauge:
     return Gauge(memory.used, memory.total, figure, caption, f"{_used_of(memory)}{shared}")
 
 
-def _cards(standing: Standing, status: Status) -> Iterator[Card]:
-    later = _after_restart(standing, status)
-    for device in standing.devices:
-        yield _card(device, standing, status, later.get(device.id))
+def _cards(state: VendorState, machine: MachineState) -> Iterator[Card]:
+    later = _after_restart(state, machine)
+    for device in state.devices:
+        yield _card(device, state, machine, later.get(device.id))
 
 
-def _after_restart(standing: Standing, status: Status) -> Mapping[str, AfterRestart]:
-    if standing.vendor.name not in status.after_restart or not standing.vendor.variables:
+def _after_restart(state: VendorState, machine: MachineState) -> Mapping[str, AfterRestart]:
+    if state.vendor.name not in machine.after_restart or not state.vendor.variables:
         return {}
-    pin = status.after_restart[standing.vendor.name]
-    names = standing.torch_names_if_pinned(pin or ())
+    pin = machine.after_restart[state.vendor.name]
+    names = torch_names_if_pinned(state, pin or ())
     return {
         id_: AfterRestart(
             "not pinned" if pin is None else "pinned" if id_ in pin else "hidden", names.get(id_)
         )
-        for id_, reading in standing.readings.items()
+        for id_, reading in state.readings.items()
         if not reading.split
     }
 
 
-def _card(device: Device, standing: Standing, status: Status, later: AfterRestart | None) -> Card:
-    reading, name = standing.readings[device.id], device.name or "Unknown model"
-    if parent := standing.readings.get(device.parent or ""):
+def _card(device: Device, state: VendorState, machine: MachineState, later: AfterRestart | None) -> Card:
+    reading, name = state.readings[device.id], device.name or "Unknown model"
+    if parent := state.readings.get(device.parent or ""):
         name = name.removeprefix(f"{parent.device.name} ")
-    name = re.sub(r"\((R|TM)\)", "", name).removeprefix(f"{standing.vendor.title} ")
-    code, note = _in_code(device, reading, standing)
+    name = re.sub(r"\((R|TM)\)", "", name).removeprefix(f"{state.vendor.title} ")
+    code, note = _in_code(device, reading, state)
     is_wanted = device.pinned or (later is not None and later.state == "pinned")
     outside = device.allocated is False and not is_wanted and not device.visible
-    remarks = [f"pinned by {', '.join(status.claims[device.id])}"] if device.id in status.claims else []
+    remarks = [f"pinned by {', '.join(machine.claims[device.id])}"] if device.id in machine.claims else []
     return Card(
         id=device.id,
         name=name if device.module_id is None else f"{name} · module {device.module_id}",
@@ -192,15 +176,15 @@ def _card(device: Device, standing: Standing, status: Status, later: AfterRestar
         metrics=() if parent else _metrics(device),
         shares=()
         if reading.split
-        else shares(reading, status.observed.pools.get(device.id), status.snapshot.time),
+        else gauge_parts(reading, machine.pools.get(device.id), machine.snapshot.time),
         pinned=device.pinned,
         own=bool(device.holders)
         and all(h.own for h in device.holders or ())
         and not reading.has_unseen_holder,
         outside=outside,
-        late=standing.vendor.name in status.survey.late,
-        starting=standing.vendor.name in status.survey.starting,
-        buttons=card_buttons(device, standing, status),
+        late=state.vendor.name in machine.probes.late,
+        starting=state.vendor.name in machine.probes.starting,
+        buttons=card_buttons(device, state, machine),
         after_restart=later,
         remarks=tuple(remarks),
         code=code,
@@ -208,18 +192,18 @@ def _card(device: Device, standing: Standing, status: Status, later: AfterRestar
     )
 
 
-def _in_code(device: Device, reading: Reading, standing: Standing) -> tuple[str | None, str]:
+def _in_code(device: Device, reading: DeviceReading, state: VendorState) -> tuple[str | None, str]:
     if reading.split:
-        return None, f"Split into {sum(other.parent == device.id for other in standing.devices)} slices"
+        return None, f"Split into {sum(other.parent == device.id for other in state.devices)} slices"
     if device.state == "unavailable":
         return None, "Cannot be used now"
-    hint = "" if standing.latch else standing.current.hints.get(device.id, "")
+    hint = "" if state.runtime else state.current.hints.get(device.id, "")
     if device.torch_device or hint:
         return device.torch_device, hint
     if device.visible is None:
         return None, "Visibility unknown"
     if device.visible:
-        return None, "Visible, in unknown order" if standing.in_torch else "Visible, but not to this torch"
+        return None, "Visible, in unknown order" if state.in_torch else "Visible, but not to this torch"
     return None, "For launched ranks" if device.pinned else "Hidden from this notebook"
 
 
@@ -232,8 +216,8 @@ def _metrics(device: Device) -> tuple[str, ...]:
     )
 
 
-def _host_card(status: Status, cpu_load: int | None) -> Card:
-    host = status.survey.host
+def _host_card(machine: MachineState, cpu_load: int | None) -> Card:
+    host = machine.probes.host
     fraction = (host.memory.used or 0) / (host.memory.total or 1)
     return Card(
         id="cpu",
@@ -248,6 +232,6 @@ def _host_card(status: Status, cpu_load: int | None) -> Card:
             for figure, unit in ((cpu_load, "% load"), (host.threads, " threads"))
             if figure is not None
         ),
-        shares=(Share("other", "RAM in use", "", size(host.memory.used), round(fraction, 4)),),
+        shares=(GaugePart("other", "RAM in use", "", size(host.memory.used), round(fraction, 4)),),
         code="cpu",
     )

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 import time
-from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -14,19 +12,17 @@ import traitlets
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
-from accel_widget import installation, log
+from accel_widget import log
 from accel_widget.model import PinError, plain, printable
-from accel_widget.probe.supervisor import Survey
-from accel_widget.session.auto import Shortage
-from accel_widget.session.demo import DemoMachine
-from accel_widget.session.kernel import session
-from accel_widget.session.machine import Machine, status
-from accel_widget.session.reply import Reply
-from accel_widget.session.request import Request
-from accel_widget.ui import history
+from accel_widget.session.clicks import carry_out
+from accel_widget.session.demo import DemoSession
+from accel_widget.session.hooks import hooks_of
+from accel_widget.session.kernel import Session, session
+from accel_widget.state import MachineState
 from accel_widget.ui.table import as_html, as_text
 from accel_widget.ui.view import View, build_view
-from accel_widget.vendors.contract import Report
+from accel_widget.usage import recent_load
+from accel_widget.usage.recent_load import RecentLoad
 
 _STATIC = Path(__file__).parent / "static"
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
@@ -52,14 +48,14 @@ class AccelWidget(anywidget.AnyWidget):
     def __init__(self, **kwargs: Any) -> None:
         self._supervisor = session().supervisor
         self._lock = threading.RLock()
-        self._history = history.History()
+        self._history = RecentLoad()
         self._views: set[str] = set()
         self._answer: dict[str, Any] | None = None
         if shell := get_ipython():
-            session().hooks.attach(shell)
-        self._machine = self._find_machine()
+            hooks_of(session()).attach(shell, {})
+        self._session = self._find_session()
         # A terminal has no later frame to show what a slow driver finds.
-        first = self._machine.survey(wait_for_start=not hasattr(shell, "kernel"))
+        first = self._session.refresh(wait_for_start=not hasattr(shell, "kernel"))
         self._supervisor.touch()
         super().__init__(_frame=self._build_frame(first), _busy=self._supervisor.busy, **kwargs)
         # A layout is a widget too, which ipywidgets never closes by itself.
@@ -75,7 +71,7 @@ class AccelWidget(anywidget.AnyWidget):
         self._listen()
         self._supervisor.touch()
 
-    def _find_machine(self) -> Machine:
+    def _find_session(self) -> Session | DemoSession:
         return session()
 
     def close(self) -> None:
@@ -88,29 +84,29 @@ class AccelWidget(anywidget.AnyWidget):
         super().close()
 
     def _listen(self) -> None:
-        self._supervisor.listen(self._push, hardware=not self._machine.simulated)
+        self._supervisor.listen(self._push, hardware=not self._session.simulated)
 
     def _tell_of_cells(self, is_needed: bool) -> None:
         if is_needed:
-            session().hooks.listeners.add(self._on_cell)
+            hooks_of(session()).listeners.add(self._on_cell)
             self._on_cell(self._supervisor.busy)
         else:
-            session().hooks.listeners.discard(self._on_cell)
+            hooks_of(session()).listeners.discard(self._on_cell)
 
     def _on_cell(self, busy: bool) -> None:
         self._busy = busy
 
-    def _build_view(self, survey: Survey) -> View:
-        return build_view(status(self._machine, survey), self._history.cpu_load(survey.host))
+    def _build_view(self, machine: MachineState) -> View:
+        return build_view(machine, self._history.cpu_load(machine.probes.host))
 
-    def _build_frame(self, survey: Survey, *, pushed: bool = False) -> dict[str, Any]:
-        supervisor, view = self._supervisor, self._build_view(survey)
+    def _build_frame(self, machine: MachineState, *, pushed: bool = False) -> dict[str, Any]:
+        supervisor, view = self._supervisor, self._build_view(machine)
         loads = {card.id: None if card.late else card.load for card in view.cards}
-        self._history.add(survey.time, supervisor.interval, loads)
+        self._history.add(machine.snapshot.time, supervisor.interval, loads)
         if paused := supervisor.paused:
             self._history.interrupt()
         return {
-            "time": survey.time,
+            "time": machine.snapshot.time,
             "interval": supervisor.interval,
             "pauseAfter": session().settings.pause_after,
             "busy": supervisor.busy,
@@ -128,7 +124,7 @@ class AccelWidget(anywidget.AnyWidget):
 
     def _refresh(self, *, pushed: bool = False) -> None:
         with self._lock:
-            self._frame = self._build_frame(self._machine.latest(), pushed=pushed)
+            self._frame = self._build_frame(self._session.latest(), pushed=pushed)
 
     def _push(self) -> None:
         self._refresh(pushed=True)
@@ -138,7 +134,6 @@ class AccelWidget(anywidget.AnyWidget):
             self._serve(request)
 
     def _serve(self, request: object) -> None:
-        choices = self._machine.choices
         match request:
             case {"kind": "views", "page": str(page), "open": bool(is_open), **rest}:
                 self._count_page(page, is_open)
@@ -150,15 +145,9 @@ class AccelWidget(anywidget.AnyWidget):
                 self._listen()
                 self._supervisor.touch()
             case {"kind": "pin" | "switch" | "add" | "unpin" as kind, "device": str(id_), "id": str(ticket)}:
-                self._act(ticket, lambda reports: choices.click(kind, id_, reports))
-            case {"kind": "unpin-all", "id": str(ticket)}:
-                self._act(ticket, lambda reports: choices.unpin(reports, on_restart=choices.store.is_lasting))
-            case {"kind": "cancel", "id": str(ticket)}:
-                self._act(ticket, choices.cancel)
-            case {"kind": "auto", "id": str(ticket)}:
-                self._act(ticket, self._pin_free)
-            case {"kind": "free", "id": str(ticket)}:
-                self._act(ticket, self._free)
+                self._act(ticket, kind, id_)
+            case {"kind": "unpin-all" | "cancel" | "auto" | "free" as kind, "id": str(ticket)}:
+                self._act(ticket, kind)
 
     def _count_page(self, page: str, is_open: bool) -> None:
         """Stop the frames of a widget whose output was cleared. A page that reloads says no goodbye."""
@@ -173,31 +162,15 @@ class AccelWidget(anywidget.AnyWidget):
                 self._supervisor.forget(self._push)
                 self._refresh()  # A later view must not find a last frame that says busy.
 
-    def _pin_free(self, reports: Sequence[Report]) -> Reply:
-        result = self._machine.choices.pin_free(None, Request(), reports, on_restart=False, click=True)
-        if isinstance(result, Shortage):
-            raise PinError(result.message)
-        return result.reply
-
-    def _free(self, reports: Sequence[Report]) -> Reply:
-        if self._machine.simulated:
-            return Reply(("Here, this would empty the cache and drop the last error's frames.",))
-        from accel_widget.session.memory.release import release
-
-        devices = [
-            device for standing in self._machine.pins.standings(reports) for device in standing.devices
-        ]
-        return Reply((str(release(get_ipython(), devices, outputs=False)),))
-
-    def _act(self, ticket: str, action: Callable[[Sequence[Report]], Reply]) -> None:
+    def _act(self, ticket: str, kind: str, device: str | None = None) -> None:
         """Every click gets an answer, or its button would stay pending."""
         try:
-            reply = self._attempt(action)
+            reply = carry_out(self._session, kind, device)
             tone, text = "warning" if reply.warnings else "info", str(reply)
         except (Exception, KeyboardInterrupt) as error:
             log.swallowed()
             tone, text = "error", _what_went_wrong(error)
-        if self._machine.simulated:
+        if self._session.simulated:
             text += "\nThis is a simulation: nothing real was changed."
         with self._lock:
             self._answer = {"id": printable(ticket), "tone": tone, "text": text}
@@ -207,23 +180,13 @@ class AccelWidget(anywidget.AnyWidget):
                 log.swallowed()
                 self._frame = {**self._frame, "answer": self._answer}
 
-    def _attempt(self, action: Callable[[Sequence[Report]], Reply]) -> Reply:
-        between_cells = contextlib.nullcontext if self._machine.simulated else session().hooks.between_cells
-        with installation.explaining_changes(PinError):
-            with between_cells():  # So that a refusal need not wait for the driver.
-                self._supervisor.touch()
-            reports = self._machine.survey(patient=True).reports
-            with between_cells():
-                reply = action(reports)
-                with log.suppress(Exception):  # The click has taken effect, and its answer must say so.
-                    self._machine.observe()
-        return reply
-
     def _ipython_display_(self, **_: object) -> None:
         # Two outputs, because a front end that cannot draw a widget does not fall back to the HTML
         # beside it. The live view hides the snapshot.
-        survey = self._machine.latest()
-        view = self._build_view(self._machine.survey(wait_for_start=False) if survey.late else survey)
+        machine = self._session.latest()
+        view = self._build_view(
+            self._session.refresh(wait_for_start=False) if machine.probes.late else machine
+        )
         hint = _HINT.format(when=time.strftime("%Y-%m-%d %H:%M %Z"))
         html = as_html(view, css_class=self._snapshot_class, hint=hint)
         display({"text/html": html, "text/plain": as_text(view)}, raw=True)
@@ -235,16 +198,17 @@ class AccelWidget(anywidget.AnyWidget):
 
 
 class DemoWidget(AccelWidget):
-    def __init__(self, machine: DemoMachine) -> None:
-        self._demo = machine
+    def __init__(self, demo: DemoSession) -> None:
+        self._demo = demo
         super().__init__()
 
-    def _find_machine(self) -> Machine:
+    def _find_session(self) -> Session | DemoSession:
         now, interval = time.time(), self._supervisor.interval
-        for step in range(history.LENGTH, 0, -1):
-            past = self._demo.at(now - step * interval)
-            loads = {device.id: device.utilization for report in past.reports for device in report.devices}
-            self._history.add(past.time, interval, loads)
+        for step in range(recent_load.LENGTH, 0, -1):
+            past = now - step * interval
+            self._history.add(
+                past, interval, {d.id: d.utilization for d in self._demo.simulation(past).devices}
+            )
         return self._demo
 
 

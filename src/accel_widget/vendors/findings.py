@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from accel_widget.model import Finding
-from accel_widget.vendors import system
+from accel_widget.system import container
 
+GPU_ACCESS_FIX = (
+    "Reboot, or recreate the container with GPU access. If that fails, reinstall the GPU's driver."
+)
 MASK_FIX = "Correct the variable where it is set, or choose devices with %accel pin."
 
 
@@ -20,7 +23,7 @@ def no_permission(code: str, device: str, node: str) -> Finding:
 
 def no_card(code: str, maker: str) -> Finding:
     """For an image that has a vendor's software, where nothing shows a card."""
-    if system.in_sandbox():
+    if container.in_sandbox():
         message = f"Software for {maker} is installed, but this sandbox was given no {maker} card."
         return Finding(code, "info", message, "If you expected one, ask for it where the sandbox is started.")
     message = f"Software for {maker} is installed, but this machine has no {maker} card."

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Callable
 from dataclasses import replace
 
 from accel_widget.model import Device, Holder, Memory
+from accel_widget.vendors.readings import DriverReport
 from accel_widget.wording import GIB
 
 
@@ -38,3 +40,7 @@ def running(idle: Device, now: float, load: int, *holders: Holder, unlisted: int
         temperature=idle.temperature and idle.temperature + round(load * 0.4),
         power=idle.power and round(watts + (limit - watts) * share * 0.9),
     )
+
+
+# A simulated machine: its report at a moment, in seconds since the epoch.
+Simulation = Callable[[float], DriverReport]

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from accel_widget import system
 from accel_widget.model import Device
-from accel_widget.vendors import system
-from accel_widget.vendors.contract import Reading, Report
+from accel_widget.system import container
+from accel_widget.vendors.readings import DeviceReading, DriverReport
 from accel_widget.wording import MIB
 
 
@@ -50,7 +51,7 @@ class Verification:
     # What to import after torch, so that it knows these devices.
     torch_plugins: tuple[str, ...] = ()
 
-    def listing(self, report: Report, timeout: float) -> Listing:
+    def listing(self, report: DriverReport, timeout: float) -> Listing:
         """Run the vendor's tool. `report` is only for matching its rows to our ids."""
         raise SkippedError("verify knows no tool of this vendor.")
 
@@ -62,7 +63,7 @@ class Verification:
         """
         raise NotImplementedError
 
-    def matches(self, name: str, report: Report) -> Sequence[str]:
+    def matches(self, name: str, report: DriverReport) -> Sequence[str]:
         """The ids that a name from `start` can mean. It must not look at the mask."""
         raise NotImplementedError
 
@@ -70,9 +71,9 @@ class Verification:
         """Fill memory on the runtime's first device without a framework, and keep it."""
         raise SkippedError("This runtime is asked for memory only through torch.")
 
-    def may_hide_holders(self, reading: Reading) -> bool:
+    def may_hide_holders(self, reading: DeviceReading) -> bool:
         """Whether the driver may list a process under another PID, or not at all."""
-        return system.in_pid_namespace()
+        return container.in_pid_namespace()
 
 
 def find_tool(name: str, *folders: str) -> str | None:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from accel_widget.model import Device, Memory
-from accel_widget.vendors.contract import Reading, Report
 from accel_widget.vendors.intel import layout
+from accel_widget.vendors.readings import DeviceReading, DriverReport
 
 from rig import MIB
 
@@ -98,8 +98,8 @@ def report(*models, doubt=None, **variables):
         else:
             devices = [replace(card, memory=Memory(model.size * model.tiles, shared=model.integrated))]
         extra = layout.extra(model.tiles, shape, by_default, doubt)
-        readings += [Reading(device, integrated=model.integrated, extra=extra) for device in devices]
-    return Report("intel", tuple(readings))
+        readings += [DeviceReading(device, integrated=model.integrated, extra=extra) for device in devices]
+    return DriverReport("intel", tuple(readings))
 
 
 def idle(machine):

@@ -1,7 +1,7 @@
 from pathlib import Path
 
-from accel_widget.software.torch_build import TorchBuild
-from accel_widget.vendors.amd import Amd
+from accel_widget.frameworks.torch_build import TorchBuild
+from accel_widget.vendors.amd import VENDOR
 
 from rig import codes, column
 from rig.vendors.amd import start_on_last
@@ -51,10 +51,10 @@ def test_an_initialised_torch_says_what_a_start_in_the_cell_of_the_edit_saw(mach
 
 def test_an_address_does_not_identify_a_partition(host, read):
     host.add(1).add(2, partitions=2)
-    assert Amd().identify(["0000:01:00"], read()) == ("amd:0",)
-    assert Amd().identify(["0000:01:00", "0000:02:00"], read()) is None
+    assert VENDOR.pinning.identify(["0000:01:00"], read()) == ("amd:0",)
+    assert VENDOR.pinning.identify(["0000:01:00", "0000:02:00"], read()) is None
 
 
 def test_only_a_rocm_build_of_torch_can_use_the_gpus():
-    assert Amd().works_with(TorchBuild(Path(), "2.9.1+rocm6.4", hip="6.4.43484"))
-    assert not Amd().works_with(TorchBuild(Path(), "2.9.1", cuda="12.8"))
+    assert VENDOR.software.works_with(TorchBuild(Path(), "2.9.1+rocm6.4", hip="6.4.43484"))
+    assert not VENDOR.software.works_with(TorchBuild(Path(), "2.9.1", cuda="12.8"))

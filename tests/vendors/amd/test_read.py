@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from accel_widget.model import Holder, Memory
-from accel_widget.vendors.amd import Amd
+from accel_widget.vendors.amd import VENDOR
 
 from rig import CAPTURES, GIB, MIB, codes, column
 from rig.records import Desk
@@ -263,7 +263,7 @@ def test_an_apu_that_a_container_lacks_is_no_fault(machine, host, read):
 
 def test_a_card_without_a_driver_is_an_error(machine, read):
     on_bus(machine, 5, 0x74A1, driver=None, kind="0x120000")
-    assert Amd().present()
+    assert VENDOR.present()
     assert found(read()) == [("amd.driver-not-loaded", "error")]
 
 
@@ -281,9 +281,9 @@ def test_a_card_without_a_driver_is_an_error(machine, read):
 def test_chipsets_old_cards_and_passed_through_ones_start_no_probe(machine, host, read, device, driver, kind):
     on_bus(machine, 5, device, driver, kind)
     machine.pci("0000:00:18.0", "0x1022", "0x1440", "0x060000")
-    assert not Amd().present()
+    assert not VENDOR.present()
     host.add(9)
-    assert (Amd().present(), ids(read()), found(read())) == (True, ["amd:0"], [])
+    assert (VENDOR.present(), ids(read()), found(read())) == (True, ["amd:0"], [])
 
 
 def test_a_card_that_kfd_turned_down_is_named(machine, host, read):

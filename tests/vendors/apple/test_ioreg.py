@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from accel_widget.system.tools import ToolError
 from accel_widget.vendors.apple.ioreg import Gpu, parse
-from accel_widget.vendors.tools import ToolError
 
 from rig import CAPTURES, GIB
 from rig.vendors.apple import registry

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from accel_widget.frameworks.torch_build import TorchBuild
 from accel_widget.model import PinError
-from accel_widget.software.torch_build import TorchBuild
-from accel_widget.vendors.apple import Apple, demo
+from accel_widget.vendors.apple import VENDOR, demo
 
 from rig import GIB, codes, column
 from rig.records import Desk
@@ -102,7 +102,7 @@ def test_the_demo_moves():
 def test_mps_needs_a_torch_and_a_macos_that_fit(machine, monkeypatch, torch, macos, works):
     monkeypatch.setenv("ACCEL_WIDGET_TEST_ROOT", str(machine.root))
     build = TorchBuild(Path(), torch)
-    assert not Apple().present()
-    assert not Apple().works_with(build)
+    assert not VENDOR.present()
+    assert not VENDOR.software.works_with(build)
     mac(machine, version=macos)
-    assert Apple().works_with(build) is works
+    assert VENDOR.software.works_with(build) is works

@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accel_widget.model import Memory
+from accel_widget.system.tools import ToolError
 from accel_widget.vendors.ascend import occupancy
 from accel_widget.vendors.ascend.npusmi import Chip, Process, parse_info, parse_map
-from accel_widget.vendors.tools import ToolError
 
 from rig import CAPTURES, MIB
 from rig.vendors.ascend import chip, id_map, info

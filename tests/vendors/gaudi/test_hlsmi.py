@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accel_widget.model import Memory
+from accel_widget.system.tools import ToolError
 from accel_widget.vendors.gaudi.hlsmi import parse
-from accel_widget.vendors.tools import ToolError
 
 from rig import CAPTURES, MIB
 

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from accel_widget.frameworks.torch_build import TorchBuild
 from accel_widget.model import Memory
-from accel_widget.software.torch_build import TorchBuild
-from accel_widget.vendors.contract import Measured
-from accel_widget.vendors.intel import Intel
+from accel_widget.vendors.intel import VENDOR
+from accel_widget.vendors.software import FrameworkMemory
 
 from rig import GIB, codes, column
 from rig.vendors.intel import ARC, IDLE, IGPU, MAX, START, install, report
@@ -45,11 +45,11 @@ def xpu(monkeypatch):
 
 
 def measure(machine=None):
-    return Intel().measure(machine or report(ARC, ARC, ARC, IGPU), ["intel:0", "intel:2", "intel:3"])
+    return VENDOR.software.measure(machine or report(ARC, ARC, ARC, IGPU), ["intel:0", "intel:2", "intel:3"])
 
 
 def test_torch_is_asked_only_where_it_reserves_memory(xpu):
-    assert (measure(), xpu.asked) == (Measured({"intel:2": Memory(TOTAL, 10 * GIB, 5 * GIB)}), [1])
+    assert (measure(), xpu.asked) == (FrameworkMemory({"intel:2": Memory(TOTAL, 10 * GIB, 5 * GIB)}), [1])
 
 
 def test_usage_is_at_least_what_torch_reserves(xpu):
@@ -60,13 +60,13 @@ def test_usage_is_at_least_what_torch_reserves(xpu):
 @pytest.mark.parametrize("change", [{"is_initialized": lambda: False}, {"device_count": lambda: 3}])
 def test_a_torch_that_has_not_started_on_these_devices_is_not_asked(xpu, change):
     vars(xpu).update(change)
-    assert (measure(), xpu.asked) == (Measured(), [])
+    assert (measure(), xpu.asked) == (FrameworkMemory(), [])
 
 
 def test_torch_is_not_asked_what_the_driver_tells(xpu):
     machine = report(ARC, ARC, ARC, IGPU)
     known = [replace(r, device=replace(r.device, memory=Memory(TOTAL, 0, TOTAL))) for r in machine.readings]
-    assert (measure(replace(machine, readings=tuple(known))), xpu.asked) == (Measured(), [])
+    assert (measure(replace(machine, readings=tuple(known))), xpu.asked) == (FrameworkMemory(), [])
 
 
 @pytest.mark.parametrize(
@@ -88,19 +88,19 @@ def test_a_torch_without_the_call_says_so_once(xpu):
 
 def test_an_integrated_gpu_stays_shared_and_survives_a_refusal(xpu):
     xpu.device_count, xpu.memory_reserved = lambda: 1, lambda index: GIB
-    assert Intel().measure(report(IGPU), ["intel:0"]).memory["intel:0"].shared
+    assert VENDOR.software.measure(report(IGPU), ["intel:0"]).memory["intel:0"].shared
     xpu.answer = RuntimeError("The device doesn't support querying the available free memory.\nMore text")
-    found = Intel().measure(report(IGPU), ["intel:0"])
+    found = VENDOR.software.measure(report(IGPU), ["intel:0"])
     assert (found.memory, found.findings[0].severity) == ({}, "info")
     assert found.findings[0].message.endswith("available free memory.")
 
 
 def test_only_an_xpu_build_of_torch_works(tmp_path):
-    assert Intel().works_with(TorchBuild(tmp_path, "2.9.1+xpu", xpu="20250201"))
-    assert not Intel().works_with(TorchBuild(tmp_path, "2.9.1", cuda="12.8"))
+    assert VENDOR.software.works_with(TorchBuild(tmp_path, "2.9.1+xpu", xpu="20250201"))
+    assert not VENDOR.software.works_with(TorchBuild(tmp_path, "2.9.1", cuda="12.8"))
     (tmp_path / "lib").mkdir()
     (tmp_path / "lib/libtorch_xpu.so").touch()
-    assert Intel().works_with(TorchBuild(tmp_path, "2.5.1"))
+    assert VENDOR.software.works_with(TorchBuild(tmp_path, "2.5.1"))
 
 
 def test_a_pin_works_after_the_import_and_not_after_the_first_enumeration(machine, start_kernel):

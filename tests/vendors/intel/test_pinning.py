@@ -2,7 +2,7 @@
 
 import pytest
 
-from accel_widget.vendors.intel.names import MASK, SELECTOR
+from accel_widget.vendors.intel import MASK, SELECTOR
 
 from rig import column
 from rig.vendors.intel import ARC, START, install

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accel_widget.vendors.descriptors import DrmClient
-from accel_widget.vendors.intel import Intel, clients
+from accel_widget.system.descriptors import DrmClient
+from accel_widget.vendors.intel import VENDOR, clients
 from accel_widget.vendors.intel.source import Gpu
 
 from rig import CAPTURES, GIB, MIB, codes, column
@@ -54,7 +54,7 @@ def present(machine, monkeypatch):
     def ask():
         monkeypatch.setenv("ACCEL_WIDGET_TEST_ROOT", str(machine.root))
         monkeypatch.setenv("LD_LIBRARY_PATH", machine.env.get("LD_LIBRARY_PATH", ""))
-        return Intel().present()
+        return VENDOR.present()
 
     return ask
 

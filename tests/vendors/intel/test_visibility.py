@@ -5,10 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accel_widget.model import Finding, PinError
-from accel_widget.vendors.contract import Report
-from accel_widget.vendors.intel import Intel, selector
-from accel_widget.vendors.intel.names import HIERARCHY, MASK, NOSET, ORDER, SELECTOR
+from accel_widget.vendors.intel import HIERARCHY, MASK, NOSET, ORDER, SELECTOR, VENDOR, selector
 from accel_widget.vendors.intel.visibility import visibility
+from accel_widget.vendors.readings import DriverReport
 
 from rig import CAPTURES
 from rig.records import Desk
@@ -83,9 +82,9 @@ def test_the_selector_counts_what_the_mask_leaves(mask, value, visible, codes):
 
 def test_a_selector_copied_from_sycl_ls_is_flagged_with_the_right_one():
     desk = Desk(report(ARC, IGPU), **{SELECTOR: "level_zero:gpu:0"})
-    (standing,) = desk.pins.standings(desk.reports)
-    (finding,) = standing.findings
-    assert [device.visible for device in standing.devices] == [False, False]
+    (state,) = desk.states()
+    (finding,) = state.findings
+    assert [device.visible for device in state.devices] == [False, False]
     assert (finding.code, finding.fix) == ("mask.invalid", "Set it to level_zero:0, or unset it.")
     assert "'level_zero:gpu:0' is not of the form" in finding.message
     assert desk.pin("intel:0", force=True).pin.variables == {MASK: "0", SELECTOR: "level_zero:0"}
@@ -159,7 +158,7 @@ def test_torch_takes_an_integrated_gpu_only_where_it_sees_no_other():
     machine = report(ARC, IGPU)
     assert Desk(machine).ids("torch_device") == ["intel:0"]
     assert Desk(machine).pin("intel:1").pin.torch_devices == ("xpu:0",)
-    (warning,) = Intel().plan(machine.devices, [{}, {}], machine).warnings
+    (warning,) = VENDOR.pinning.plan(machine.devices, [{}, {}], machine).warnings
     assert "intel:1" in warning
 
 
@@ -191,7 +190,7 @@ def test_unknown_numbering_refuses_every_pin_but_none():
 
 def test_a_lost_gpu_may_shift_the_numbers_of_those_after_it():
     lost = Finding("intel.device-lost", "error", "", "", device="intel:1")
-    desk = Desk(Report("intel", FOUR.readings, (lost,)))
+    desk = Desk(DriverReport("intel", FOUR.readings, (lost,)))
     assert desk.pin("0").pin.devices == ("intel:0",)
     with pytest.raises(PinError, match="intel:1 is lost"):
         desk.pin("2")

@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accel_widget.model import Device, PinError
-from accel_widget.vendors.contract import Reading, Report
-from accel_widget.vendors.neuron.cores import COUNT, GROUPING, RANGE
+from accel_widget.vendors.neuron import COUNT, GROUPING, RANGE
 from accel_widget.vendors.neuron.pinning import plan
 from accel_widget.vendors.neuron.visibility import torch_names, visibility
+from accel_widget.vendors.readings import DeviceReading, DriverReport
 
 from rig.records import Desk
 
@@ -15,7 +15,7 @@ LNC, OTHER_SPELLING = GROUPING
 
 def host(indices=(0, 1, 2, 3), name="Inferentia2", cores=2):
     devices = (Device(f"neuron:{n}", "neuron", n, name=name, state="free") for n in indices)
-    return Report("neuron", tuple(Reading(device, extra={"cores": cores}) for device in devices))
+    return DriverReport("neuron", tuple(DeviceReading(device, extra={"cores": cores}) for device in devices))
 
 
 TRN2 = host(name="Trainium2", cores=8)

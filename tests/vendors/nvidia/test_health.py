@@ -10,7 +10,7 @@ from rig.machine import uuid_of
 EXTRAS = """
 import json
 from accel_widget.session.kernel import session
-(report,) = session().survey().reports
+(report,) = session().supervisor.read().reports
 print(json.dumps([[r.extra.get("architecture"), r.extra["cuda"]] for r in report.readings]))"""
 
 

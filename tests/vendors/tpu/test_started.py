@@ -4,13 +4,13 @@ from types import ModuleType, SimpleNamespace
 
 import pytest
 
-from accel_widget.vendors.contract import Runtime
-from accel_widget.vendors.tpu import Tpu
+from accel_widget.vendors.pinning import RuntimeStatus
+from accel_widget.vendors.tpu import VENDOR
 
 from rig import column
 from rig.vendors.tpu import host, start_on_last
 
-ABSENT, WITHOUT_CHIPS = Runtime("absent"), Runtime("started", (), settled=False)
+ABSENT, WITHOUT_CHIPS = RuntimeStatus("absent"), RuntimeStatus("started", (), settled=False)
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def imported(monkeypatch):
 
 @pytest.mark.parametrize(
     ("devices", "runtime"),
-    [(None, ABSENT), (["CPU:0"], WITHOUT_CHIPS), ([], WITHOUT_CHIPS), (["TPU:0"], Runtime("started"))],
+    [(None, ABSENT), (["CPU:0"], WITHOUT_CHIPS), ([], WITHOUT_CHIPS), (["TPU:0"], RuntimeStatus("started"))],
 )
 def test_torch_xla_is_asked_for_its_devices_only_once_it_has_started(imported, devices, runtime):
     native = SimpleNamespace(
@@ -32,22 +32,23 @@ def test_torch_xla_is_asked_for_its_devices_only_once_it_has_started(imported, d
         _xla_get_runtime_devices=lambda: pytest.fail("this starts it") if devices is None else devices,
     )
     imported("torch_xla", __version__="2.6.0+libtpu", _XLAC=native)
-    assert Tpu().runtime() == runtime
+    assert VENDOR.pinning.runtime() == runtime
 
 
 @pytest.mark.parametrize("version", ["2.8.0", "2.8.1", "2.9.0+git1a2b3c4", "2.10.0", None])
 def test_a_torch_xla_that_might_abort_is_never_asked(imported, version):
     native = SimpleNamespace(_xla_runtime_is_initialized=lambda: pytest.fail("this aborts the kernel"))
     imported("torch_xla", __version__=version, _XLAC=native)
-    assert Tpu().runtime() == ABSENT
+    assert VENDOR.pinning.runtime() == ABSENT
 
 
 @pytest.mark.parametrize(
-    ("backends", "runtime"), [((), ABSENT), (("cpu",), WITHOUT_CHIPS), (("cpu", "tpu"), Runtime("started"))]
+    ("backends", "runtime"),
+    [((), ABSENT), (("cpu",), WITHOUT_CHIPS), (("cpu", "tpu"), RuntimeStatus("started"))],
 )
 def test_jax_has_started_once_it_has_backends(imported, backends, runtime):
     imported("jax._src.xla_bridge", _backends=dict.fromkeys(backends))
-    assert Tpu().runtime() == runtime
+    assert VENDOR.pinning.runtime() == runtime
 
 
 def test_after_a_failed_start_a_pin_is_too_late(machine, start_kernel):
@@ -73,8 +74,8 @@ def test_a_runtime_that_takes_another_chip_than_the_pinned_one_is_an_error(machi
 
 def test_torch_can_use_the_chips_only_with_libtpu_and_its_own_torch_xla(machine):
     code = (
-        "from accel_widget.software.torch_build import torch_build\n"
-        "from accel_widget.vendors.tpu import Tpu; print(Tpu().works_with(torch_build()))"
+        "from accel_widget.frameworks.torch_build import torch_build\n"
+        "from accel_widget.vendors.tpu import VENDOR; print(VENDOR.software.works_with(torch_build()))"
     )
     steps = (
         lambda: machine.torch("2.9.1"),

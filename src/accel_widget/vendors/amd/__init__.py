@@ -2,62 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+import os
 
-from accel_widget.vendors.amd import amdgpu, kfd
-from accel_widget.vendors.amd import visibility as rules
-from accel_widget.vendors.amd.hip import Hip
-from accel_widget.vendors.contract import Mask, Reader, Report, Runtime, Simulation, Vendor
+from accel_widget import system
+from accel_widget.system import pci_bus
+from accel_widget.vendors.vendor import Vendor
 
-if TYPE_CHECKING:
-    from accel_widget.software.torch_build import TorchBuild
-    from accel_widget.vendors.verification import Verification
+HIP = "HIP_VISIBLE_DEVICES"
+CUDA = "CUDA_VISIBLE_DEVICES"
+ROCR = "ROCR_VISIBLE_DEVICES"
+PCI_ID = "0x1002"
+KFD_FOLDER = "/sys/class/kfd/kfd"
 
 
-class Amd(Vendor):
-    name = "amd"
-    title = "AMD"
-    runtime_name = "ROCm"
-    torch_type = "cuda"
-    variables = (rules.HIP, rules.CUDA, rules.ROCR)
-    borrowed_variables = (rules.CUDA,)
-    xla_type = "ROCM"
-    is_gpu = True
+def _present() -> bool:
+    if not (os.path.exists(system.path(KFD_FOLDER)) or pci_bus.functions(PCI_ID)):
+        return False
+    from accel_widget.vendors.amd import amdgpu, kfd
 
-    visibility = staticmethod(rules.visibility)
-    plan = staticmethod(rules.plan)
-    identify = staticmethod(rules.identify)
+    return kfd.lists_a_gpu() or bool(amdgpu.compute_cards())
 
-    def __init__(self) -> None:
-        self._hip = Hip()
 
-    def present(self) -> bool:
-        return kfd.lists_a_gpu() or bool(amdgpu.compute_cards())
-
-    def reader(self) -> Reader:
-        from accel_widget.vendors.amd.read import SysfsReader
-
-        return SysfsReader()
-
-    def runtime(self) -> Runtime:
-        return self._hip.runtime()
-
-    def mask_changed(self) -> None:
-        self._hip.note_mask()
-
-    def works_with(self, torch: TorchBuild) -> bool:
-        return torch.hip is not None
-
-    def torch_names(self, visible: Sequence[str], mask: Mask, report: Report) -> Mapping[str, str]:
-        return super().torch_names(rules.surely_placed(visible, report), mask, report)
-
-    def verification(self) -> Verification:
-        from accel_widget.vendors.amd.verification import AmdVerification
-
-        return AmdVerification()
-
-    def simulations(self) -> Mapping[str, Simulation]:
-        from accel_widget.vendors.amd import demo
-
-        return {"amd": demo.shared_host}
+VENDOR = Vendor(
+    "amd",
+    "AMD",
+    _present,
+    "cuda",
+    platform="ROCM",
+    is_gpu=True,
+    variables=(HIP, CUDA, ROCR),
+    borrowed_variables=(CUDA,),
+)

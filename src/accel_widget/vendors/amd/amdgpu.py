@@ -7,10 +7,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from accel_widget import log
-from accel_widget.vendors import system
+from accel_widget import log, system
+from accel_widget.system import pci_bus
+from accel_widget.vendors.amd import PCI_ID
 
-_VENDOR_ID = "0x1002"
 # Display controllers and, from MI300 on, processing accelerators.
 _CLASSES = ("0x03", "0x12")
 # Device ids of Vega 20, Vega 10, and Navi with Instinct. Older cards and APUs lie outside them.
@@ -32,13 +32,13 @@ def folder(address: str) -> Path:
     return system.path(f"/sys/bus/pci/devices/{address}")
 
 
-def is_gpu(card: Path, vendor_id: str = _VENDOR_ID) -> bool:
+def is_gpu(card: Path) -> bool:
     """Audio and USB functions and old chipsets have the same vendor id."""
-    return system.text(card / "vendor") == vendor_id and (system.text(card / "class") or "")[:4] in _CLASSES
+    return system.text(card / "vendor") == PCI_ID and (system.text(card / "class") or "")[:4] in _CLASSES
 
 
-def cards(vendor_id: str = _VENDOR_ID) -> list[Path]:
-    return [card for card in system.pci_functions(vendor_id) if is_gpu(card, vendor_id)]
+def cards(vendor_id: str = PCI_ID) -> list[Path]:
+    return pci_bus.functions(vendor_id, *_CLASSES)
 
 
 def compute_cards() -> list[Path]:

@@ -6,8 +6,8 @@ import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from accel_widget import system
 from accel_widget.model import Finding
-from accel_widget.vendors import system
 from accel_widget.vendors.amd import amdgpu, kfd
 from accel_widget.wording import listed
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from accel_widget.model import Device, Memory
-from accel_widget.vendors.contract import Reading, Report
+from accel_widget.vendors.readings import DeviceReading, DriverReport
 from accel_widget.vendors.simulation import job, own_job, running
 from accel_widget.wording import GIB, MIB
 
@@ -14,7 +14,7 @@ _TOTAL, _IDLE = 192 * GIB, 284 * MIB
 _POSITIONS = {"0": 1, "1": 0, "2": 4, "3.0": 2, "3.1": 3}
 
 
-def shared_host(now: float) -> Report:
+def shared_host(now: float) -> DriverReport:
     readings = []
     for number, position in _POSITIONS.items():
         index, whole = int(number[0]), "." not in number
@@ -45,5 +45,8 @@ def shared_host(now: float) -> Report:
             # The sensors are the card's, and so the same on both partitions.
             busy = running(device, now, 30, job(now, 60342, "serve.ipynb", 44, 30))
             device = replace(busy, temperature=device.temperature, power=device.power)
-        readings.append(Reading(device, idle, extra={"architecture": "gfx942", "position": position}))
-    return Report("amd", tuple(readings), versions=("driver 6.12.12",))
+        readings.append(DeviceReading(device, idle, extra={"architecture": "gfx942", "position": position}))
+    return DriverReport("amd", tuple(readings), versions=("driver 6.12.12",))
+
+
+SIMULATIONS = {"amd": shared_host}

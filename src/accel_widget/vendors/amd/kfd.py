@@ -10,11 +10,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from accel_widget import log
-from accel_widget.vendors import system
+from accel_widget import log, system
+from accel_widget.vendors.amd import KFD_FOLDER
 
 DEVICE = "/dev/kfd"
-_ROOT = "/sys/class/kfd/kfd"
 _SYSTEM_HEAP, _VIDEO_HEAPS = 0, (1, 2)
 
 
@@ -52,7 +51,7 @@ class Topology:
 
 
 def _folders() -> list[Path]:
-    found = system.entries(system.path(f"{_ROOT}/topology/nodes"), "[0-9]+")
+    found = system.entries(system.path(f"{KFD_FOLDER}/topology/nodes"), "[0-9]+")
     return sorted(found, key=lambda folder: int(folder.name))
 
 
@@ -109,7 +108,7 @@ def _memory(folder: Path) -> int | None:
 
 def processes() -> dict[int, dict[int, int | None]] | None:
     """Bytes of VRAM, by `gpu_id` and then by the host's PID. None where the driver has no such list."""
-    root = system.path(f"{_ROOT}/proc")
+    root = system.path(f"{KFD_FOLDER}/proc")
     try:
         folders = [folder for folder in root.iterdir() if re.fullmatch("[0-9]+", folder.name)]
     except OSError:

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from functools import cached_property
 
 from accel_widget.model import Holder, State
-from accel_widget.vendors import descriptors, system
+from accel_widget.system import container, descriptors
 from accel_widget.vendors.amd import kfd
-from accel_widget.vendors.contract import Probe
+from accel_widget.vendors.readings import Probe
 from accel_widget.wording import GIB, MIB
 
 # An idle MI300 reports about 290 MiB that no process owns.
@@ -36,7 +36,7 @@ class Users:
         computing = self.computing(node)
         if computing is None:
             return None
-        contained = system.in_pid_namespace()
+        contained = container.in_pid_namespace()
         local = self._local(node, shared) if graphics or (contained and computing) else {}
         rocm = {d.pid for d in self._scan.descriptors if d.node.endswith(kfd.DEVICE)} if local else set()
         drawing = {pid: size for pid, size in local.items() if graphics and pid not in {*rocm, *computing}}

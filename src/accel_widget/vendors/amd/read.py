@@ -8,11 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from accel_widget import system
 from accel_widget.model import Device, Finding, Memory
-from accel_widget.vendors import system
 from accel_widget.vendors.amd import amdgpu, checks, kfd, occupancy
-from accel_widget.vendors.contract import Probe, Reading, Report
-from accel_widget.vendors.load import is_working
+from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe, is_working
 
 _MI300A = 0x74A0
 _NVIDIA = "0x10de"
@@ -26,11 +25,11 @@ class _Card:
     integrated: bool
 
 
-class SysfsReader:
+class AmdReader:
     def __init__(self) -> None:
         self._names: dict[Path, str | None] = {}
 
-    def read(self, probe: Probe) -> Report:
+    def read(self, probe: Probe) -> DriverReport:
         topology = kfd.topology()
         # ROCm passes over a GPU whose render node is missing, and numbers the rest.
         nodes = [node for node in topology.nodes if os.path.exists(node.render_node)]
@@ -55,11 +54,11 @@ class SysfsReader:
                 readings.append(replace(reading, device=device, extra={**extra, **reading.extra}))
         version = system.text(system.path("/sys/module/amdgpu/version"))
         versions = (f"driver {version}",) if version and readings else ()
-        return Report("amd", tuple(readings), (*findings, *filter(None, [barrier])), versions)
+        return DriverReport("amd", tuple(readings), (*findings, *filter(None, [barrier])), versions)
 
     def _read_card(
         self, card: _Card, users: occupancy.Users, probe: Probe, findings: list[Finding]
-    ) -> list[Reading]:
+    ) -> list[DeviceReading]:
         sensors = None
         if probe.enter(card.index):
             if card.folder not in self._names:
@@ -72,7 +71,7 @@ class SysfsReader:
         # A card whose sensors hang is not known to be lost, and the supervisor gives its finding.
         lost = sensors is not None
         findings += [checks.card_lost(f"amd:{card.index}")] if lost else []
-        return [Reading(device, integrated=card.integrated, extra={"lost": lost}) for device in devices]
+        return [DeviceReading(device, integrated=card.integrated, extra={"lost": lost}) for device in devices]
 
     def _identities(self, card: _Card, split: bool) -> list[Device]:
         whole, first = f"amd:{card.index}", card.nodes[0]
@@ -129,7 +128,7 @@ def _is_split(card: _Card, sensors: amdgpu.Sensors | None) -> bool:
 
 def _measured(
     device: Device, node: kfd.Node, card: _Card, sensors: amdgpu.Sensors, users: occupancy.Users
-) -> Reading:
+) -> DeviceReading:
     computing = users.computing(node)
     memory = _memory(node, card, device.parent is not None, computing)
     desktop_level = None
@@ -155,7 +154,7 @@ def _measured(
         holders=holders,
     )
     only_the_driver = desktop_level is None and computing is not None and 0 < rest <= occupancy.IDLE_LEVEL
-    return Reading(device, rest if only_the_driver else 0, integrated=card.integrated)
+    return DeviceReading(device, rest if only_the_driver else 0, integrated=card.integrated)
 
 
 def _memory(node: kfd.Node, card: _Card, split: bool, computing: Mapping[int, int | None] | None) -> Memory:

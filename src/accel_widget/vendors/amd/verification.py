@@ -11,10 +11,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from accel_widget import log
+from accel_widget import log, system
 from accel_widget.model import Device, Memory
-from accel_widget.vendors import system, tools
-from accel_widget.vendors.contract import Report
+from accel_widget.system import pci_bus, tools
+from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.verification import (
     Listing,
     SkippedError,
@@ -35,7 +35,7 @@ _ROW = Device("", "amd", 0)
 class AmdVerification(Verification):
     obstacle = None
 
-    def listing(self, report: Report, timeout: float) -> Listing:
+    def listing(self, report: DriverReport, timeout: float) -> Listing:
         failure: Exception = SkippedError("Neither amd-smi nor rocm-smi is installed.")
         for name, read in (("amd-smi", _amd_smi), ("rocm-smi", _rocm_smi)):
             if tool := find_tool(name, f"{_ROCM}/bin"):
@@ -52,9 +52,9 @@ class AmdVerification(Verification):
         addresses = [ctypes.create_string_buffer(64) for _ in range(count.value)]
         for ordinal, address in enumerate(addresses):
             call(self._hip, "hipDeviceGetPCIBusId", address, len(address), ordinal)
-        return [system.pci_address(address.value.decode()) for address in addresses]
+        return [pci_bus.address(address.value.decode()) for address in addresses]
 
-    def matches(self, name: str, report: Report) -> Sequence[str]:
+    def matches(self, name: str, report: DriverReport) -> Sequence[str]:
         # HIP's function number need not be the card's, so partitions cannot be told apart.
         return [device.id for device in report.devices if (device.pci or "")[:-1] == name[:-1]]
 
@@ -75,7 +75,7 @@ def _library() -> ctypes.CDLL:
     raise SkippedError("libamdhip64 cannot be loaded. It comes with ROCm, and with a ROCm build of torch.")
 
 
-def _under_our_ids(rows: Sequence[Device], report: Report) -> list[Device]:
+def _under_our_ids(rows: Sequence[Device], report: DriverReport) -> list[Device]:
     """In a container the tools also list the cards that it was not given, so those are left out."""
     by_address, devices = {row.pci: row for row in rows}, []
     for device in report.devices:
@@ -102,7 +102,7 @@ def _amd_smi(tool: str, timeout: float) -> list[Device]:
         document = _json(tool, *arguments, "--json", timeout=timeout)
         return document["gpu_data"] if isinstance(document, dict) else document  # A list until ROCm 7.
 
-    addresses = {gpu["gpu"]: system.pci_address(gpu.get("bdf")) for gpu in gpus("list")}
+    addresses = {gpu["gpu"]: pci_bus.address(gpu.get("bdf")) for gpu in gpus("list")}
     return [
         replace(
             _ROW,
@@ -136,7 +136,7 @@ def rocm_smi_row(card: Mapping[str, str]) -> Device:
     powers = (number(card.get(f"{k} Graphics Package Power (W)")) for k in ("Average", "Current Socket"))
     return replace(
         _ROW,
-        pci=system.pci_address(card.get("PCI Bus")),
+        pci=pci_bus.address(card.get("PCI Bus")),
         memory=Memory(
             whole(card.get("VRAM Total Memory (B)")), whole(card.get("VRAM Total Used Memory (B)"))
         ),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from accel_widget.model import Finding
-from accel_widget.vendors.tools import ToolError
+from accel_widget.system.tools import ToolError
 
 
 def tool_failed(error: ToolError) -> Finding:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from accel_widget.model import Device, Memory
-from accel_widget.vendors.contract import Reading, Report
+from accel_widget.vendors.readings import DeviceReading, DriverReport
 from accel_widget.vendors.simulation import wave
 from accel_widget.wording import GIB
 
 _RAM, _TAKEN_BY_CPU = 64 * GIB, 14 * GIB
 
 
-def laptop(now: float) -> Report:
+def laptop(now: float) -> DriverReport:
     used = int((19 + 3 * wave(now / 2, 1)) * GIB)
     device = Device(
         "apple:0",
@@ -22,4 +22,7 @@ def laptop(now: float) -> Report:
         memory=Memory(_RAM, used, _RAM - used - _TAKEN_BY_CPU, shared=True),
         utilization=round(45 + 50 * wave(now, 0)),
     )
-    return Report("apple", (Reading(device, integrated=True),))
+    return DriverReport("apple", (DeviceReading(device, integrated=True),))
+
+
+SIMULATIONS = {"apple": laptop}

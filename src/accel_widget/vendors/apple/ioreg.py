@@ -6,8 +6,8 @@ import plistlib
 import re
 from dataclasses import dataclass
 
-from accel_widget import log
-from accel_widget.vendors import system, tools
+from accel_widget import log, system
+from accel_widget.system import tools
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import ctypes
 
-from accel_widget import log
-from accel_widget.vendors import system
+from accel_widget import log, system
 
 _FRAMEWORKS = "/System/Library/Frameworks"
 

@@ -6,11 +6,11 @@ import platform
 import re
 from dataclasses import dataclass
 
-from accel_widget import log
+from accel_widget import log, system
 from accel_widget.model import Device, Finding, Memory
-from accel_widget.vendors import system, tools
+from accel_widget.system import tools
 from accel_widget.vendors.apple import checks, ioreg, metal
-from accel_widget.vendors.contract import Probe, Reading, Report
+from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe
 
 _METAL = -1
 _NAMES = ("hw.memsize", "hw.optional.arm64", "sysctl.proc_translated", "machdep.cpu.brand_string")
@@ -30,7 +30,7 @@ class AppleReader:
         self._asked_metal = False
         self._working_set: int | None = None
 
-    def read(self, probe: Probe) -> Report:
+    def read(self, probe: Probe) -> DriverReport:
         findings: list[Finding] = []
         try:
             self._mac = self._mac or _ask_sysctl(0.8 * probe.timeout)
@@ -39,7 +39,7 @@ class AppleReader:
             findings.append(checks.tool_failed(error))
         mac = self._mac
         if mac and not mac.apple_silicon:
-            return Report("apple")
+            return DriverReport("apple")
         probe.enter(None)  # The second command gets a deadline of its own.
         try:
             gpu = ioreg.read(0.8 * probe.timeout)
@@ -49,13 +49,13 @@ class AppleReader:
             findings.append(checks.tool_failed(error))
             gpu = ioreg.Gpu() if mac else None
         if gpu is None:
-            return Report("apple", findings=tuple(findings))
+            return DriverReport("apple", findings=tuple(findings))
         findings += [checks.rosetta()] if mac and mac.translated else []
         if not self._asked_metal and probe.enter(_METAL):
             self._asked_metal, self._working_set = True, metal.working_set()
             probe.enter(None)
-        reading = Reading(_device(gpu, mac, self._working_set), integrated=True)
-        return Report("apple", (reading,), tuple(findings))
+        reading = DeviceReading(_device(gpu, mac, self._working_set), integrated=True)
+        return DriverReport("apple", (reading,), tuple(findings))
 
 
 def _ask_sysctl(timeout: float) -> _Mac:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 
+from accel_widget import system
 from accel_widget.model import Device, Memory
-from accel_widget.vendors import system, tools
-from accel_widget.vendors.contract import Report
+from accel_widget.system import tools
+from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.verification import Listing, Verification, whole
 from accel_widget.wording import MIB
 
@@ -14,7 +15,7 @@ from accel_widget.wording import MIB
 class AppleVerification(Verification):
     obstacle = "An Apple GPU cannot be pinned, and is never known to be free."
 
-    def listing(self, report: Report, timeout: float) -> Listing:
+    def listing(self, report: DriverReport, timeout: float) -> Listing:
         arguments = ("-r", "-d", "1", "-w", "0", "-c", "IOAccelerator")
         output = tools.run(str(system.path("/usr/sbin/ioreg")), *arguments, timeout=timeout)
         figures = dict(re.findall(r'"([^"]+)" ?= ?([0-9]+)', output))

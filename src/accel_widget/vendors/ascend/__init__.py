@@ -2,65 +2,48 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+import os
+import shutil
+from pathlib import Path
 
-from accel_widget.model import Device
-from accel_widget.software import packages
-from accel_widget.vendors import descriptors
-from accel_widget.vendors.ascend import driver
-from accel_widget.vendors.ascend import visibility as rules
-from accel_widget.vendors.contract import Reader, Report, Runtime, Simulation, Vendor
+from accel_widget import system
+from accel_widget.frameworks.contract import TorchPlugin
+from accel_widget.system import pci_bus
+from accel_widget.vendors.vendor import Vendor
 
-if TYPE_CHECKING:
-    from accel_widget.software.torch_build import TorchBuild
-    from accel_widget.vendors.verification import Verification
+MASK = "ASCEND_RT_VISIBLE_DEVICES"
+NODES = r"/dev/(davinci\d+|davinci_manager|devmm_svm|hisi_hdc)"
+MANAGER = "/dev/davinci_manager"
+# Often off the PATH of a kernel that a service started.
+_TOOL_FOLDERS = ("/usr/local/bin", "/usr/local/sbin", "/usr/local/Ascend/driver/tools")
+# Source: COMPATIBILITY.md in Ascend/pytorch.
+PLUGIN = TorchPlugin(
+    "torch-npu",
+    "torch_npu",
+    "npu",
+    (2, 13),
+    repair="Start Jupyter from a shell in which CANN's set_env.sh has been sourced.",
+)
 
 
-class Ascend(Vendor):
-    name = "ascend"
-    title = "Ascend"
-    runtime_name = "The Ascend runtime"
-    torch_type = "npu"
-    variables = (rules.MASK,)
+def chips_on_bus() -> list[Path]:
+    # Huawei's bridges, network cards and BMCs have the same vendor id, but are of other classes.
+    return pci_bus.functions("0x19e5", "0x1200")
 
-    visibility = staticmethod(rules.visibility)
-    plan = staticmethod(rules.plan)
 
-    def present(self) -> bool:
-        return bool(driver.chip_nodes() or driver.on_bus() or driver.tool())
+def chip_nodes() -> dict[int, Path]:
+    """Each chip's node, by its number, ascending."""
+    nodes = system.entries(system.path("/dev"), r"davinci[0-9]+")
+    return dict(sorted((int(node.name.removeprefix("davinci")), node) for node in nodes))
 
-    def reader(self) -> Reader:
-        from accel_widget.vendors.ascend.read import AscendReader
 
-        return AscendReader()
+def find_npu_smi() -> str | None:
+    usual = (str(system.path(f"{folder}/npu-smi")) for folder in _TOOL_FOLDERS)
+    return shutil.which("npu-smi") or next(filter(os.path.isfile, usual), None)
 
-    def runtime(self) -> Runtime:
-        # is_initialized() only returns this flag. Looking in the dict runs no module's __getattr__.
-        flagged = getattr(sys.modules.get("torch_npu.npu"), "__dict__", {}).get("_initialized") is True
-        # The flag misses MindSpore, pyACL and torch_npu's own direct calls. CANN cannot read its mask
-        # without asking the driver for the count, so an open node is the earliest sign of any of them.
-        if flagged or descriptors.own_nodes(driver.NODES):
-            return Runtime("started", settled=flagged)
-        return Runtime("loaded" if "torch_npu" in sys.modules else "absent")
 
-    def identify(self, identities: Sequence[str], report: Report) -> tuple[str, ...] | None:
-        # All chips are reached through one shared node, so only the mask tells which a runtime has.
-        return None
+def _present() -> bool:
+    return bool(chip_nodes() or chips_on_bus() or find_npu_smi())
 
-    def in_runtime_order(self, chosen: Sequence[Device], report: Report) -> Sequence[Device]:
-        return sorted(chosen, key=lambda device: device.index)
 
-    def works_with(self, torch: TorchBuild) -> bool:
-        return packages.distribution("torch-npu") is not None
-
-    def verification(self) -> Verification:
-        from accel_widget.vendors.ascend.verification import AscendVerification
-
-        return AscendVerification()
-
-    def simulations(self) -> Mapping[str, Simulation]:
-        from accel_widget.vendors.ascend import demo
-
-        return {"ascend": demo.shared_host}
+VENDOR = Vendor("ascend", "Ascend", _present, "npu", PLUGIN, variables=(MASK,))

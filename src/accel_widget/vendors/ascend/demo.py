@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from accel_widget.model import Device, Memory
-from accel_widget.vendors.contract import Reading, Report
+from accel_widget.vendors.readings import DeviceReading, DriverReport
 from accel_widget.vendors.simulation import job, running
 from accel_widget.wording import MIB
 
@@ -13,7 +13,7 @@ _TOTAL, _IDLE = 65536 * MIB, 3200 * MIB
 _JOBS = {0: ("finetune.ipynb", 52, 7), 1: ("finetune.ipynb", 52, 7), 5: (None, 21, 60)}
 
 
-def shared_host(now: float) -> Report:
+def shared_host(now: float) -> DriverReport:
     readings = []
     for index in range(8):
         device = Device(
@@ -35,5 +35,8 @@ def shared_host(now: float) -> Report:
             # The limit only scales the simulated draw: npu-smi shows none.
             busy = running(replace(device, power_limit=350.0), now, 80, job(now, 5200 + index, *_JOBS[index]))
             device = replace(busy, power_limit=None)
-        readings.append(Reading(device, _IDLE))
-    return Report("ascend", tuple(readings), versions=("npu-smi 25.2.0",))
+        readings.append(DeviceReading(device, _IDLE))
+    return DriverReport("ascend", tuple(readings), versions=("npu-smi 25.2.0",))
+
+
+SIMULATIONS = {"ascend": shared_host}

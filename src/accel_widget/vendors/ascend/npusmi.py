@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from accel_widget.model import Memory
-from accel_widget.vendors import system
-from accel_widget.vendors.tools import ToolError
+from accel_widget.system import pci_bus
+from accel_widget.system.tools import ToolError
 from accel_widget.wording import MIB
 
 # A chip, as npu-smi's NPU and Chip columns name it.
@@ -160,7 +160,7 @@ def _chip(
     return Chip(
         name=" ".join(top[:-2]).partition(" ")[2] or None,
         health=None if top[-2] in ("", *_ABSENT) else top[-2],
-        pci=system.pci_address(bottom[-2]),
+        pci=pci_bus.address(bottom[-2]),
         memory=memory,
         utilization=load if load is not None and load <= 100 else None,
         temperature=_integer(figures.get("Temp(C)")),

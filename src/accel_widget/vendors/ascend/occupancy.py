@@ -6,10 +6,10 @@ import re
 from dataclasses import replace
 
 from accel_widget.model import Holder, State
-from accel_widget.vendors import system
-from accel_widget.vendors.ascend import driver
+from accel_widget.system import container, processes
+from accel_widget.vendors.ascend import NODES
 from accel_widget.vendors.ascend.npusmi import Chip, Process
-from accel_widget.vendors.contract import Probe
+from accel_widget.vendors.readings import Probe
 from accel_widget.wording import MIB
 
 # The most that the driver is taken to keep for itself, by model. It varies by chip and release, so each
@@ -53,7 +53,7 @@ def holders(chip: Chip, probe: Probe) -> tuple[Holder, ...] | None:
 
 
 def _holder(process: Process, probe: Probe) -> Holder:
-    if not system.in_pid_namespace():
+    if not container.in_pid_namespace():
         holder = probe.holder(process.pid, process.memory)
         return replace(holder, name=holder.name or process.name)
     pid = process.inner_pid or process.pid
@@ -71,6 +71,6 @@ def _letters(name: str | None) -> str:
 
 
 def _uses_driver(pid: int) -> bool:
-    return system.is_other_process(pid) and any(
-        re.search(f"{driver.NODES}$", target) for target in system.open_files(pid)
+    return processes.is_other_process(pid) and any(
+        re.search(f"{NODES}$", target) for target in processes.open_files(pid)
     )

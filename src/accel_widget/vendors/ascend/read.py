@@ -7,14 +7,22 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from accel_widget import log
+from accel_widget import log, system
 from accel_widget.model import Device, Finding
-from accel_widget.vendors import system, tools
-from accel_widget.vendors.ascend import checks, driver, npusmi, occupancy
+from accel_widget.system import container, tools
+from accel_widget.vendors.ascend import (
+    MANAGER,
+    checks,
+    chip_nodes,
+    chips_on_bus,
+    find_npu_smi,
+    npusmi,
+    occupancy,
+)
 from accel_widget.vendors.ascend.npusmi import Chip, Key, Place
-from accel_widget.vendors.ascend.visibility import DOUBT
-from accel_widget.vendors.contract import Probe, Reading, Report
+from accel_widget.vendors.ascend.pinning import DOUBT
 from accel_widget.vendors.findings import no_card
+from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe
 
 
 class AscendReader:
@@ -22,10 +30,10 @@ class AscendReader:
         self._places: dict[Key, Place] = {}
         # The chips and nodes that were there when `_places` was read.
         self._mapped: tuple[set[Key], set[int]] | None = None
-        self._last: tuple[Reading, ...] = ()
+        self._last: tuple[DeviceReading, ...] = ()
 
-    def read(self, probe: Probe) -> Report:
-        nodes = driver.chip_nodes()
+    def read(self, probe: Probe) -> DriverReport:
+        nodes = chip_nodes()
         try:
             output = _ask(probe)
         except tools.ToolError as error:
@@ -49,7 +57,7 @@ class AscendReader:
             findings.append(checks.unreadable(f"npu-smi printed {table.unread[0][:200]!r}", listed=True))
         self._last = tuple(self._readings(table.chips, nodes, doubt, probe, findings))
         versions = (f"npu-smi {table.version}",) if table.version else ()
-        return Report("ascend", self._last, tuple(dict.fromkeys(findings)), versions)
+        return DriverReport("ascend", self._last, tuple(dict.fromkeys(findings)), versions)
 
     def _map(self, probe: Probe, keys: set[Key], nodes: Mapping[int, Path]) -> str | None:
         """Keep the logical ids current. Returns why there are none."""
@@ -72,7 +80,7 @@ class AscendReader:
         doubt: str | None,
         probe: Probe,
         findings: list[Finding],
-    ) -> Iterator[Reading]:
+    ) -> Iterator[DeviceReading]:
         places = self._places or {key: Place(n, key[0], "") for n, key in enumerate(chips)}
         keys = sorted(places, key=lambda key: places[key].logical)
         # The runtime counts the chips that it is given from 0, whatever their ids on the host. With
@@ -98,9 +106,9 @@ class AscendReader:
             findings += filter(None, (fault, health))
             if fault or (health and health.severity == "error"):
                 device = replace(device, state="unavailable")
-            yield Reading(device, occupancy.baseline(chip), extra={DOUBT: doubt})
+            yield DeviceReading(device, occupancy.baseline(chip), extra={DOUBT: doubt})
 
-    def _without_figures(self, finding: Finding) -> Report:
+    def _without_figures(self, finding: Finding) -> DriverReport:
         """The chips that were last seen are still there to be pinned, but nothing else is known."""
         readings = []
         for reading in self._last:
@@ -108,12 +116,12 @@ class AscendReader:
             device = Device(old.id, old.vendor, old.index, name=old.name, model=old.model, pci=old.pci)
             if old.state == "unavailable" or finding.severity == "error":
                 device = replace(device, state="unavailable")
-            readings.append(Reading(device, extra=reading.extra))
-        return Report("ascend", tuple(readings), (finding,))
+            readings.append(DeviceReading(device, extra=reading.extra))
+        return DriverReport("ascend", tuple(readings), (finding,))
 
 
 def _ask(probe: Probe, *options: str) -> str:
-    if (tool := driver.tool()) is None:
+    if (tool := find_npu_smi()) is None:
         raise tools.ToolError("npu-smi was not found")
     probe.enter(None)  # Each command gets a deadline of its own.
     return tools.run(tool, "info", *options, timeout=0.8 * probe.timeout)
@@ -139,11 +147,13 @@ def _device(index: int, chip: Chip, probe: Probe) -> Device:
 
 def _failure(reason: str, nodes: Mapping[int, Path], listed: bool, answered: bool = False) -> Finding:
     """The cause of a failed npu-smi, whose own codes say little."""
-    bound = any(os.path.lexists(function / "driver") for function in driver.on_bus())
-    if not (nodes or bound or os.path.exists(system.path(driver.MANAGER))):
+    bound = any(os.path.lexists(function / "driver") for function in chips_on_bus())
+    if not (nodes or bound or os.path.exists(system.path(MANAGER))):
         # Only in a sandbox: a board that has its chip built in shows none on the bus either.
         return (
-            no_card("ascend.no-card", "Ascend") if system.in_sandbox() else checks.driver_not_loaded(reason)
+            no_card("ascend.no-card", "Ascend")
+            if container.in_sandbox()
+            else checks.driver_not_loaded(reason)
         )
     if fault := _manager_fault(nodes):
         return fault
@@ -155,9 +165,9 @@ def _failure(reason: str, nodes: Mapping[int, Path], listed: bool, answered: boo
 
 
 def _manager_fault(nodes: Mapping[int, Path]) -> Finding | None:
-    manager = system.path(driver.MANAGER)
+    manager = system.path(MANAGER)
     if not nodes or not os.path.exists(manager):
-        return checks.no_node(None, driver.MANAGER if nodes else "/dev/davinciN")
+        return checks.no_node(None, MANAGER if nodes else "/dev/davinciN")
     return None if os.access(manager, os.R_OK | os.W_OK) else checks.no_permission(None, str(manager))
 
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from accel_widget.model import Device
-from accel_widget.vendors import tools
-from accel_widget.vendors.ascend import driver, npusmi
-from accel_widget.vendors.contract import Report
+from accel_widget.system import tools
+from accel_widget.vendors.ascend import find_npu_smi, npusmi
+from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.verification import Listing, SkippedError, Verification
 
 
@@ -16,8 +16,8 @@ class AscendVerification(Verification):
     obstacle = None
     torch_plugins = ("torch_npu",)
 
-    def listing(self, report: Report, timeout: float) -> Listing:
-        if (tool := driver.tool()) is None:
+    def listing(self, report: DriverReport, timeout: float) -> Listing:
+        if (tool := find_npu_smi()) is None:
             raise SkippedError("npu-smi is not installed.")
         unmatched, devices = list(report.devices), []
         for (card, number), chip in npusmi.parse_info(tools.run(tool, "info", timeout=timeout)).chips.items():

@@ -4,63 +4,66 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from pathlib import Path
 
-from accel_widget.software import packages
-from accel_widget.vendors import descriptors, system
-from accel_widget.vendors.contract import Mask, Reader, Report, Runtime, Simulation, Vendor
-from accel_widget.vendors.gaudi import sysfs
-from accel_widget.vendors.gaudi import visibility as rules
+from accel_widget import system
+from accel_widget.frameworks.contract import TorchPlugin
+from accel_widget.system import pci_bus
+from accel_widget.vendors.vendor import Vendor
 
-if TYPE_CHECKING:
-    from accel_widget.software.torch_build import TorchBuild
-    from accel_widget.vendors.verification import Verification
+MODULES = "HABANA_VISIBLE_MODULES"
+MODULE = "HLS_MODULE_ID"
+PCI_ID = "0x1da3"
+_OTHER_PRODUCTS = ("0x0001", "0x0020", "0x0030")  # Goya and Greco
+# It names its torch in a file, and is released with the driver of the same number.
+# Sources: habana_frameworks/torch/__init__.py in HabanaAI/gaudi-pytorch-bridge; huggingface/tgi-gaudi#182.
+PLUGIN = TorchPlugin(
+    "habana-torch-plugin",
+    "habana_frameworks.torch",
+    "hpu",
+    (1, 24),
+    version_file="torch/required_version.txt",
+    repair="Use Intel's Gaudi PyTorch image, or repair the installation with Intel's installer.",
+    mismatch_fix="Put back the torch {torch} of Intel's Gaudi image or installer, "
+    "and then restart the kernel.",
+)
 
 
-class Gaudi(Vendor):
-    name = "gaudi"
-    title = "Gaudi"
-    runtime_name = "The Gaudi runtime"
-    torch_type = "hpu"
-    variables = (rules.MODULES, rules.MODULE)
-    one_per_process = True
+def cards_on_bus() -> list[Path]:
+    return [f for f in pci_bus.functions(PCI_ID) if system.text(f / "device") not in _OTHER_PRODUCTS]
 
-    visibility = staticmethod(rules.visibility)
-    plan = staticmethod(rules.plan)
-    identify = staticmethod(rules.identify)
 
-    def present(self) -> bool:
-        return bool(
-            sysfs.folders()
-            or sysfs.cards_on_bus()
-            or shutil.which("hl-smi")
-            or os.path.exists(system.path("/usr/lib/habanalabs/libhlml.so"))
-        )
+def card_folders() -> dict[str, Path]:
+    """Each card's folder of attributes, by its compute node."""
+    found = {}
+    for entry in system.entries(system.path("/sys/class/accel"), r"accel\d+"):
+        found[str(system.path(f"/dev/accel/{entry.name}"))] = entry / "device"
+    for entry in system.entries(system.path("/sys/class/habanalabs"), r"hl\d+"):
+        found[str(system.path(f"/dev/{entry.name}"))] = entry
+    # Other vendors' NPUs share /sys/class/accel.
+    return {
+        node: folder
+        for node, folder in found.items()
+        if (system.text(folder / "device_type") or "").upper().startswith("GAUDI")
+    }
 
-    def reader(self) -> Reader:
-        from accel_widget.vendors.gaudi.read import GaudiReader
 
-        return GaudiReader()
+def _present() -> bool:
+    return bool(
+        card_folders()
+        or cards_on_bus()
+        or shutil.which("hl-smi")
+        or os.path.exists(system.path("/usr/lib/habanalabs/libhlml.so"))
+    )
 
-    def runtime(self) -> Runtime:
-        # Opening the compute node is the acquisition, and the variables are read just then.
-        nodes = tuple(node for node in descriptors.own_nodes(sysfs.NODES) if not sysfs.is_foreign(node))
-        return Runtime("started", nodes) if nodes else Runtime("absent")
 
-    def works_with(self, torch: TorchBuild) -> bool:
-        return packages.distribution("habana-torch-plugin") is not None
-
-    def torch_names(self, visible: Sequence[str], mask: Mask, report: Report) -> Mapping[str, str]:
-        # A process has one card, and an index in the name does not choose it.
-        return dict.fromkeys(visible, self.torch_type)
-
-    def verification(self) -> Verification:
-        from accel_widget.vendors.gaudi.verification import GaudiVerification
-
-        return GaudiVerification()
-
-    def simulations(self) -> Mapping[str, Simulation]:
-        from accel_widget.vendors.gaudi import demo
-
-        return {"gaudi": demo.shared_host}
+VENDOR = Vendor(
+    "gaudi",
+    "Gaudi",
+    _present,
+    "hpu",
+    PLUGIN,
+    variables=(MODULES, MODULE),
+    one_per_process=True,
+    launchers={"gaudi_spawn.py": ("--world-size",)},
+)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from accel_widget.model import Device, Memory
-from accel_widget.vendors.contract import Reading, Report
+from accel_widget.vendors.readings import DeviceReading, DriverReport
 from accel_widget.vendors.simulation import job, running
 from accel_widget.wording import MIB
 
@@ -11,7 +11,7 @@ _MODULE_IDS = (0, 4, 1, 5, 2, 6, 3, 7)
 _TOTAL, _IDLE = 98304 * MIB, 768 * MIB
 
 
-def shared_host(now: float) -> Report:
+def shared_host(now: float) -> DriverReport:
     readings = []
     for index, module_id in enumerate(_MODULE_IDS):
         device = Device(
@@ -34,5 +34,8 @@ def shared_host(now: float) -> Report:
         )
         if module_id in (4, 5):
             device = running(device, now, 85, job(now, 7300 + index, "pretrain.ipynb", 90, 26))
-        readings.append(Reading(device, _IDLE))
-    return Report("gaudi", tuple(readings), versions=("driver 1.20.0",))
+        readings.append(DeviceReading(device, _IDLE))
+    return DriverReport("gaudi", tuple(readings), versions=("driver 1.20.0",))
+
+
+SIMULATIONS = {"gaudi": shared_host}

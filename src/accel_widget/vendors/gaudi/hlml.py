@@ -10,9 +10,9 @@ import pyhlml
 
 from accel_widget import log
 from accel_widget.model import Device, Finding, Memory
-from accel_widget.vendors import system
-from accel_widget.vendors.contract import Probe
+from accel_widget.system import pci_bus
 from accel_widget.vendors.gaudi import checks
+from accel_widget.vendors.readings import Probe
 
 _ALREADY_INITIALIZED, _CARD_IS_LOST = 5, 15
 # A missing symbol, an unsupported figure, no data: none of these is a fault.
@@ -57,7 +57,7 @@ def _card(index: int, probe: Probe, findings: list[Finding]) -> Device:
     try:
         handle = pyhlml.hlmlDeviceGetHandleByIndex(index)
         pci = get("PCI address", pyhlml.hlmlDeviceGetPCIInfo)
-        device = replace(device, pci=system.pci_address(_text(pci and pci.bus_id)))
+        device = replace(device, pci=pci_bus.address(_text(pci and pci.bus_id)))
         memory = get("memory", pyhlml.hlmlDeviceGetMemoryInfo)
         load = get("load", pyhlml.hlmlDeviceGetUtilizationRates)
         power = get("power", pyhlml.hlmlDeviceGetPowerUsage)

@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 
 from accel_widget.model import Device, Memory
-from accel_widget.vendors import system
-from accel_widget.vendors.tools import ToolError, run
+from accel_widget.system import pci_bus
+from accel_widget.system.tools import ToolError, run
 from accel_widget.wording import MIB
 
 FIELDS = (
@@ -73,7 +73,7 @@ def _device(row: dict[str, str]) -> Device:
         module_id=whole("module_id"),
         name=words("name"),
         uuid=words("uuid"),
-        pci=system.pci_address(row.get("bus_id")),
+        pci=pci_bus.address(row.get("bus_id")),
         memory=Memory(total, used, free) if total else Memory(),
         utilization=whole("utilization.aip", "%"),
         temperature=whole("temperature.aip", "C"),

@@ -7,12 +7,12 @@ import os
 import re
 from dataclasses import replace
 
-from accel_widget import log
+from accel_widget import log, system
 from accel_widget.model import Device, Finding, State
-from accel_widget.vendors import descriptors, system, tools
-from accel_widget.vendors.contract import Probe, Reading, Report
+from accel_widget.system import container, descriptors, pci_bus, tools
 from accel_widget.vendors.findings import no_card, no_permission
-from accel_widget.vendors.gaudi import checks, hlsmi, sysfs
+from accel_widget.vendors.gaudi import card_folders, cards_on_bus, checks, hlsmi, sysfs
+from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe
 from accel_widget.wording import MIB
 
 # What hl-smi shows as used on a card that nobody holds.
@@ -27,7 +27,7 @@ class GaudiReader:
         # The index that the tool last gave each card, by its node.
         self._indices: dict[str, int] = {}
 
-    def read(self, probe: Probe) -> Report:
+    def read(self, probe: Probe) -> DriverReport:
         cards = sysfs.cards()
         findings: list[Finding] = []
         reasons: list[str] = []
@@ -35,9 +35,9 @@ class GaudiReader:
         pairs = _join(measured or [], cards, self._indices)
         self._indices = {card.node: device.index for device, card in pairs if card}
         if not pairs and _has_no_card():
-            return Report("gaudi", findings=(no_card("gaudi.no-card", "Gaudi"),))
+            return DriverReport("gaudi", findings=(no_card("gaudi.no-card", "Gaudi"),))
         if not pairs:
-            return Report(
+            return DriverReport(
                 "gaudi", findings=(checks.no_node(None) if cards else checks.driver_failure(reasons),)
             )
         if measured is None:
@@ -48,7 +48,7 @@ class GaudiReader:
         scan = descriptors.scan(sysfs.NODES)
         readings = tuple(_reading(device, card, scan, probe, findings) for device, card in pairs)
         versions = tuple({f"driver {card.driver}": None for card in cards if card.driver})
-        return Report("gaudi", readings, tuple(findings), versions)
+        return DriverReport("gaudi", readings, tuple(findings), versions)
 
     def _measure(self, probe: Probe, findings: list[Finding], reasons: list[str]) -> list[Device] | None:
         try:
@@ -78,8 +78,8 @@ class GaudiReader:
 
 def _has_no_card() -> bool:
     """Provably: the bus has none, or a sandbox has no node for one."""
-    has_sign = sysfs.folders() or sysfs.cards_on_bus() or system.entries(system.path("/dev/accel"))
-    return (system.has_pci_bus() or system.in_sandbox()) and not has_sign
+    has_sign = card_folders() or cards_on_bus() or system.entries(system.path("/dev/accel"))
+    return (pci_bus.exists() or container.in_sandbox()) and not has_sign
 
 
 def _join(
@@ -123,7 +123,7 @@ def _reading(
     scan: descriptors.Scan,
     probe: Probe,
     findings: list[Finding],
-) -> Reading:
+) -> DeviceReading:
     model = _model(card.device_type if card else None, device.name)
     idle, used = IDLE_LEVELS.get(model or ""), device.memory.used
     above_idle = None if idle is None or used is None else max(used - idle, 0)
@@ -153,7 +153,7 @@ def _reading(
         )
     recovering = fault is not None and fault.code == checks.IN_RESET
     extra = {"node": card.node if card else None}
-    return Reading(device, min(idle or 0, used or 0), recovering=recovering, extra=extra)
+    return DeviceReading(device, min(idle or 0, used or 0), recovering=recovering, extra=extra)
 
 
 def _fault(device: str, card: sysfs.Card) -> Finding | None:

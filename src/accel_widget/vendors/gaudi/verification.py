@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from accel_widget.vendors import descriptors
-from accel_widget.vendors.contract import Report
+from accel_widget.system import descriptors
 from accel_widget.vendors.gaudi import hlsmi, sysfs
+from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.verification import Listing, SkippedError, Verification, find_tool
 
 
@@ -15,7 +15,7 @@ class GaudiVerification(Verification):
     obstacle = None
     torch_plugins = ("habana_frameworks.torch.core",)
 
-    def listing(self, report: Report, timeout: float) -> Listing:
+    def listing(self, report: DriverReport, timeout: float) -> Listing:
         if find_tool("hl-smi") is None:
             raise SkippedError("hl-smi is not installed.")
         # Our reader turns to hl-smi where HLML is missing or fails, and only HLML gives a power limit.
@@ -29,5 +29,5 @@ class GaudiVerification(Verification):
         # Opening the compute node is the acquisition.
         return [node for node in descriptors.own_nodes(sysfs.NODES) if not sysfs.is_foreign(node)]
 
-    def matches(self, name: str, report: Report) -> Sequence[str]:
+    def matches(self, name: str, report: DriverReport) -> Sequence[str]:
         return [reading.device.id for reading in report.readings if reading.extra.get("node") == name]

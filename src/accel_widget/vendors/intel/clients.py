@@ -7,8 +7,10 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from accel_widget.vendors import system
-from accel_widget.vendors.descriptors import DrmClient
+from accel_widget import system
+from accel_widget.system import container
+from accel_widget.system.descriptors import DrmClient
+from accel_widget.system.processes import status_field
 from accel_widget.vendors.intel.source import Gpu
 from accel_widget.wording import GIB, MIB
 
@@ -57,11 +59,11 @@ def users(
             computes = any(map(_has_computed, own)) or (matters and _has_compute_driver(pid))
             found[pid] = User(pid, size, computes)
     # Intel's own i915 for the Max series counts memory in sysfs instead: by card, under the host's PIDs.
-    if tile is None and not gpu.integrated and not system.in_pid_namespace():
+    if tile is None and not gpu.integrated and not container.in_pid_namespace():
         for pid, (memory, computes) in processes.items():
             known = found.get(pid)
             # A descriptor that was left out above is a forked worker's copy of its parent's.
-            inherited = known is None and system.process_field(pid, "PPid") in by_pid
+            inherited = known is None and status_field(pid, "PPid") in by_pid
             if memory and pid != os.getpid() and not inherited and (known is None or known.memory is None):
                 found[pid] = User(pid, memory, computes or (known is not None and known.computes))
     return list(found.values())

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from accel_widget.model import Device, Memory
-from accel_widget.vendors.contract import Reading, Report
 from accel_widget.vendors.intel import layout
+from accel_widget.vendors.readings import DeviceReading, DriverReport
 from accel_widget.vendors.simulation import job, running
 from accel_widget.wording import MIB
 
 _TOTAL, _IDLE = 65520 * MIB, 28 * MIB
 
 
-def shared_host(now: float) -> Report:
+def shared_host(now: float) -> DriverReport:
     extra = layout.extra(2, layout.Layout(flat=True, by_address=False), flat_by_default=True)
     readings = []
     for index, tile in ((0, 0), (0, 1), (1, 0), (1, 1)):
@@ -34,5 +34,8 @@ def shared_host(now: float) -> Report:
             device = running(
                 device, now + tile, 88 - 30 * tile, job(now, 6100 + tile, "climate.ipynb", 47, 5)
             )
-        readings.append(Reading(device, _IDLE, extra=extra))
-    return Report("intel", tuple(readings), versions=("driver 1.3.30872",))
+        readings.append(DeviceReading(device, _IDLE, extra=extra))
+    return DriverReport("intel", tuple(readings), versions=("driver 1.3.30872",))
+
+
+SIMULATIONS = {"intel": shared_host}

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from accel_widget.vendors.contract import Mask, Report
-from accel_widget.vendors.intel.names import HIERARCHY, ORDER
+from accel_widget.vendors.intel import HIERARCHY, ORDER
+from accel_widget.vendors.pinning import Mask
+from accel_widget.vendors.readings import DriverReport
 
 
 @dataclass(frozen=True)
@@ -56,27 +57,27 @@ def extra(tiles: int, listed: Layout, flat_by_default: bool, doubt: str | None =
     }
 
 
-def _told(report: Report, key: str) -> Any:
+def _told(report: DriverReport, key: str) -> Any:
     return report.readings[0].extra.get(key) if report.readings else None
 
 
-def as_listed(report: Report) -> Layout:
+def as_listed(report: DriverReport) -> Layout:
     return Layout(bool(_told(report, "flat")), bool(_told(report, "by_address")))
 
 
-def under(mask: Mask, report: Report) -> Layout:
+def under(mask: Mask, report: DriverReport) -> Layout:
     """The launch's variables, or a started runtime's, may differ from those behind the report."""
     return layout_of(mask, bool(_told(report, "flat_by_default")))
 
 
-def doubt(report: Report, layout: Layout) -> str | None:
+def doubt(report: DriverReport, layout: Layout) -> str | None:
     unplaced = len(_cards(report)) > 1 and any(device.pci is None for device in report.devices)
     if layout.by_address and unplaced:
         return f"{ORDER} is set and the PCI addresses are unknown"
     return str(_told(report, "doubt") or "") or None
 
 
-def _cards(report: Report) -> list[Card]:
+def _cards(report: DriverReport) -> list[Card]:
     cards = []
     for index in dict.fromkeys(device.index for device in report.devices):
         own = [reading for reading in report.readings if reading.device.index == index]
@@ -87,7 +88,7 @@ def _cards(report: Report) -> list[Card]:
     return cards
 
 
-def cards(report: Report, layout: Layout) -> list[Card]:
+def cards(report: DriverReport, layout: Layout) -> list[Card]:
     """In the runtime's order."""
     found = _cards(report)
     return sorted(found, key=lambda card: address_key(card.pci)) if layout.by_address else found

@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from accel_widget.frameworks.torch_build import torch_build
 from accel_widget.model import Device, PinError
-from accel_widget.software import packages, tables
-from accel_widget.software.torch_build import torch_build
-from accel_widget.vendors.contract import Mask, Plan, Report
-from accel_widget.vendors.intel import checks, framework, layout
+from accel_widget.system import packages
+from accel_widget.vendors.intel import MASK, NOSET, SELECTOR, checks, layout, runtime
 from accel_widget.vendors.intel.layout import Unit
-from accel_widget.vendors.intel.names import MASK, NOSET, SELECTOR
-from accel_widget.vendors.intel.visibility import exposure
+from accel_widget.vendors.intel.visibility import exposure, visibility
+from accel_widget.vendors.pinning import Mask, Pinning, PinPlan, RuntimeStatus
+from accel_widget.vendors.readings import DriverReport
 from accel_widget.wording import listed
 
 # An empty mask means every device. Not -1, which makes torch start the runtime in order to count.
 _NO_SUCH_DEVICE = "9999"
+# From this torch on, any ONEAPI_DEVICE_SELECTOR makes torch.xpu's load, temperature and power raise.
+# Source: _parse_visible_devices in torch/xpu/__init__.py.
+_SELECTOR_REJECTED_FROM = (2, 16)
 
 
-def in_runtime_order(chosen: Sequence[Device], report: Report) -> Sequence[Device]:
+def in_runtime_order(chosen: Sequence[Device], report: DriverReport) -> Sequence[Device]:
     """Neither variable can reorder devices."""
     order = [id_ for card in layout.cards(report, layout.as_listed(report)) for id_ in card.ids]
     return sorted(chosen, key=lambda device: order.index(device.id))
 
 
-def plan(chosen: Sequence[Device], inherited: Sequence[Mask], report: Report) -> Plan:
+def plan(chosen: Sequence[Device], inherited: Sequence[Mask], report: DriverReport) -> PinPlan:
     shape, ids = layout.as_listed(report), [device.id for device in chosen]
     if chosen and (doubt := layout.doubt(report, shape)):
         raise PinError(f"The runtime's numbers for the Intel GPUs cannot be told, because {doubt}.")
@@ -51,18 +54,18 @@ def plan(chosen: Sequence[Device], inherited: Sequence[Mask], report: Report) ->
     else:
         numbers = ",".join(map(str, range(len(positions))))
         variables[SELECTOR] = f"level_zero:{numbers}" if chosen else "!level_zero:*"
-    names = framework.torch_names(ids, report)
+    names = runtime.torch_names(ids, report)
     unused = [id_ for id_ in ids if id_ not in names]
     warnings = [f"torch passes over {listed(unused)} while a discrete GPU is visible."] if unused else []
-    return Plan(variables, tuple(notes), tuple(warnings))
+    return PinPlan(variables, tuple(notes), tuple(warnings))
 
 
 def _torch_rejects_selector() -> bool:
     torch = torch_build()
-    return torch is not None and packages.release(torch.version) >= tables.XPU_SELECTOR_REJECTED_FROM
+    return torch is not None and packages.release(torch.version) >= _SELECTOR_REJECTED_FROM
 
 
-def _check_none_lost(earlier: Sequence[Unit], report: Report) -> None:
+def _check_none_lost(earlier: Sequence[Unit], report: DriverReport) -> None:
     lost = {finding.device for finding in report.findings if finding.code == checks.LOST}
     for unit in earlier:
         if unit.ids[0] in lost:
@@ -72,7 +75,7 @@ def _check_none_lost(earlier: Sequence[Unit], report: Report) -> None:
             )
 
 
-def _inherited_tiles(unit: Unit, inherited: Sequence[Mask], report: Report) -> tuple[int, ...]:
+def _inherited_tiles(unit: Unit, inherited: Sequence[Mask], report: DriverReport) -> tuple[int, ...]:
     """A card's id cannot name one tile, so a pin must not widen a mask that gave only part of the card."""
     tiles = unit.tiles
     for mask in inherited:
@@ -81,7 +84,7 @@ def _inherited_tiles(unit: Unit, inherited: Sequence[Mask], report: Report) -> t
     return tiles
 
 
-def _check_mask_is_enough(mask: Mask, ids: Sequence[str], report: Report) -> None:
+def _check_mask_is_enough(mask: Mask, ids: Sequence[str], report: DriverReport) -> None:
     found = exposure(mask, report)
     exposed = [id_ for unit in found.units or () for id_ in unit.ids]
     if sorted(exposed) != sorted(ids) or found.fails:
@@ -89,3 +92,18 @@ def _check_mask_is_enough(mask: Mask, ids: Sequence[str], report: Report) -> Non
             f"{NOSET} keeps {SELECTOR}={mask.get(SELECTOR)!r:.200} in place, and with that no mask exposes "
             f"exactly {listed(ids)}. Unset one of the two, then pin again."
         )
+
+
+class IntelPinning(Pinning):
+    """It has no `identify`: asking SYCL for its devices could be what starts it."""
+
+    runtime_name = "The Intel GPU runtime"
+    visibility = staticmethod(visibility)
+    plan = staticmethod(plan)
+    in_runtime_order = staticmethod(in_runtime_order)
+
+    def runtime(self) -> RuntimeStatus:
+        return runtime.runtime()
+
+    def torch_names(self, visible: Sequence[str], mask: Mask, report: DriverReport) -> Mapping[str, str]:
+        return runtime.torch_names(visible, report)

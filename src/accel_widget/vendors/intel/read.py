@@ -6,15 +6,14 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from accel_widget import log
+from accel_widget import log, system
 from accel_widget.model import Device, Finding, Memory, State
-from accel_widget.vendors import descriptors, system
-from accel_widget.vendors.contract import Probe, Reading, Report
+from accel_widget.system import descriptors
 from accel_widget.vendors.intel import checks, clients, layout, sysfs
 from accel_widget.vendors.intel.source import Figures, Gpu, Part, Source, SourceError
 from accel_widget.vendors.intel.sycl import Sycl
 from accel_widget.vendors.intel.sysman import Sysman
-from accel_widget.vendors.load import is_working
+from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe, is_working
 from accel_widget.wording import MIB
 
 # Intel states no idle level. This leaves room for the kernel driver's own buffers and a console.
@@ -28,11 +27,11 @@ class IntelReader:
         # Why each source before that one lists no GPU.
         self._reasons: list[str] = []
 
-    def read(self, probe: Probe) -> Report:
+    def read(self, probe: Probe) -> DriverReport:
         functions = sysfs.functions()
         source = self._source = self._source or self._open(functions)
         if source is None:
-            return Report("intel", findings=tuple(checks.unlisted(functions, False, self._reasons)))
+            return DriverReport("intel", findings=tuple(checks.unlisted(functions, False, self._reasons)))
         figures = _figures(source, probe)
         scan = descriptors.scan(sysfs.NODES)
         drm = descriptors.drm_clients(scan.descriptors)
@@ -40,12 +39,12 @@ class IntelReader:
         by_default = any(sysfs.is_max(gpu.device_id) for gpu in source.gpus)
         shape = layout.layout_of(probe.options, by_default)
 
-        readings: list[Reading] = []
+        readings: list[DeviceReading] = []
         findings: list[Finding] = []
         for index, (gpu, found) in enumerate(zip(source.gpus, figures, strict=True)):
             extra = layout.extra(gpu.tiles, shape, by_default, source.doubt)
             for tile in range(gpu.tiles) if shape.flat and gpu.tiles > 1 else (None,):
-                reading = Reading(_device(index, gpu, tile), integrated=gpu.integrated, extra=extra)
+                reading = DeviceReading(_device(index, gpu, tile), integrated=gpu.integrated, extra=extra)
                 if found is not None:
                     part = found.whole if tile is None else found.tiles.get(tile, Part())
                     findings += _faults(reading.device.id, found, part)
@@ -60,7 +59,7 @@ class IntelReader:
         if None not in addresses:
             findings += checks.unlisted([f for f in functions if f.address not in addresses], True, ())
         versions = tuple({f"driver {gpu.driver}": None for gpu in source.gpus if gpu.driver})
-        return Report("intel", tuple(readings), tuple(findings), versions)
+        return DriverReport("intel", tuple(readings), tuple(findings), versions)
 
     def _open(self, functions: Sequence[sysfs.Function]) -> Source | None:
         self._reasons = []
@@ -72,7 +71,7 @@ class IntelReader:
                 self._reasons.append(str(error))
         return None
 
-    def _gaps(self, readings: Sequence[Reading], findings: Sequence[Finding]) -> list[Finding]:
+    def _gaps(self, readings: Sequence[DeviceReading], findings: Sequence[Finding]) -> list[Finding]:
         """Why usage is unknown, said once. No driver tells that of an integrated GPU."""
         explained = {finding.device for finding in findings if finding.code == checks.METRIC_FAILED}
         devices = [r.device for r in readings if not r.integrated and r.device.state != "unavailable"]
@@ -120,8 +119,8 @@ def _device(index: int, gpu: Gpu, tile: int | None) -> Device:
 
 
 def _in_use(
-    reading: Reading, part: Part, users: Sequence[clients.User], sees_all: bool, probe: Probe
-) -> Reading:
+    reading: DeviceReading, part: Part, users: Sequence[clients.User], sees_all: bool, probe: Probe
+) -> DeviceReading:
     used = None if part.total is None or part.free is None else part.total - part.free
     memory = Memory(part.total, used, part.free)
     if reading.integrated:

@@ -17,7 +17,7 @@ class SelectorError(ValueError):
 
 
 @dataclass(frozen=True)
-class Target:
+class SelectorEntry:
     """One entry of one term."""
 
     backend: str
@@ -35,13 +35,13 @@ class Selection:
     # Each device's position and, if it is a sub-device, its number. In the runtime's order.
     devices: tuple[tuple[int, int | None], ...]
     # An entry because of which SYCL 2026.2 loads no driver for the backend, against its own manual.
-    spoiled_by: Target | None
+    spoiled_by: SelectorEntry | None
 
 
-def parse(value: str) -> list[Target]:
+def parse(value: str) -> list[SelectorEntry]:
     if not value:
         raise SelectorError("it is empty")
-    targets: list[Target] = []
+    targets: list[SelectorEntry] = []
     for term in filter(None, value.lower().split(";")):
         parts = term.split(":")
         if len(parts) != 2 or not all(parts):
@@ -52,7 +52,7 @@ def parse(value: str) -> list[Target]:
         for entry in filter(None, parts[1].split(",")):
             if targets and targets[-1].negative and not negative:
                 raise SelectorError(f"{term!r:.80} comes after a term with !")
-            targets.append(Target(backend, entry, negative, _path(entry)))
+            targets.append(SelectorEntry(backend, entry, negative, _path(entry)))
     return targets
 
 
@@ -75,10 +75,10 @@ def _path(entry: str) -> tuple[int | str, ...]:
     return tuple(path)
 
 
-def select(targets: Sequence[Target], backend: str, kind: str, parts: Sequence[int]) -> Selection:
+def select(targets: Sequence[SelectorEntry], backend: str, kind: str, parts: Sequence[int]) -> Selection:
     """Filter a backend's devices, which are all of one kind. `parts` counts each one's sub-devices."""
     if targets and all(target.negative for target in targets):
-        targets = [Target("*", "*", False, ("*",)), *targets]
+        targets = [SelectorEntry("*", "*", False, ("*",)), *targets]
     own = [target for target in targets if target.has(backend)]
     found: list[tuple[int, int | None]] = []
     for position, count in enumerate(parts):
@@ -93,7 +93,7 @@ def select(targets: Sequence[Target], backend: str, kind: str, parts: Sequence[i
     return Selection(tuple(found), _spoiler(own, kind) if found else None)
 
 
-def _spoiler(own: Sequence[Target], kind: str) -> Target | None:
+def _spoiler(own: Sequence[SelectorEntry], kind: str) -> SelectorEntry | None:
     """Before it loads a backend, the runtime skims the value for entries that may mean its devices."""
     skimmed = [target for target in own if target.text == kind or target.text[0] in "*0123456789"]
     return next((target for target in skimmed if target.negative), None) if skimmed else own[0]

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from accel_widget import log
-from accel_widget.vendors.intel import names, sysfs
+from accel_widget.vendors.intel import HIERARCHY, sysfs
 from accel_widget.vendors.intel.source import Figures, Gpu, Part, SourceError
 
 
 class Sycl:
     def __init__(self, functions: Sequence[sysfs.Function]) -> None:
         # The runtime reads this once, and the kernel's value may change. So we list cards, and split them.
-        os.environ[names.HIERARCHY] = "COMPOSITE"
+        os.environ[HIERARCHY] = "COMPOSITE"
         self.gpus: list[Gpu] = []
         self.doubt: str | None = None
         self._figures: list[Figures] = []

@@ -6,7 +6,8 @@ import os
 import re
 from dataclasses import dataclass
 
-from accel_widget.vendors import system
+from accel_widget import system
+from accel_widget.vendors.intel import graphics_on_bus
 
 NODES = r"/dev/dri/(renderD|card)\d+"
 # PCI device ids, as intel/compute-runtime lists them. Max is the Data Center GPU Max.
@@ -37,9 +38,7 @@ class Function:
 def functions() -> list[Function]:
     """In the order of their addresses. Those that are set aside for virtual machines are left out."""
     found = []
-    for folder in system.pci_functions("0x8086"):
-        if not (system.text(folder / "class") or "").startswith("0x03"):
-            continue
+    for folder in graphics_on_bus():
         names = [entry.name for entry in system.entries(folder / "drm", r"(renderD|card)\d+")]
         driver = os.path.basename(os.path.realpath(folder / "driver"))
         if not names and (driver.endswith(("vfio-pci", "pci-stub")) or os.path.exists(folder / "physfn")):

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from accel_widget.model import Device, Memory
-from accel_widget.vendors import system, tools
-from accel_widget.vendors.contract import Report
+from accel_widget.system import pci_bus, tools
+from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.verification import Listing, SkippedError, Verification, call, find_tool, whole
 from accel_widget.wording import MIB
 
@@ -30,7 +30,7 @@ class _PciProperties(ctypes.Structure):
 class IntelVerification(Verification):
     obstacle = None
 
-    def listing(self, report: Report, timeout: float) -> Listing:
+    def listing(self, report: DriverReport, timeout: float) -> Listing:
         if (tool := find_tool("xpu-smi")) is None:
             raise SkippedError("xpu-smi is not installed.")
 
@@ -39,7 +39,7 @@ class IntelVerification(Verification):
 
         devices: list[Device] = []
         for card in ask("discovery").get("device_list") or ():
-            address, option = system.pci_address(card.get("pci_bdf_address")), ("-d", str(card["device_id"]))
+            address, option = pci_bus.address(card.get("pci_bdf_address")), ("-d", str(card["device_id"]))
             if ours := [reading for reading in report.readings if reading.device.pci == address]:
                 total = whole(ask("discovery", *option).get("memory_physical_size_byte"))
                 used = _used(ask("stats", *option))
@@ -59,7 +59,7 @@ class IntelVerification(Verification):
             for device in _handles(loader, "zeDeviceGet", driver)
         ]
 
-    def matches(self, name: str, report: Report) -> Sequence[str]:
+    def matches(self, name: str, report: DriverReport) -> Sequence[str]:
         # A card's tiles share its address.
         return [device.id for device in report.devices if device.pci in (name, None)]
 
@@ -76,7 +76,7 @@ def _address(loader: ctypes.CDLL, device: ctypes.c_void_p) -> str | None:
     properties, ask = _PciProperties(_PCI_PROPERTIES), getattr(loader, "zeDevicePciGetPropertiesExt", None)
     if ask is None or ask(device, ctypes.byref(properties)):
         return None
-    return system.pci_address("{:04x}:{:02x}:{:02x}.{:x}".format(*properties.address))
+    return pci_bus.address("{:04x}:{:02x}:{:02x}.{:x}".format(*properties.address))
 
 
 def _used(stats: Any) -> dict[str, int | None]:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from accel_widget import log
 from accel_widget.model import Finding
-from accel_widget.vendors.contract import Mask, Report, Visibility
-from accel_widget.vendors.intel import affinity, framework, layout, selector
+from accel_widget.vendors.intel import MASK, SELECTOR, affinity, layout, runtime, selector
 from accel_widget.vendors.intel.layout import Unit
-from accel_widget.vendors.intel.names import MASK, SELECTOR
+from accel_widget.vendors.pinning import Mask, Visibility
+from accel_widget.vendors.readings import DriverReport
 
 _BACKEND = "level_zero"
 # What Ray and Slurm write for a job without GPUs. SYCL rejects both, and so finds no device.
@@ -29,7 +29,7 @@ class Exposure:
     fails: bool = False
 
 
-def visibility(mask: Mask, report: Report) -> Visibility:
+def visibility(mask: Mask, report: DriverReport) -> Visibility:
     found = exposure(mask, report)
     if found.units is None:
         return Visibility(None, () if found.fails else None, findings=found.findings)
@@ -43,7 +43,7 @@ def visibility(mask: Mask, report: Report) -> Visibility:
     return Visibility(ids, ids, ordered, dict(_hints(found.units, ids, report)), found.findings)
 
 
-def exposure(mask: Mask, report: Report) -> Exposure:
+def exposure(mask: Mask, report: DriverReport) -> Exposure:
     shape = layout.under(mask, report)
     cards = layout.cards(report, shape)
     everything = tuple(layout.units(cards, shape))
@@ -70,7 +70,7 @@ def _is_past_all(mask: Mask, left: affinity.Affinity) -> bool:
     return not left.units and "." not in (mask.get(MASK) or "")
 
 
-def _selected(mask: Mask, left: affinity.Affinity, report: Report) -> Exposure:
+def _selected(mask: Mask, left: affinity.Affinity, report: DriverReport) -> Exposure:
     value, findings = mask.get(SELECTOR), tuple(_mask_findings(mask, left, report))
     if value is None:
         return Exposure(left.units, findings)
@@ -103,7 +103,7 @@ def _selected(mask: Mask, left: affinity.Affinity, report: Report) -> Exposure:
     return Exposure(units, findings)
 
 
-def _mask_findings(mask: Mask, left: affinity.Affinity, report: Report) -> Iterator[Finding]:
+def _mask_findings(mask: Mask, left: affinity.Affinity, report: DriverReport) -> Iterator[Finding]:
     if left.ignored and not left.units and report.readings:
         yield _finding("hides-all", mask, MASK, "hides every Intel GPU")
     elif left.ignored:
@@ -116,7 +116,9 @@ def _mask_findings(mask: Mask, left: affinity.Affinity, report: Report) -> Itera
         yield _finding("invalid", mask, MASK, problem)
 
 
-def _stray(mask: Mask, targets: Sequence[selector.Target], count: int, leaves_some: bool) -> Finding | None:
+def _stray(
+    mask: Mask, targets: Sequence[selector.SelectorEntry], count: int, leaves_some: bool
+) -> Finding | None:
     """For an entry that asks Level Zero for a device that it does not have."""
     for target in targets:
         position = target.path[0]
@@ -144,8 +146,8 @@ def _meant(value: str) -> str:
     return f"{_BACKEND}:{','.join(list(dict.fromkeys(numbers))[:16]) or 'gpu'}"
 
 
-def _hints(units: Sequence[Unit], ids: Sequence[str], report: Report) -> Iterator[tuple[str, str]]:
-    names = framework.torch_names(ids, report)
+def _hints(units: Sequence[Unit], ids: Sequence[str], report: DriverReport) -> Iterator[tuple[str, str]]:
+    names = runtime.torch_names(ids, report)
     for id_ in ids:
         own = [unit for unit in units if id_ in unit.ids]
         tiles = sorted({tile for unit in own for tile in unit.tiles})

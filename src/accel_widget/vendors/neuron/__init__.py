@@ -2,72 +2,49 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from pathlib import Path
 
-from accel_widget.model import Device
-from accel_widget.software import packages
-from accel_widget.vendors import descriptors
-from accel_widget.vendors.contract import Reader, Report, Runtime, Simulation, Vendor
-from accel_widget.vendors.neuron import cores, pinning, sysfs
-from accel_widget.vendors.neuron import visibility as rules
+from accel_widget import system
+from accel_widget.system import pci_bus
+from accel_widget.vendors.vendor import Vendor
 
-if TYPE_CHECKING:
-    from accel_widget.software.torch_build import TorchBuild
-    from accel_widget.vendors.verification import Verification
-
-_FRAMEWORKS = ("libneuronxla", "torch_neuronx", "torch_neuron")
+RANGE = "NEURON_RT_VISIBLE_CORES"
+COUNT = "NEURON_RT_NUM_CORES"
+# How many physical cores make one logical core. AWS's guides use both spellings.
+GROUPING = ("NEURON_LOGICAL_NC_CONFIG", "NEURON_RT_VIRTUAL_CORE_SIZE")
+_VENDOR_ID = "0x1d0f"
+# Inferentia, Trainium1, Inferentia2 and Trainium2. Every EC2 disk and network card has the vendor id too.
+_DEVICE_IDS = ("0x7064", "0x7065", "0x7066", "0x7067", "0x7164", "0x7264", "0x7364")
 
 
-class Neuron(Vendor):
-    name = "neuron"
-    title = "Neuron"
-    runtime_name = "The Neuron runtime"
-    torch_type = "xla"
-    xla_type = "NEURON"
-    variables = (cores.RANGE, cores.COUNT, *cores.GROUPING)
-    layout_variables = cores.GROUPING
+def devices_on_bus() -> int:
+    return sum(system.text(f / "device") in _DEVICE_IDS for f in pci_bus.functions(_VENDOR_ID))
 
-    visibility = staticmethod(rules.visibility)
-    plan = staticmethod(pinning.plan)
-    torch_names = staticmethod(rules.torch_names)
 
-    def present(self) -> bool:
-        return bool(sysfs.folders() or sysfs.nodes() or sysfs.devices_on_bus())
+def device_folders() -> dict[int, Path]:
+    """Every device of the host, even in a container that was given only some."""
+    return _numbered("/sys/devices/virtual/neuron_device")
 
-    def reader(self) -> Reader:
-        from accel_widget.vendors.neuron.read import NeuronReader
 
-        return NeuronReader()
+def device_nodes() -> dict[int, Path]:
+    return _numbered("/dev")
 
-    def runtime(self) -> Runtime:
-        # The runtime reserves its cores as it starts, and holds their devices' nodes from then on.
-        if nodes := descriptors.own_nodes(sysfs.NODES):
-            return Runtime("started", nodes)
-        return Runtime("loaded" if any(name in sys.modules for name in _FRAMEWORKS) else "absent")
 
-    def identify(self, identities: Sequence[str], report: Report) -> tuple[str, ...] | None:
-        ids = tuple(r.device.id for r in report.readings if r.extra.get("node") in identities)
-        return ids if len(ids) == len(identities) else None
+def _numbered(folder: str) -> dict[int, Path]:
+    entries = system.entries(system.path(folder), r"neuron[0-9]{1,4}")
+    return dict(sorted((int(entry.name.removeprefix("neuron")), entry) for entry in entries))
 
-    def smallest_pin(self, chosen: Sequence[Device], report: Report) -> Sequence[Device]:
-        """The runtime takes one unbroken range."""
-        indices = [device.index for device in chosen]
-        return [device for device in report.devices if min(indices) <= device.index <= max(indices)]
 
-    def in_runtime_order(self, chosen: Sequence[Device], report: Report) -> Sequence[Device]:
-        return sorted(chosen, key=lambda device: device.index)
+def _present() -> bool:
+    return bool(device_folders() or device_nodes() or devices_on_bus())
 
-    def works_with(self, torch: TorchBuild) -> bool:
-        return all(packages.distribution(name) is not None for name in ("torch-xla", "libneuronxla"))
 
-    def verification(self) -> Verification:
-        from accel_widget.vendors.neuron.verification import NeuronVerification
-
-        return NeuronVerification()
-
-    def simulations(self) -> Mapping[str, Simulation]:
-        from accel_widget.vendors.neuron import demo
-
-        return {"neuron": demo.shared_host}
+VENDOR = Vendor(
+    "neuron",
+    "Neuron",
+    _present,
+    "xla",
+    platform="NEURON",
+    variables=(RANGE, COUNT, *GROUPING),
+    layout_variables=GROUPING,
+)

@@ -5,12 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from accel_widget.vendors.contract import Mask, Report
+from accel_widget.vendors.neuron import COUNT, GROUPING, RANGE
+from accel_widget.vendors.pinning import Mask
+from accel_widget.vendors.readings import DriverReport
 
-RANGE = "NEURON_RT_VISIBLE_CORES"
-COUNT = "NEURON_RT_NUM_CORES"
-# How many physical cores make one logical core. AWS's guides use both spellings.
-GROUPING = ("NEURON_LOGICAL_NC_CONFIG", "NEURON_RT_VIRTUAL_CORE_SIZE")
 _DEFAULT_GROUPS = {"Inferentia": 1, "Inferentia2": 1, "Trainium1": 1, "Trainium2": 2, "Trainium3": 2}
 _GROUPABLE = 8
 
@@ -26,7 +24,7 @@ class CoreError(Exception):
         self.fix, self.code = fix, code
 
 
-def per_device(mask: Mask, report: Report) -> int:
+def per_device(mask: Mask, report: DriverReport) -> int:
     """Logical cores. A host's devices are all alike, so one that did not answer is like the rest."""
     counts = {reading.extra.get("cores") for reading in report.readings} - {None}
     if len(counts) != 1:
@@ -47,7 +45,7 @@ def per_device(mask: Mask, report: Report) -> int:
     return physical // group
 
 
-def numberings(width: int, report: Report) -> list[Numbering]:
+def numberings(width: int, report: DriverReport) -> list[Numbering]:
     """One, or two where a container has only some devices and they are not the first.
 
     AWS's container guide numbers cores across the host, while its runtime's header speaks of ids that

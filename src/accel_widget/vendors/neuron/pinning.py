@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from accel_widget import log
 from accel_widget.model import Device, PinError
-from accel_widget.vendors.contract import Mask, Plan, Report
-from accel_widget.vendors.neuron import cores
-from accel_widget.vendors.neuron.cores import COUNT, RANGE, CoreError
-from accel_widget.vendors.neuron.visibility import visibility
+from accel_widget.system import descriptors
+from accel_widget.vendors.neuron import COUNT, GROUPING, RANGE, cores, sysfs
+from accel_widget.vendors.neuron.cores import CoreError
+from accel_widget.vendors.neuron.visibility import torch_names, visibility
+from accel_widget.vendors.pinning import Mask, Pinning, PinPlan, RuntimeStatus, by_index
+from accel_widget.vendors.readings import DriverReport
 
 
-def plan(chosen: Sequence[Device], inherited: Sequence[Mask], report: Report) -> Plan:
+def plan(chosen: Sequence[Device], inherited: Sequence[Mask], report: DriverReport) -> PinPlan:
     if not chosen:
         raise PinError("Neuron has no setting that hides every core. To leave them free, do not use 'xla'.")
     launch, ids = inherited[0], [device.id for device in chosen]
@@ -36,7 +39,7 @@ def plan(chosen: Sequence[Device], inherited: Sequence[Mask], report: Report) ->
     elif not all(offer[id_] for id_ in ids):
         raise PinError(
             f"This kernel was launched with {RANGE}={launch[RANGE]!r}, which leaves it only half of a "
-            f"logical core. Set {cores.GROUPING[0]} as it was at launch."
+            f"logical core. Set {GROUPING[0]} as it was at launch."
         )
     elif not _is_run(taken):
         raise _gap(chosen, offer, visibility(launch, report).allowed, report)
@@ -50,10 +53,10 @@ def plan(chosen: Sequence[Device], inherited: Sequence[Mask], report: Report) ->
     )
     # The range overrides a count, but some libraries size their work by the count alone.
     variables = {RANGE: value} | ({COUNT: None} if any(m.get(COUNT) is not None for m in inherited) else {})
-    return Plan(variables, notes, tuple(_warnings(len(taken), launch, chosen)))
+    return PinPlan(variables, notes, tuple(_warnings(len(taken), launch, chosen)))
 
 
-def _offers(launch: Mask, width: int, report: Report) -> Iterator[dict[str, list[int]]]:
+def _offers(launch: Mask, width: int, report: DriverReport) -> Iterator[dict[str, list[int]]]:
     """The cores that a pin of each device takes, in each numbering that the launch range leaves open.
 
     A device that the range covers in part offers that part. One outside it takes --force, and is whole.
@@ -87,7 +90,10 @@ def _is_run(taken: list[int]) -> bool:
 
 
 def _gap(
-    chosen: Sequence[Device], offer: Mapping[str, list[int]], allowed: Sequence[str] | None, report: Report
+    chosen: Sequence[Device],
+    offer: Mapping[str, list[int]],
+    allowed: Sequence[str] | None,
+    report: DriverReport,
 ) -> PinError:
     usable = [d for d in report.devices if d.state != "unavailable" and (not allowed or d.id in allowed)]
     windows = (usable[n : n + len(chosen)] for n in range(len(usable) - len(chosen) + 1))
@@ -111,3 +117,29 @@ def _warnings(total: int, launch: Mask, chosen: Sequence[Device]) -> Iterator[st
     with log.suppress(CoreError):
         if not launch.get(RANGE) and 0 < cores.count(launch) < total:
             yield f"This pin takes {total} cores, but the kernel was launched with {COUNT}={launch[COUNT]}."
+
+
+_FRAMEWORKS = ("libneuronxla", "torch_neuronx", "torch_neuron")
+
+
+class NeuronPinning(Pinning):
+    runtime_name = "The Neuron runtime"
+    visibility = staticmethod(visibility)
+    plan = staticmethod(plan)
+    torch_names = staticmethod(torch_names)
+    in_runtime_order = staticmethod(by_index)
+
+    def runtime(self) -> RuntimeStatus:
+        # The runtime reserves its cores as it starts, and holds their devices' nodes from then on.
+        if nodes := descriptors.own_nodes(sysfs.NODES):
+            return RuntimeStatus("started", nodes)
+        return RuntimeStatus("loaded" if any(name in sys.modules for name in _FRAMEWORKS) else "absent")
+
+    def identify(self, identities: Sequence[str], report: DriverReport) -> tuple[str, ...] | None:
+        ids = tuple(r.device.id for r in report.readings if r.extra.get("node") in identities)
+        return ids if len(ids) == len(identities) else None
+
+    def smallest_pin(self, chosen: Sequence[Device], report: DriverReport) -> Sequence[Device]:
+        """The runtime takes one unbroken range."""
+        indices = [device.index for device in chosen]
+        return [device for device in report.devices if min(indices) <= device.index <= max(indices)]

@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from accel_widget.model import Device, Finding, Holder, Memory, State
-from accel_widget.vendors import descriptors
-from accel_widget.vendors.contract import Probe, Reading, Report
+from accel_widget.system import descriptors
 from accel_widget.vendors.findings import no_permission
-from accel_widget.vendors.neuron import checks, sysfs
+from accel_widget.vendors.neuron import checks, device_folders, device_nodes, devices_on_bus, sysfs
+from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe
 from accel_widget.wording import GIB
 
 # sysfs has no capacity. These are from AWS's architecture guide for each chip.
@@ -26,10 +26,12 @@ _MONITORS = ("neuron-ls", "neuron-top", "neuron-monitor")
 
 
 class NeuronReader:
-    def read(self, probe: Probe) -> Report:
-        folders, nodes, on_bus = sysfs.folders(), sysfs.nodes(), sysfs.devices_on_bus()
+    def read(self, probe: Probe) -> DriverReport:
+        folders, nodes, on_bus = device_folders(), device_nodes(), devices_on_bus()
         if not nodes:
-            return Report("neuron", findings=(checks.no_node() if folders else checks.driver_not_loaded(),))
+            return DriverReport(
+                "neuron", findings=(checks.no_node() if folders else checks.driver_not_loaded(),)
+            )
         findings = [checks.devices_lost(on_bus, len(folders))] if 0 < len(folders) < on_bus else []
         scan = descriptors.scan(sysfs.NODES)
         readings = []
@@ -40,9 +42,11 @@ class NeuronReader:
                 chip = sysfs.read(folders[index]) if index in folders else chip
                 probe.enter(None)
                 device = _measured(device, chip, node, scan, probe, findings)
-            readings.append(Reading(device, extra={"node": str(node), "cores": chip.cores}))
+            readings.append(DeviceReading(device, extra={"node": str(node), "cores": chip.cores}))
         version = sysfs.driver_version()
-        return Report("neuron", tuple(readings), tuple(findings), (f"driver {version}",) if version else ())
+        return DriverReport(
+            "neuron", tuple(readings), tuple(findings), (f"driver {version}",) if version else ()
+        )
 
 
 def _measured(

@@ -8,12 +8,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from accel_widget.vendors import system
+from accel_widget import system
 
 NODES = r"/dev/neuron\d+"
-_VENDOR_ID = "0x1d0f"
-# Inferentia, Trainium1, Inferentia2 and Trainium2. Every EC2 disk and network card has the vendor id too.
-_DEVICE_IDS = ("0x7064", "0x7065", "0x7066", "0x7067", "0x7164", "0x7264", "0x7364")
 
 
 @dataclass(frozen=True)
@@ -23,24 +20,6 @@ class Chip:
     cores: int | None = None
     used: int | None = None
     uncorrected_errors: int = 0
-
-
-def devices_on_bus() -> int:
-    return sum(system.text(f / "device") in _DEVICE_IDS for f in system.pci_functions(_VENDOR_ID))
-
-
-def folders() -> dict[int, Path]:
-    """Every device of the host, even in a container that was given only some."""
-    return _numbered("/sys/devices/virtual/neuron_device")
-
-
-def nodes() -> dict[int, Path]:
-    return _numbered("/dev")
-
-
-def _numbered(folder: str) -> dict[int, Path]:
-    entries = system.entries(system.path(folder), r"neuron[0-9]{1,4}")
-    return dict(sorted((int(entry.name.removeprefix("neuron")), entry) for entry in entries))
 
 
 def driver_version() -> str | None:

@@ -7,13 +7,14 @@ from itertools import accumulate, pairwise
 
 from accel_widget import log
 from accel_widget.model import Finding
-from accel_widget.vendors.contract import Mask, Report, Visibility
 from accel_widget.vendors.findings import MASK_FIX
-from accel_widget.vendors.neuron import cores
-from accel_widget.vendors.neuron.cores import COUNT, RANGE, CoreError
+from accel_widget.vendors.neuron import COUNT, GROUPING, RANGE, cores
+from accel_widget.vendors.neuron.cores import CoreError
+from accel_widget.vendors.pinning import Mask, Visibility
+from accel_widget.vendors.readings import DriverReport
 
 
-def visibility(mask: Mask, report: Report) -> Visibility:
+def visibility(mask: Mask, report: DriverReport) -> Visibility:
     # torch_xla takes an empty range for an unset one.
     value = mask.get(RANGE)
     try:
@@ -25,13 +26,13 @@ def visibility(mask: Mask, report: Report) -> Visibility:
         return Visibility(None if value else _everything(report), None, findings=(finding,))
 
 
-def _everything(report: Report) -> tuple[str, ...]:
+def _everything(report: DriverReport) -> tuple[str, ...]:
     return tuple(device.id for device in report.devices)
 
 
-def _by_count(mask: Mask, report: Report) -> Visibility:
+def _by_count(mask: Mask, report: DriverReport) -> Visibility:
     everything, count = _everything(report), cores.count(mask)
-    if not count and not any(mask.get(name) for name in cores.GROUPING):
+    if not count and not any(mask.get(name) for name in GROUPING):
         return Visibility(everything, everything)
     width = cores.per_device(mask, report)
     if count > width * len(everything):
@@ -45,7 +46,7 @@ def _by_count(mask: Mask, report: Report) -> Visibility:
     return Visibility(everything, None, hints=dict.fromkeys(everything, hint))
 
 
-def _by_range(value: str, mask: Mask, report: Report) -> Visibility:
+def _by_range(value: str, mask: Mask, report: DriverReport) -> Visibility:
     spans, width = cores.parse(value), cores.per_device(mask, report)
     found = _covered(spans, width, report)
     named = tuple(found)
@@ -68,7 +69,7 @@ def _by_range(value: str, mask: Mask, report: Report) -> Visibility:
     return Visibility(named, named, hints=hints, findings=tuple(findings))
 
 
-def _covered(spans: list[range], width: int, report: Report) -> dict[str, list[int]]:
+def _covered(spans: list[range], width: int, report: DriverReport) -> dict[str, list[int]]:
     """A range that fits only one of two numberings is read in that one. Empty if it fits none."""
     fits = [found for n in cores.numberings(width, report) if (found := cores.covered(spans, n))]
     if any(found != fits[0] for found in fits):
@@ -77,7 +78,7 @@ def _covered(spans: list[range], width: int, report: Report) -> dict[str, list[i
     return fits[0] if fits else {}
 
 
-def torch_names(visible: Sequence[str], mask: Mask, report: Report) -> dict[str, str]:
+def torch_names(visible: Sequence[str], mask: Mask, report: DriverReport) -> dict[str, str]:
     """Each device's first core. XLA counts the cores that it is given from 0."""
     try:
         width = cores.per_device(mask, report)

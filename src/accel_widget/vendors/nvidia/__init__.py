@@ -4,60 +4,35 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from pathlib import Path
 
-from accel_widget.vendors import system
-from accel_widget.vendors.contract import Reader, Simulation, Vendor
-from accel_widget.vendors.nvidia import checks, cuda
-from accel_widget.vendors.nvidia import visibility as rules
+from accel_widget import system
+from accel_widget.system import pci_bus
+from accel_widget.vendors.vendor import Vendor
 
-if TYPE_CHECKING:
-    from accel_widget.software.torch_build import TorchBuild
-    from accel_widget.vendors.verification import Verification
+MASK = "CUDA_VISIBLE_DEVICES"
+ORDER = "CUDA_DEVICE_ORDER"
 
 
-class Nvidia(Vendor):
-    name = "nvidia"
-    title = "NVIDIA"
-    runtime_name = "CUDA"
-    torch_type = "cuda"
-    variables = (rules.MASK, rules.ORDER)
-    xla_type = "CUDA"
-    is_gpu = True
+def cards_on_bus() -> list[Path]:
+    # Class 0x03 is display and 3D controllers; a card's audio function and an NVSwitch are not.
+    return pci_bus.functions("0x10de", "0x03")
 
-    visibility = staticmethod(rules.visibility)
-    plan = staticmethod(rules.plan)
-    smallest_pin = staticmethod(rules.smallest_pin)
-    identify = staticmethod(rules.identify)
-    runtime = staticmethod(cuda.runtime)
-    mask_changed = staticmethod(cuda.forget_device_count)
 
-    def present(self) -> bool:
-        return bool(
-            # Not nvidiactl: libcuda creates that one on a machine with no GPU too.
-            system.entries(system.path("/dev"), r"nvidia\d+")
-            or system.has_library("libnvidia-ml.so.1")
-            or checks.is_jetson()
-            or checks.cards_on_bus()
-            or shutil.which("nvidia-smi")
-            or os.path.exists(os.path.join(os.environ.get("WINDIR", "C:/Windows"), "System32", "nvml.dll"))
-        )
+def is_jetson() -> bool:
+    return any(os.path.exists(system.path(p)) for p in ("/etc/nv_tegra_release", "/dev/nvhost-gpu"))
 
-    def reader(self) -> Reader:
-        from accel_widget.vendors.nvidia.read import NvmlReader
 
-        return NvmlReader()
+def _present() -> bool:
+    return bool(
+        # Not nvidiactl: libcuda creates that one on a machine with no GPU too.
+        system.entries(system.path("/dev"), r"nvidia\d+")
+        or system.has_library("libnvidia-ml.so.1")
+        or is_jetson()
+        or cards_on_bus()
+        or shutil.which("nvidia-smi")
+        or os.path.exists(os.path.join(os.environ.get("WINDIR", "C:/Windows"), "System32", "nvml.dll"))
+    )
 
-    def works_with(self, torch: TorchBuild) -> bool:
-        return torch.cuda is not None
 
-    def verification(self) -> Verification:
-        from accel_widget.vendors.nvidia.verification import NvidiaVerification
-
-        return NvidiaVerification()
-
-    def simulations(self) -> Mapping[str, Simulation]:
-        from accel_widget.vendors.nvidia import demo
-
-        return {"nvidia": demo.shared_host, "mig": demo.sliced_host}
+VENDOR = Vendor("nvidia", "NVIDIA", _present, "cuda", platform="CUDA", is_gpu=True, variables=(MASK, ORDER))

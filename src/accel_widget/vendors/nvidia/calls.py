@@ -8,7 +8,7 @@ from typing import Any
 import pynvml
 
 from accel_widget import log
-from accel_widget.vendors import recent
+from accel_widget.system import recent
 from accel_widget.vendors.nvidia import checks
 
 # These say that a figure does not exist here, which is no fault.

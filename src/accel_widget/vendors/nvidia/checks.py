@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Collection
-from pathlib import Path
 
+from accel_widget import system
 from accel_widget.model import Finding
-from accel_widget.vendors import system
+from accel_widget.system import container, pci_bus
 from accel_widget.vendors.findings import no_card
+from accel_widget.vendors.nvidia import cards_on_bus
 
 # NVML's return codes.
 NOT_SUPPORTED = 3
@@ -28,15 +29,6 @@ UNKNOWN = 999
 _IDLE, _HARDWARE_SLOWDOWN, _SOFTWARE_THERMAL, _HARDWARE_THERMAL, _POWER_BRAKE = 0x1, 0x8, 0x20, 0x40, 0x80
 
 
-def _cards() -> list[Path]:
-    # Class 0x03 is display and 3D controllers; a card's audio function and an NVSwitch are not.
-    return [f for f in system.pci_functions("0x10de") if (system.text(f / "class") or "").startswith("0x03")]
-
-
-def cards_on_bus() -> int:
-    return len(_cards())
-
-
 def unbound(listed: Collection[str | None]) -> list[Finding]:
     """For cards beside the working ones that no driver has, not even one for virtual machines."""
     return [
@@ -46,7 +38,7 @@ def unbound(listed: Collection[str | None]) -> list[Finding]:
             f"The NVIDIA card at {function.name} is on the PCI bus, but no driver has taken it.",
             f"Look for {function.name} in dmesg on the host. The driver may be too new or too old for it.",
         )
-        for function in _cards()
+        for function in cards_on_bus()
         if function.name not in listed and not os.path.lexists(function / "driver")
     ]
 
@@ -54,15 +46,11 @@ def unbound(listed: Collection[str | None]) -> list[Finding]:
 def _has_no_card() -> bool:
     """Provably: the bus has none, or a sandbox has no node for one. WSL's GPUs are on no bus."""
     has_node = system.entries(system.path("/dev"), r"nvidia\d+|dxg")
-    return (system.has_pci_bus() or system.in_sandbox()) and not (cards_on_bus() or has_node)
-
-
-def is_jetson() -> bool:
-    return any(os.path.exists(system.path(p)) for p in ("/etc/nv_tegra_release", "/dev/nvhost-gpu"))
+    return (pci_bus.exists() or container.in_sandbox()) and not (cards_on_bus() or has_node)
 
 
 def driver_failure(code: int, reason: str) -> Finding:
-    contained = system.in_pid_namespace()
+    contained = container.in_pid_namespace()
     if code in (DRIVER_NOT_LOADED, LIBRARY_NOT_FOUND) and _has_no_card():
         return no_card("nvidia.no-card", "NVIDIA")
     if code == VERSION_MISMATCH:
@@ -82,7 +70,7 @@ def driver_failure(code: int, reason: str) -> Finding:
             if contained
             else "Install the NVIDIA driver, then check it with nvidia-smi.",
         )
-    if code == DRIVER_NOT_LOADED and system.in_sandbox():
+    if code == DRIVER_NOT_LOADED and container.in_sandbox():
         return Finding(
             "nvidia.driver-not-loaded",
             "error",

@@ -7,27 +7,27 @@ import os
 import sys
 
 from accel_widget import log
-from accel_widget.vendors.contract import Runtime
+from accel_widget.vendors.pinning import RuntimeStatus
 
 _NOT_INITIALIZED, _STUB_LIBRARY, _NO_DEVICE = 3, 34, 100
 
 
-def runtime() -> Runtime:
+def runtime() -> RuntimeStatus:
     """The mask is latched by cuInit, which torch.cuda.is_available() calls and does not record."""
     driver = _loaded_driver()
     if driver is None:
-        return Runtime("absent")
+        return RuntimeStatus("absent")
     count = ctypes.c_int()
     code = driver.cuDeviceGetCount(ctypes.byref(count))
     if code in (_NOT_INITIALIZED, _STUB_LIBRARY):
         # Also the answer after a cuInit that found no device (measured with libcuda 595.45).
-        return Runtime("loaded")
+        return RuntimeStatus("loaded")
     if code == _NO_DEVICE:
-        return Runtime("started", ())
+        return RuntimeStatus("started", ())
     if code != 0:
-        return Runtime("started")
+        return RuntimeStatus("started")
     uuids = [_uuid(driver, ordinal) for ordinal in range(count.value)]
-    return Runtime("started", tuple(filter(None, uuids)) if all(uuids) else None)
+    return RuntimeStatus("started", tuple(filter(None, uuids)) if all(uuids) else None)
 
 
 def _loaded_driver() -> ctypes.CDLL | None:

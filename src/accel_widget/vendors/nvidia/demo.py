@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from accel_widget.model import Device, Memory
-from accel_widget.vendors.contract import Reading, Report
+from accel_widget.vendors.readings import DeviceReading, DriverReport
 from accel_widget.vendors.simulation import job, own_job, running
 from accel_widget.wording import GIB, MIB
 
@@ -33,16 +33,18 @@ def _h100(index: int) -> Device:
     )
 
 
-def shared_host(now: float) -> Report:
+def shared_host(now: float) -> DriverReport:
     devices = (
         running(_h100(0), now, 95, job(now, 4121, "llama-8b-sft.ipynb", 62, 3), unlisted=9 * GIB),
         running(_h100(1), now, 64, own_job(now, 40)),
         _h100(2),
     )
-    return Report("nvidia", tuple(Reading(device, extra=_EXTRA) for device in devices), versions=_VERSIONS)
+    return DriverReport(
+        "nvidia", tuple(DeviceReading(device, extra=_EXTRA) for device in devices), versions=_VERSIONS
+    )
 
 
-def sliced_host(now: float) -> Report:
+def sliced_host(now: float) -> DriverReport:
     """Eight GPUs of seven slices each: 64 cards."""
     readings = []
     for index in range(8):
@@ -64,8 +66,11 @@ def sliced_host(now: float) -> Report:
             )
             if (index + slot) % 3 == 1:
                 part = running(part, now, 0, job(now, 5000 + 7 * index + slot, "eval.ipynb", 2 + slot, 1))
-            slices.append(Reading(part, extra=_EXTRA))
+            slices.append(DeviceReading(part, extra=_EXTRA))
         used = sum(part.device.memory.used or 0 for part in slices)
         parent = replace(parent, memory=Memory(81559 * MIB, used, 81079 * MIB - used))
-        readings += [Reading(parent, split=True, extra=_EXTRA), *slices]
-    return Report("nvidia", tuple(readings), versions=_VERSIONS)
+        readings += [DeviceReading(parent, split=True, extra=_EXTRA), *slices]
+    return DriverReport("nvidia", tuple(readings), versions=_VERSIONS)
+
+
+SIMULATIONS = {"nvidia": shared_host, "mig": sliced_host}

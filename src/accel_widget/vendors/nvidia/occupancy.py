@@ -6,10 +6,10 @@ import os
 import re
 from typing import NamedTuple
 
+from accel_widget import system
 from accel_widget.model import Holder, Memory, State
-from accel_widget.vendors import descriptors, recent, system
-from accel_widget.vendors.contract import Probe
-from accel_widget.vendors.load import is_working
+from accel_widget.system import container, descriptors, processes, recent
+from accel_widget.vendors.readings import Probe, is_working
 from accel_widget.wording import MIB
 
 # Idle GPUs and MIG slices report up to a few tens of MiB that no process owns.
@@ -30,7 +30,7 @@ def occupancy(
     graphics: list[Process] | None,
     probe: Probe,
 ) -> tuple[State, tuple[Holder, ...] | None]:
-    contained = recent.answer("in a PID namespace", system.in_pid_namespace)
+    contained = recent.answer("in a PID namespace", container.in_pid_namespace)
     drawing = dict(graphics or ())
     # Windows puts every program with a window in both lists, with no memory figure.
     working = [p for p in compute or () if p.memory is not None or p.pid not in drawing]
@@ -66,7 +66,7 @@ def _holders(listed: list[Process], contained: bool, probe: Probe) -> tuple[Hold
 
 def _local_pid(pid: int, entries: int) -> int | None:
     """What the driver's PID is in this container. None where that cannot be told."""
-    if not recent.answer("in gVisor", system.in_gvisor):
+    if not recent.answer("in gVisor", container.in_gvisor):
         return pid if _is_local(pid) else None
     return _only_user_of_driver() if pid == _SANDBOX_PID and entries == 1 else None
 
@@ -103,4 +103,6 @@ def _is_local(pid: int) -> bool:
 
 def _has_driver_open(pid: int) -> bool:
     nodes = (_nodes(), str(system.path("/dev/dxg")))
-    return system.is_other_process(pid) and any(target.startswith(nodes) for target in system.open_files(pid))
+    return processes.is_other_process(pid) and any(
+        target.startswith(nodes) for target in processes.open_files(pid)
+    )

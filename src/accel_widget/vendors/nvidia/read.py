@@ -11,13 +11,13 @@ from typing import Any
 
 import pynvml
 
-from accel_widget import log
+from accel_widget import log, system
 from accel_widget.model import Device, Finding, Memory
-from accel_widget.vendors import recent, system
-from accel_widget.vendors.contract import Probe, Reading, Report
-from accel_widget.vendors.nvidia import checks
+from accel_widget.system import pci_bus, recent
+from accel_widget.vendors.nvidia import cards_on_bus, checks, is_jetson
 from accel_widget.vendors.nvidia.calls import Calls
 from accel_widget.vendors.nvidia.occupancy import Process, occupancy
+from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe
 
 _PROHIBITED, _EXCLUSIVE = 2, (1, 3)
 _MEMORY_V2 = 0x02000028  # nvmlMemory_v2 in nvml.h.
@@ -25,12 +25,12 @@ _MEMORY_V2 = 0x02000028  # nvmlMemory_v2 in nvml.h.
 _Fields = dict[str, Any]
 
 
-class NvmlReader:
+class NvidiaReader:
     def __init__(self) -> None:
         self._versions: tuple[str, ...] | None = None
         self._driver: dict[str, int | None] = {}
 
-    def read(self, probe: Probe) -> Report:
+    def read(self, probe: Probe) -> DriverReport:
         try:
             if self._versions is None:
                 self._start()
@@ -41,18 +41,18 @@ class NvmlReader:
             # NVML counts its starts, and only the first of them looks at the driver.
             with log.suppress(pynvml.NVMLError):
                 Calls().get("shutdown", "nvmlShutdown")
-            if checks.is_jetson():
-                return Report("nvidia", (_bare_jetson(),), (checks.NO_METRICS,))
-            return Report("nvidia", findings=(checks.driver_failure(error.value, str(error)),))
-        readings: list[Reading] = []
-        findings = [checks.NO_DEVICES] if count == 0 and checks.cards_on_bus() else []
+            if is_jetson():
+                return DriverReport("nvidia", (_bare_jetson(),), (checks.NO_METRICS,))
+            return DriverReport("nvidia", findings=(checks.driver_failure(error.value, str(error)),))
+        readings: list[DeviceReading] = []
+        findings = [checks.NO_DEVICES] if count == 0 and cards_on_bus() else []
         machine = {**self._driver, "mps": recent.answer("MPS", _uses_mps)}
         for index in range(count):
             readings += _gpu(index, probe, machine, findings)
         probe.enter(None)
         if readings:
             findings += recent.answer("unbound", lambda: checks.unbound({r.device.pci for r in readings}))
-        return Report("nvidia", tuple(readings), tuple(findings), self._versions or ())
+        return DriverReport("nvidia", tuple(readings), tuple(findings), self._versions or ())
 
     def _start(self) -> None:
         pynvml.nvmlInit()
@@ -65,12 +65,12 @@ class NvmlReader:
         self._driver = {"driver": int(major[0]) if major else None, "cuda": cuda or None}
 
 
-def _gpu(index: int, probe: Probe, machine: _Fields, findings: list[Finding]) -> list[Reading]:
+def _gpu(index: int, probe: Probe, machine: _Fields, findings: list[Finding]) -> list[DeviceReading]:
     """One GPU, followed by its MIG slices."""
     id_ = f"nvidia:{index}"
     place: _Fields = {"id": id_, "vendor": "nvidia", "index": index, "state": "unavailable"}
     if not probe.enter(index):
-        return [Reading(Device(**place), extra={**machine, "access": "silent"})]
+        return [DeviceReading(Device(**place), extra={**machine, "access": "silent"})]
     calls = Calls()
     try:
         handle = pynvml.nvmlDeviceGetHandleByIndex(index)
@@ -82,23 +82,23 @@ def _gpu(index: int, probe: Probe, machine: _Fields, findings: list[Finding]) ->
         gpu["exclusive"] = None if mode is None else mode in _EXCLUSIVE
         extra = {**machine, "architecture": _architecture(calls, handle, uuid)}
         if (calls.get("MIG mode", "nvmlDeviceGetMigMode", handle) or [0])[0]:
-            whole = Reading(
+            whole = DeviceReading(
                 Device(**gpu, memory=_memory(calls, handle, gpu["name"])), split=True, extra=extra
             )
             readings = [whole, *_slices(calls, handle, whole, probe)]
             findings += [] if readings[1:] else [checks.no_slices(id_)]
         elif "MIG mode" in calls.failed:
             # If it is split after all, a pin of it would give one slice.
-            readings = [Reading(Device(**gpu), extra={**extra, "access": "unsure"})]
+            readings = [DeviceReading(Device(**gpu), extra={**extra, "access": "unsure"})]
         else:
             gpu |= _usage(calls, handle, gpu, probe)
-            readings = [Reading(Device(**gpu), extra=extra)]
+            readings = [DeviceReading(Device(**gpu), extra=extra)]
         findings += _health(calls, handle, uuid, id_)
     except pynvml.NVMLError as error:
         log.swallowed()
         findings.append(checks.device_failure(id_, error.value, str(error)))
         access = "denied" if error.value == checks.NO_PERMISSION else "lost"
-        return [Reading(Device(**place), extra={**machine, "access": access})]
+        return [DeviceReading(Device(**place), extra={**machine, "access": access})]
     if calls.failed:
         findings.append(checks.metrics_failure(id_, calls.failed))
     if mode == _PROHIBITED:
@@ -116,7 +116,7 @@ def _identity(calls: Calls, handle: Any) -> _Fields:
 def _pci_address(calls: Calls, handle: Any, uuid: str | None) -> str | None:
     info = calls.get_recent(uuid, "PCI address", "nvmlDeviceGetPciInfo", handle)
     try:
-        return None if info is None else system.pci_address(info.busId)
+        return None if info is None else pci_bus.address(info.busId)
     except UnicodeDecodeError:  # The bindings decode a field only as it is read.
         log.swallowed()
         return None
@@ -184,7 +184,7 @@ def _memory(calls: Calls, handle: Any, name: str | None) -> Memory:
 def _shares_system_memory(name: str | None) -> bool:
     """A card with memory of its own can say "not supported" too, so only known machines count."""
     # In a container, only the name may show that this is a Jetson.
-    return bool(re.search(r"\b(GB10|Orin|Thor|Xavier|Tegra|nvgpu)\b", name or "")) or checks.is_jetson()
+    return bool(re.search(r"\b(GB10|Orin|Thor|Xavier|Tegra|nvgpu)\b", name or "")) or is_jetson()
 
 
 def _usage(calls: Calls, handle: Any, known: _Fields, probe: Probe) -> _Fields:
@@ -203,7 +203,7 @@ def _processes(calls: Calls, handle: Any, kind: str) -> list[Process] | None:
     return None if found is None else [Process(item.pid, item.usedGpuMemory) for item in found]
 
 
-def _slices(calls: Calls, handle: Any, whole: Reading, probe: Probe) -> Iterator[Reading]:
+def _slices(calls: Calls, handle: Any, whole: DeviceReading, probe: Probe) -> Iterator[DeviceReading]:
     parent = whole.device
     for slot in range(calls.get("slices", "nvmlDeviceGetMaxMigDeviceCount", handle) or 0):
         part = calls.get("slices", "nvmlDeviceGetMigDeviceHandleByIndex", handle, slot)
@@ -214,17 +214,19 @@ def _slices(calls: Calls, handle: Any, whole: Reading, probe: Probe) -> Iterator
         fields |= _usage(calls, part, fields, probe)
         gpu_instance = calls.get("slices", "nvmlDeviceGetGpuInstanceId", part)
         compute_instance = calls.get("slices", "nvmlDeviceGetComputeInstanceId", part)
-        yield Reading(
+        yield DeviceReading(
             Device(f"{parent.id}.{slot}", "nvidia", parent.index, parent.id, **fields),
             extra={**whole.extra, "alias": f"MIG-{parent.uuid}/{gpu_instance}/{compute_instance}"},
         )
 
 
-def _bare_jetson() -> Reading:
+def _bare_jetson() -> DeviceReading:
     """JetPack 5 has no NVML, but a Jetson always has one GPU, on the system's memory."""
     name = system.text(system.path("/proc/device-tree/model"))
     memory = replace(system.system_memory(), shared=True)
-    return Reading(Device("nvidia:0", "nvidia", 0, name=name, model=name and model_of(name), memory=memory))
+    return DeviceReading(
+        Device("nvidia:0", "nvidia", 0, name=name, model=name and model_of(name), memory=memory)
+    )
 
 
 def _uses_mps() -> bool:

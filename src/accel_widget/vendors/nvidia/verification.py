@@ -12,8 +12,8 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from accel_widget.model import Device, Holder, Memory
-from accel_widget.vendors import system, tools
-from accel_widget.vendors.contract import Reading, Report
+from accel_widget.system import container, pci_bus, tools
+from accel_widget.vendors.readings import DeviceReading, DriverReport
 from accel_widget.vendors.verification import (
     FailedError,
     Listing,
@@ -32,7 +32,7 @@ _INVALID_DEVICE = 101
 class NvidiaVerification(Verification):
     obstacle = None
 
-    def listing(self, report: Report, timeout: float) -> Listing:
+    def listing(self, report: DriverReport, timeout: float) -> Listing:
         if (tool := find_tool("nvidia-smi", "/usr/lib/wsl/lib", "/usr/local/nvidia/bin")) is None:
             raise SkippedError("nvidia-smi is not installed.")
         # Only the list has the indices and the slices' UUIDs, and only the XML has the slices' memory.
@@ -67,7 +67,7 @@ class NvidiaVerification(Verification):
             call(self._cuda, ask, uuid, device)
             yield uuid.raw.hex()
 
-    def matches(self, name: str, report: Report) -> Sequence[str]:
+    def matches(self, name: str, report: DriverReport) -> Sequence[str]:
         named = [d.id for d in report.devices if (d.uuid or "")[4:].replace("-", "") == name]
         usable = [reading.device for reading in report.readings if not reading.split]
         return (
@@ -86,12 +86,12 @@ class NvidiaVerification(Verification):
         call(self._cuda, "cuMemsetD8_v2", pointer, ctypes.c_ubyte(1), ctypes.c_size_t(size))
         call(self._cuda, "cuCtxSynchronize")
 
-    def may_hide_holders(self, reading: Reading) -> bool:
+    def may_hide_holders(self, reading: DeviceReading) -> bool:
         # The Multi-Process Service holds the GPU for its clients.
         return super().may_hide_holders(reading) or bool(reading.extra.get("mps"))
 
 
-def parse(names: str, document: str, report: Report) -> Iterator[Device]:
+def parse(names: str, document: str, report: DriverReport) -> Iterator[Device]:
     """From the output of `nvidia-smi -L` and of `nvidia-smi -q -x`."""
     try:
         gpus = {gpu.findtext("uuid"): gpu for gpu in ElementTree.fromstring(document).iterfind("gpu")}
@@ -128,7 +128,7 @@ def _gpu(index: int, uuid: str, gpu: Element) -> Device:
         index,
         name=gpu.findtext("product_name"),
         uuid=uuid,
-        pci=system.pci_address(gpu.get("id")),
+        pci=pci_bus.address(gpu.get("id")),
         memory=_memory(gpu),
         utilization=whole(gpu.findtext("utilization/gpu_util")),
         temperature=whole(gpu.findtext("temperature/gpu_temp")),
@@ -149,7 +149,7 @@ def _holders(gpu: Element, part: Element | None) -> tuple[Holder, ...]:
     """The compute processes of a GPU, or of one of its slices."""
     place = ("gpu_instance_id", "compute_instance_id")
     # gVisor lists all of its sandbox as PID 1, which our reader translates.
-    sandbox = 1 if system.in_pid_namespace() else None
+    sandbox = 1 if container.in_pid_namespace() else None
     return tuple(
         Holder(pid)
         for process in gpu.iterfind("processes/process_info")

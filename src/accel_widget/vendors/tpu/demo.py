@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 
 from accel_widget.model import Device, Memory
-from accel_widget.vendors.contract import Reading, Report
+from accel_widget.vendors.readings import DeviceReading, DriverReport
 from accel_widget.vendors.simulation import job, running
 from accel_widget.wording import GIB, MIB
 
 _LIVE_TOTAL = 32000 * MIB
 
 
-def shared_host(now: float) -> Report:
+def shared_host(now: float) -> DriverReport:
     readings = []
     for index in range(4):
         device = Device(
@@ -32,5 +32,8 @@ def shared_host(now: float) -> Report:
             started = replace(device, memory=Memory(_LIVE_TOTAL, 0, _LIVE_TOTAL), utilization=0)
             device = running(started, now, 80, job(now, 5210, "finetune.ipynb", 22 - 6 * index, 3))
         extra = {"nodes": [f"/dev/vfio/{index}"], "xla_devices": 1, "reachable": True, "numbered": True}
-        readings.append(Reading(device, extra=extra))
-    return Report("tpu", tuple(readings), versions=("libtpu 0.0.21",))
+        readings.append(DeviceReading(device, extra=extra))
+    return DriverReport("tpu", tuple(readings), versions=("libtpu 0.0.21",))
+
+
+SIMULATIONS = {"tpu": shared_host}

@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from accel_widget import log
-from accel_widget.vendors import system
+from accel_widget import log, system
+from accel_widget.system import processes
 
 USED = "tpu.runtime.hbm.memory.usage.bytes"
 TOTAL = "tpu.runtime.hbm.memory.total.bytes"
@@ -74,7 +74,7 @@ def serves(pid: int, port: int) -> bool:
     tables = "\n".join(system.text(Path(f"/proc/net/{name}")) or "" for name in ("tcp", "tcp6"))
     rows = (line.split() for line in tables.splitlines())
     sockets = {f"socket:[{r[9]}]" for r in rows if r[9:] and r[1].endswith(f":{port:04X}") and r[3] == "0A"}
-    return not sockets.isdisjoint(system.open_files(pid))
+    return not sockets.isdisjoint(processes.open_files(pid))
 
 
 def decode(response: bytes) -> Samples:

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 
 from accel_widget import log
 from accel_widget.model import Device, Finding, Memory, State
-from accel_widget.software import packages
-from accel_widget.vendors import descriptors
-from accel_widget.vendors.contract import Probe, Reading, Report
+from accel_widget.system import descriptors, packages
 from accel_widget.vendors.findings import no_permission
+from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe
 from accel_widget.vendors.tpu import checks, metrics, sysfs
 from accel_widget.vendors.tpu.usage import Usage, share
 from accel_widget.wording import GIB
@@ -38,7 +37,7 @@ class TpuReader:
         libtpu = packages.version("libtpu") or packages.version("libtpu-nightly")
         self._versions = (f"libtpu {libtpu}",) if libtpu else ()
 
-    def read(self, probe: Probe) -> Report:
+    def read(self, probe: Probe) -> DriverReport:
         present = sysfs.chips()
         self._known |= {chip.pci: chip for chip in present}
         on_bus = [self._known[address] for address in sorted(self._known)]
@@ -59,8 +58,8 @@ class TpuReader:
                 "reachable": chip in reachable,
                 "numbered": reachable[index : index + 1] == [chip] == on_bus[index : index + 1],
             }
-            readings.append(Reading(_device(look, usage.get(index, Usage()), probe), extra=extra))
-        return Report("tpu", tuple(readings), tuple(findings), self._versions)
+            readings.append(DeviceReading(_device(look, usage.get(index, Usage()), probe), extra=extra))
+        return DriverReport("tpu", tuple(readings), tuple(findings), self._versions)
 
 
 def _look(index: int, chip: sysfs.Chip, present: bool, scan: descriptors.Scan, probe: Probe) -> _Look:

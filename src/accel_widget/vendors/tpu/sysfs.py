@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from accel_widget import log
-from accel_widget.vendors import system
+from accel_widget import log, system
+from accel_widget.system import pci_bus
+from accel_widget.vendors.tpu import PCI_ID
 
 NODES = r"/dev/(accel|vfio/)\d+"
-_VENDOR_ID = "0x1ae0"
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Chip:
 def chips() -> list[Chip]:
     """In the order of the bus."""
     slots: dict[tuple[str, Generation], list[Path]] = {}
-    for function in system.pci_functions(_VENDOR_ID):
+    for function in pci_bus.functions(PCI_ID):
         device, subsystem = (system.text(function / name) for name in ("device", "subsystem_device"))
         if generation := _GENERATIONS.get(f"{device} {subsystem}") or _GENERATIONS.get(device or ""):
             slots.setdefault((function.name.partition(".")[0], generation), []).append(function)

@@ -1,0 +1,145 @@
+"""Notes about a device that is taken, renumbered or missing from a launch. Pure."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from accel_widget.doctor.launchers import Launch
+from accel_widget.model import Device
+from accel_widget.notes import Note, holder_lines, move_to, pin_first, roomiest
+from accel_widget.state import MachineState, VendorState
+from accel_widget.system.processes import is_held_here
+from accel_widget.wording import count_devices, listed
+
+_MOST_DEVICES = 8
+
+
+def busy(vendor: str, machine: MachineState) -> Note | None:
+    """None if no device is busy, since the same errors also come from a missing node or permission."""
+    state = next((s for s in machine.vendors if s.vendor.name == vendor), None)
+    if state is None:
+        return None
+    in_use = [device for device in state.devices if device.state == "busy" and device.visible is not False]
+    if not in_use:
+        return None
+    taken = [device for device in in_use if device.exclusive]
+    if not taken:
+        return _refused_though_shared(in_use, state, machine)
+    verb = "serves" if len(taken) == 1 else "each serve"
+    headline = f"{listed(d.id for d in taken)} {verb} one process at a time, and {_is(taken)} taken."
+    if all(map(is_held_here, taken)):
+        advice = (
+            "Only a restart releases it. Restart the kernel, and start other processes before using it here."
+        )
+    elif not state.vendor.variables:
+        advice = "End that process or wait for it. Then restart the kernel."
+    elif spare := roomiest(state, machine.claims):
+        advice = f"{spare.id} is free. {move_to(spare, state)}"
+    else:
+        advice = pin_first("%accel pin auto --wait 10m", "waits for a free device", state)
+    again = ("If the error then repeats, restart the kernel: a runtime can remember a failed start.",)
+    return Note(headline, _who_holds(taken, state), (advice, *(() if state.runtime else again)))
+
+
+def _refused_though_shared(in_use: Sequence[Device], state: VendorState, machine: MachineState) -> Note:
+    """Another process is no cause by itself on a device that is not exclusive."""
+    ids = listed(device.id for device in in_use)
+    if all(device.exclusive is False for device in in_use):
+        headline = f"{ids} {_is(in_use)} in use, but can be shared, so that alone does not explain this."
+    else:
+        headline = f"{ids} {_is(in_use)} in use. The driver does not say whether that keeps others out."
+    down = [d for d in state.devices if d.state == "unavailable" and d.visible is not False]
+    down = [device for device in down if not state.readings[device.id].split]
+    advice = ["A device that is full or has a fault gives the same error. `%accel doctor` looks for faults."]
+    if spare := roomiest(state, machine.claims):
+        advice.append(f"{spare.id} is free. {move_to(spare, state)}")
+    return Note(headline, _who_holds([*in_use, *down], state), tuple(advice))
+
+
+def renumbered(machine: MachineState) -> Note | None:
+    """None without a pin: the number is then simply wrong."""
+    state = next((s for s in machine.vendors if s.pin is not None), None)
+    if state is None:
+        return None
+    named = [device for device in state.devices if device.pinned and device.torch_device]
+    if not named:
+        return None
+    named.sort(key=lambda device: (state.pin or ()).index(device.id))
+    first = named[0].torch_device
+    return Note(
+        f"The pin leaves this kernel {count_devices(len(state.pin or ()))}, numbered from 0.",
+        tuple(f"{device.id} is {device.torch_device} in your code" for device in named[:_MOST_DEVICES]),
+        (f'Use `device = "{first}"`, or for a checkpoint `torch.load(path, map_location="{first}")`.',),
+    )
+
+
+def too_few(launch: Launch, machine: MachineState) -> Note | None:
+    """None if the launcher had the devices that it asked for, and so failed for another reason."""
+    candidates = [s for s in machine.vendors if any(not r.integrated for r in s.report.readings)]
+    candidates = [state for state in candidates if state.vendor.variables]
+    if not candidates:
+        return None
+    state = max(candidates, key=lambda s: (s.pin is not None, len(s.devices)))
+    own_mask = {name: value for name, value in launch.variables.items() if name in state.mask}
+    # A launched process reads the variables as they are now, whatever this kernel's runtime has latched.
+    allowed = state.vendor.pinning.visibility({**state.mask, **own_mask}, state.report).allowed
+    if allowed is None:
+        return None
+    reach = [device for device in state.devices if device.id in allowed]
+    taken = [device for device in reach if _is_taken(device, state)]
+    left = len(reach) - len(taken)
+    # XLA launchers count cores, of which a chip can have several.
+    if launch.count <= left or (state.vendor.torch_type == "xla" and not taken):
+        return None
+    facts = _who_holds(taken, state)
+    if launch.count > len(reach):
+        limit = (
+            "The command's mask"
+            if own_mask
+            else "The pin"
+            if state.pin is not None
+            else "This kernel's environment"
+        )
+        facts = (f"{limit} allows {listed(device.id for device in reach)}", *facts)
+    advice = [f"To run on what is left, use `{launch.option} {left}`."] if left else []
+    mine = [device for device in taken if is_held_here(device)]
+    possible = [d for d in state.devices if d.allocated and d.state != "unavailable"]
+    if mine:
+        advice.append(_let_go(mine))
+    if launch.count > left + len(mine) and launch.count <= len(possible) and not own_mask:
+        line = f"%accel pin auto -n {launch.count} --wait 10m"
+        advice.append(pin_first(line, f"gets {count_devices(launch.count)}", state))
+    rest = f"{left or 'none'} {'are' if left > 1 else 'is'} left for it"
+    headline = f"{launch.launcher} asked for {count_devices(launch.count)}, and {rest}."
+    return Note(headline, facts, tuple(advice) or ("`%accel info` shows every device.",))
+
+
+def _is_taken(device: Device, state: VendorState) -> bool:
+    """A device that can be shared is no obstacle while most of its memory is free."""
+    if device.state == "unavailable":
+        return not state.readings[device.id].recovering
+    free, total = device.memory.free, device.memory.total
+    crowded = free is not None and total is not None and free < total / 2
+    return device.state == "busy" and (bool(device.exclusive) or crowded)
+
+
+def _let_go(mine: Sequence[Device]) -> str:
+    ids = listed(device.id for device in mine)
+    if any(device.exclusive for device in mine):
+        return f"Only a restart releases {ids}. Restart the kernel, and launch before any cell uses a device."
+    return f"`%accel free` releases what it can of this kernel's memory on {ids}."
+
+
+def _who_holds(devices: Sequence[Device], state: VendorState) -> tuple[str, ...]:
+    def who(device: Device) -> str:
+        if device.state == "unavailable":
+            return state.why_unavailable(device)
+        names = "; ".join(holder_lines(state.readings[device.id]))
+        return f"{device.id}: {names or 'a process that cannot be seen from here'}"
+
+    more = [f"and {len(devices) - _MOST_DEVICES} more"] if len(devices) > _MOST_DEVICES else []
+    return (*map(who, devices[:_MOST_DEVICES]), *more)
+
+
+def _is(devices: Sequence[Device]) -> str:
+    return "is" if len(devices) == 1 else "are"

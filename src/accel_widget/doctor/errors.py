@@ -1,0 +1,80 @@
+"""Recognises errors by their text. The table's rows come from the vendors and the frameworks."""
+
+from __future__ import annotations
+
+import functools
+import re
+import shlex
+import subprocess
+from collections.abc import Iterator
+
+from accel_widget.frameworks import all_frameworks
+from accel_widget.frameworks.blocks import HOST
+from accel_widget.frameworks.contract import KnownError
+from accel_widget.notes import FailedAllocation
+from accel_widget.vendors import VENDORS
+
+_LONGEST = 8000
+_CHAIN = 5
+
+_REQUEST = r"(?:[Tt]ried|trying|Attempting|Unable) to allocate (\d{1,20}(?:\.\d{1,9})?) ?([KMGTP]?)"
+
+
+def text_of(error: BaseException) -> str:
+    """The error, and those behind it that its traceback shows."""
+    parts: list[str] = []
+    link: BaseException | None = error
+    while link is not None and len(parts) < _CHAIN:
+        message = str(link)
+        if len(message) > _LONGEST:  # A worker's traceback has the real error at its end.
+            message = f"{message[: _LONGEST // 2]}\n{message[-_LONGEST // 2 :]}"
+        parts.append(f"{type(link).__name__}: {message}")
+        behind = None if link.__suppress_context__ else link.__context__
+        link = behind if link.__cause__ is None else link.__cause__
+    return "\n".join(parts)
+
+
+@functools.cache
+def table() -> list[tuple[KnownError, str | None]]:
+    """Each error with its vendor. One that names a device comes first, and one of the host last."""
+    rows = [(error, name) for name, vendor in VENDORS.items() for error in vendor.software.errors]
+    others = [(error, None) for framework in all_frameworks().values() for error in framework.errors]
+    return sorted([*rows, *others], key=lambda row: (row[0].torch_type == HOST, row[0].torch_type is None))
+
+
+def recognised(text: str) -> Iterator[tuple[KnownError, str | None]]:
+    half = _CHAIN * _LONGEST // 2  # An error can quote a whole data set.
+    text = text if len(text) <= 2 * half else text[:half] + text[-half:]
+    return (row for row in table() if re.search(row[0].pattern, text))
+
+
+def failed_allocation(text: str) -> FailedAllocation | None:
+    for error, _ in recognised(text):
+        if error.problem == "maybe out of memory":
+            return FailedAllocation(error.torch_type, None, None, is_certain=False)
+        if error.problem == "out of memory":
+            ordinal, request = re.search(r"\b[GN]PU (\d{1,4})(?:;| has)", text), re.search(_REQUEST, text)
+            return FailedAllocation(
+                error.torch_type,
+                int(ordinal[1]) if ordinal else None,
+                int(float(request[1]) * 1024 ** " KMGTP".index(request[2] or " ")) if request else None,
+            )
+    return None
+
+
+def busy_vendor(text: str) -> str | None:
+    return next((vendor for error, vendor in recognised(text) if error.problem == "device taken"), None)
+
+
+def is_bad_ordinal(text: str) -> bool:
+    return any(error.problem == "no such ordinal" for error, _ in recognised(text))
+
+
+def failed_command(error: BaseException) -> tuple[str, int] | None:
+    """The command and exit code of a failed `%%bash` or subprocess.run(check=True)."""
+    if not isinstance(error, subprocess.CalledProcessError):
+        return None
+    command = error.cmd.decode(errors="replace") if isinstance(error.cmd, bytes) else error.cmd
+    if isinstance(command, (list, tuple)):
+        command = shlex.join(map(str, command))
+    return str(command), error.returncode

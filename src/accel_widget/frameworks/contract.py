@@ -1,0 +1,86 @@
+"""What the module of a framework provides, and the records in which it answers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+from accel_widget import log
+from accel_widget.system import packages
+
+Problem = Literal["out of memory", "maybe out of memory", "device taken", "no such ordinal"]
+
+
+class KnownError(NamedTuple):
+    """An error that a framework or a runtime raises for want of a device or of memory."""
+
+    pattern: str
+    # The device type in torch's names, "cpu" for the host, or None where the text does not say.
+    torch_type: str | None = None
+    # What has a note of its own.
+    problem: Problem | None = None
+    # The codes of the findings that can explain it otherwise, likeliest first.
+    causes: tuple[str, ...] = ()
+
+
+class Pool(NamedTuple):
+    """What a framework holds on one device."""
+
+    framework: str
+    tensors: int
+    # Held by the framework, but not in tensors.
+    cache: int
+    # True for a pool that was taken whole at the start, so that its size says nothing about the need.
+    up_front: bool = False
+
+
+def pool(framework: str, tensors: int, held: int, *, up_front: bool = False) -> Pool:
+    return Pool(framework, int(tensors), max(int(held) - int(tensors), 0), up_front)
+
+
+class Allocator(NamedTuple):
+    """One started framework on one vendor's devices, which it numbers from 0."""
+
+    devices: int
+    # None for a device that the framework has not used.
+    read: Callable[[int], Pool | None]
+    # None where the framework keeps its pool until the process ends.
+    empty: Callable[[], object] | None = None
+
+    def pools(self) -> dict[int, Pool]:
+        """By ordinal, without the devices that are unused or do not answer."""
+        found = {}
+        for ordinal in range(self.devices):
+            with log.suppress(Exception):
+                if figures := self.read(ordinal):
+                    found[ordinal] = figures
+        return found
+
+
+class Framework(NamedTuple):
+    errors: tuple[KnownError, ...] = ()
+    # Its allocator, if the user's code has started one on a platform. See `Vendor.platform`.
+    allocator: Callable[[str | None], Allocator | None] = lambda platform: None
+    # The classes that hold its memory: the module, the name, and how to look inside an object.
+    classes: tuple[tuple[str, str, Callable[[Any], Any]], ...] = ()
+    # What to do if it cannot be imported.
+    repair: str = ""
+
+
+class TorchPlugin(NamedTuple):
+    """A package that adds a device type to torch, and is compiled against one minor version of it."""
+
+    distribution: str
+    module: str
+    torch_type: str
+    # The newest release that is known to follow the rules by which we judge it.
+    newest: tuple[int, ...]
+    # The file in its package that names its torch. Without one, its own version does.
+    version_file: str | None = None
+    # What to do if it cannot be imported, and if it needs another torch.
+    repair: str = ""
+    mismatch_fix: str = "Run %pip install 'torch=={torch}.*' and then restart the kernel."
+
+    def release_for(self, torch_version: str) -> str:
+        """The release to install with its torch. A plugin can lag behind torch, which must then go back."""
+        return packages.dotted(min(packages.release(torch_version)[:2] or self.newest, self.newest))

@@ -1,0 +1,103 @@
+"""JAX: which is installed, its allocators, its arrays and its errors."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+from accel_widget import system
+from accel_widget.frameworks.blocks import HOST, Block, Contents
+from accel_widget.frameworks.contract import Allocator, Framework, KnownError, Pool, pool
+from accel_widget.frameworks.torch_xla import PLATFORMS_WITH_FIGURES
+from accel_widget.system import packages
+from accel_widget.wording import RESTART
+
+
+class JaxBuild(NamedTuple):
+    version: str
+    # What it has beyond the CPU, by names such as xla_cuda12 and libtpu.
+    plugins: tuple[str, ...] = ()
+
+
+def jax_build() -> JaxBuild | None:
+    version = packages.version("jax") if packages.folders("jax") else None
+    if version is None:
+        return None
+    plugins = [
+        entry.name
+        for folder in packages.folders("jax_plugins")
+        for entry in system.entries(folder, r"[^_].*")
+    ]
+    # Old builds of jaxlib have the backend inside.
+    plugins += [
+        name for name in ("cuda", "rocm") if any((f / name).is_dir() for f in packages.folders("jaxlib"))
+    ]
+    if packages.folders("libtpu") or "TPU_LIBRARY_PATH" in os.environ:
+        plugins.append("libtpu")
+    return JaxBuild(version, tuple(plugins))
+
+
+def started_backends() -> dict[str, Any]:
+    """By platform. backends() would start them, and backends_are_initialized() waits for a lock."""
+    return dict(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", {}))
+
+
+def _allocator(platform: str | None) -> Allocator | None:
+    if platform not in PLATFORMS_WITH_FIGURES or not (client := started_backends().get(platform.lower())):
+        return None
+    devices = {_ordinal(device): device for device in client.local_devices()}
+    return Allocator(max(devices) + 1, partial(_read, devices))
+
+
+def _ordinal(device: Any) -> int:
+    """JAX can be told to skip some of the visible GPUs, but their hardware ids stay CUDA's ordinals."""
+    return int(
+        device.local_hardware_id if device.platform == "gpu" else device.client.local_devices().index(device)
+    )
+
+
+def _read(devices: Mapping[int, Any], ordinal: int) -> Pool | None:
+    stats = devices[ordinal].memory_stats() if ordinal in devices else None
+    if not stats:
+        return None
+    held, limit = stats.get("pool_bytes", 0), stats.get("bytes_limit", 0)
+    # The allocator rounds its limit down. With preallocation off, the pool grows from nothing.
+    return pool("JAX", stats["bytes_in_use"], held, up_front=held >= 0.99 * limit > 0)
+
+
+def _open_array(array: Any) -> Contents:
+    if array.is_deleted():
+        return (), []
+    sharding = array.sharding
+    size = math.prod(sharding.shard_shape(array.shape)) * array.dtype.itemsize
+    blocks = []
+    for device in sharding.addressable_devices:
+        if device.platform == HOST or "host" in (sharding.memory_kind or ""):
+            place = HOST
+        else:
+            place = f"{'cuda' if device.platform == 'gpu' else 'xla'}:{_ordinal(device)}"
+        # Its real address is known only once it has been computed.
+        blocks.append(Block(place, id(array) + device.id, size, is_range=False, owner=array))
+    return blocks, []
+
+
+FRAMEWORK = Framework(
+    (
+        # gRPC uses the same status for quotas and for long messages.
+        KnownError(
+            r"RESOURCE_EXHAUSTED:.{0,200}?(?:[Oo]ut of memory|Attempting to (?:allocate|reserve))",
+            problem="out of memory",
+        ),
+        KnownError(
+            r"Unknown backend:? '?(gpu|cuda|rocm|tpu)|Unable to initialize backend '(cuda|rocm|tpu)'",
+            causes=("jax.no-plugin", "jax.driver-too-old", "mask.hides-all"),
+        ),
+    ),
+    _allocator,
+    (("jax._src.array", "ArrayImpl", _open_array),),
+    f"Run %pip install -U jax jaxlib and {RESTART}",
+)

@@ -1,0 +1,142 @@
+"""Measures one torch tensor, without computing anything or running a subclass's code."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from accel_widget import log
+from accel_widget.frameworks.blocks import HOST, Block, Contents, Use, full_name
+from accel_widget.frameworks.torch_graphs import shows_saved_tensors
+
+# Asking for the address of a lazy tensor would compute it.
+_LAZY = ("xla", "hpu", "lazy")
+# Elsewhere an address can be a handle, as on MPS.
+_ADDRESSED = (HOST, "cuda", "xpu")
+_SPARSE_PARTS = (
+    "_indices",
+    "_values",
+    "crow_indices",
+    "col_indices",
+    "ccol_indices",
+    "row_indices",
+    "values",
+)
+
+
+@contextlib.contextmanager
+def without_overrides() -> Iterator[None]:
+    """Subclasses and modes can intercept every question to a tensor."""
+    core = sys.modules.get("torch._C")
+    with contextlib.ExitStack() as stack:
+        for name in ("DisableTorchFunction", "_DisableTorchDispatch"):
+            if guard := getattr(core, name, None):
+                stack.enter_context(guard())
+        yield
+
+
+def _ask(tensor: Any, name: str) -> Any:
+    """An attribute as torch.Tensor defines it, whatever a subclass has put in its place."""
+    return getattr(sys.modules["torch"].Tensor, name).__get__(tensor)
+
+
+def open_tensor(tensor: Any, use: Use = Use.OTHER) -> Contents:
+    """Besides its attributes, a tensor keeps alive its gradient, its base and its graph."""
+    blocks, children = torch_blocks(tensor, use), gc.get_referents(tensor)
+    if has_graph(tensor) and blocks and _may_be_saved_unseen(tensor):
+        blocks = [block._replace(held_elsewhere=True) for block in blocks]
+    if (found := gradient(tensor)) is not None:
+        blocks += torch_blocks(found, Use.GRADIENTS)
+        # Followed as an object too, every gradient would seem to have a holder that zero_grad() leaves.
+        is_plain = type(found) is sys.modules["torch"].Tensor and _ask(found, "_base") is None
+        if not is_plain or has_graph(found):
+            children.append(found)
+    children.append(_ask(tensor, "_base"))
+    with log.suppress(RuntimeError):  # A view that was made under no_grad() and then changed.
+        children.append(_ask(tensor, "grad_fn"))
+    return blocks, children
+
+
+def _may_be_saved_unseen(tensor: Any) -> bool:
+    """Older torch does not show what a graph has saved, but it does count the references."""
+    core = sys.modules["torch._C"]
+    if shows_saved_tensors():
+        return False
+    with log.suppress(AttributeError, RuntimeError):
+        # A storage's two are this tensor and the Python object that asking for it makes.
+        storage = _ask(tensor, "untyped_storage")()
+        return bool(_ask(tensor, "_use_count")() > 1 or core._storage_Use_Count(storage._cdata) > 2)
+    return True
+
+
+def open_storage(storage: Any) -> Contents:
+    is_subclass = type(storage) is not sys.modules["torch"].UntypedStorage
+    if is_subclass:
+        return (), []
+    # Only a tensor can say whether its storage is copy-on-write. Making one on a device could start it.
+    torch = sys.modules["torch"]
+    if storage.device.type == HOST:
+        view = torch.empty(0, dtype=torch.uint8, device=HOST).set_(storage)
+        return torch_blocks(view, Use.OTHER), []
+    return _storage_blocks(storage, Use.OTHER), []
+
+
+def gradient(tensor: Any) -> Any:
+    # For any other tensor, the question is a warning.
+    return _ask(tensor, "grad") if not has_graph(tensor) or _ask(tensor, "retains_grad") else None
+
+
+def torch_blocks(tensor: Any, use: Use) -> list[Block]:
+    try:
+        dense = [(tensor, _ask(tensor, "untyped_storage")())]
+    except RuntimeError:  # A sparse tensor is several dense ones.
+        log.swallowed()
+        dense = []
+        for name in _SPARSE_PARTS:
+            with log.suppress(RuntimeError):
+                part = _ask(tensor, name)()
+                dense.append((part, part.untyped_storage()))
+    return [block for part, storage in dense for block in _storage_blocks(storage, use, part)]
+
+
+def _copy_on_write_address(tensor: Any) -> int | None:
+    """data_ptr() takes the question for a write, and would make the copy."""
+    core = sys.modules.get("torch._C")
+    if (
+        tensor is not None
+        and core is not None
+        and hasattr(core, "_is_cow_tensor")
+        and core._is_cow_tensor(tensor)
+    ):
+        return int(core._data_address(tensor))
+    return None
+
+
+def _storage_blocks(storage: Any, use: Use, tensor: Any = None) -> list[Block]:
+    device = storage.device
+    kind = device.type
+    if kind == "meta":
+        return []
+    try:
+        address = storage._cdata if kind in _LAZY else _copy_on_write_address(tensor) or storage.data_ptr()
+    except RuntimeError:
+        log.swallowed()
+        address = 0
+    # A wrapper, such as a DTensor, has a size but no address. Its attributes hold the real tensors.
+    if not address:
+        return []
+    if kind != HOST:
+        return [Block(full_name(str(device)), address, storage.nbytes(), use, kind in _ADDRESSED)]
+    # A storage that only borrows its bytes, as from NumPy, cannot be resized.
+    return [Block(HOST, address, storage.nbytes(), use, owner=storage if storage.resizable() else None)]
+
+
+def shape_and_type(tensor: Any) -> tuple[Sequence[int], str]:
+    return _ask(tensor, "shape"), str(_ask(tensor, "dtype")).removeprefix("torch.")
+
+
+def has_graph(tensor: Any) -> bool:
+    return not _ask(tensor, "is_leaf")

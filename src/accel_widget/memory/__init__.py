@@ -1,0 +1,1 @@
+"""What holds this kernel's memory, and giving it back."""

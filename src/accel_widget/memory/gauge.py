@@ -1,0 +1,113 @@
+"""Whose memory is it? The parts of a gauge, and the lines that explain them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from accel_widget.frameworks.contract import Pool
+from accel_widget.model import Holder
+from accel_widget.system.processes import is_this_kernel
+from accel_widget.vendors.readings import DeviceReading
+from accel_widget.wording import MIB, age, holder_facts, holder_title, size
+
+# Drivers keep a few MiB of their own beside each process, which is not worth a line.
+_NOTICEABLE = 32 * MIB
+_MOST_HOLDERS = 5
+# A process can grow between the reading of the device and that of its holders.
+_SLACK = 1.05
+
+Kind = Literal["own", "cache", "runtime", "other", "unattributed", "driver"]
+# A kind, a title, a detail and bytes.
+_Part = tuple[Kind, str, str, "int | None"]
+
+
+@dataclass(frozen=True)
+class GaugePart:
+    kind: Kind
+    title: str
+    detail: str
+    size: str
+    fraction: float
+
+
+def gauge_parts(reading: DeviceReading, pool: Pool | None, now: float) -> tuple[GaugePart, ...]:
+    reading = _believable(reading)
+    device = reading.device
+    holders = sorted(device.holders or (), key=lambda holder: (not holder.own, -(holder.memory or 0)))
+    parts, holders, unattributed = _own_parts(reading, holders, pool)
+    shown = holders if len(holders) <= _MOST_HOLDERS else holders[: _MOST_HOLDERS - 1]
+    parts += [("own" if h.own else "other", _title(h), _detail(h, now), h.memory) for h in shown]
+    if rest := holders[len(shown) :]:
+        known = [holder.memory for holder in rest if holder.memory is not None]
+        parts.append(
+            ("other", f"{len(rest)} more processes", "", sum(known) if len(known) == len(rest) else None)
+        )
+    unreadable = "Holders cannot be read" if device.holders is None else ""
+    if unattributed >= _NOTICEABLE:
+        title = "System and not attributed" if device.memory.shared else "Not attributed"
+        parts.append(("unattributed", title, unreadable, unattributed))
+    elif unreadable and device.state != "unavailable":
+        parts.append(("unattributed", "Holders", "", None))
+    if reading.baseline:
+        parts.append(("driver", "Driver", "", reading.baseline))
+    total, used = device.memory.total, device.memory.used
+    claimed = sum(memory or 0 for *_, memory in parts)
+    # The gauge is never fuller than the device.
+    scale = used / claimed if used is not None and claimed > used else 1
+    return tuple(
+        GaugePart(kind, title, detail, size(memory), round((memory or 0) * scale / total, 4) if total else 0)
+        for kind, title, detail, memory in parts
+    )
+
+
+def _believable(reading: DeviceReading) -> DeviceReading:
+    """Holders that add up to more than is used count the same memory, so whose it is is unknown."""
+    device = reading.device
+    sizes = [holder.memory for holder in device.holders or () if holder.memory]
+    if len(sizes) < 2 or device.memory.used is None or sum(sizes) <= device.memory.used * _SLACK:
+        return reading
+    holders = tuple(replace(holder, memory=None) for holder in device.holders or ())
+    return replace(reading, device=replace(device, holders=holders))
+
+
+def _own_parts(
+    reading: DeviceReading, holders: list[Holder], pool: Pool | None
+) -> tuple[list[_Part], list[Holder], int]:
+    """This notebook's parts, with the holders and the unattributed bytes that remain beside them.
+
+    The framework and the driver are asked at different moments. Where they disagree, the driver alone counts.
+    """
+    unsplit: tuple[list[_Part], list[Holder], int] = [], holders, reading.unattributed
+    if pool is None or not (taken := pool.tensors + pool.cache):
+        return unsplit
+    parts: list[_Part] = [
+        ("own", "This notebook: tensors", "", pool.tensors),
+        ("cache", f"Reserved by {pool.framework}" if pool.up_front else "Cache", "", pool.cache),
+    ]
+    kernel = next(filter(is_this_kernel, holders), None)
+    others = [holder for holder in holders if holder is not kernel]
+    if kernel and kernel.memory is not None and pool.up_front and kernel.memory < taken:
+        # A driver may count only the part of such a pool that is in use, and the gauge follows it.
+        whole = f"in a pool of {size(taken)} reserved by {pool.framework}"
+        return [("own", "This notebook", whole, kernel.memory)], others, reading.unattributed
+    if kernel and kernel.memory is not None:
+        overhead: _Part = ("runtime", "Runtime", "", kernel.memory - taken)
+        return ([*parts, overhead], others, reading.unattributed) if kernel.memory >= taken else unsplit
+    if reading.device.memory.used is None or reading.unattributed >= taken:
+        return parts, others, reading.unattributed - taken
+    # In a container, this kernel is one of the processes that have no name, but which one is unknown.
+    nameless = sum(holder.memory or 0 for holder in others if holder.name is None)
+    if kernel is None and reading.unattributed + nameless >= taken:
+        return parts, [h for h in others if h.name is not None], reading.unattributed + nameless - taken
+    return unsplit
+
+
+def _title(holder: Holder) -> str:
+    if holder.own:
+        return "This notebook" if is_this_kernel(holder) else "Started by this notebook"
+    return holder_title(holder)
+
+
+def _detail(holder: Holder, now: float) -> str:
+    return " · ".join(holder_facts(holder) + ([] if holder.started is None else [age(now - holder.started)]))

@@ -1,0 +1,278 @@
+"""Which variable holds how much, with each allocation counted once."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
+
+from accel_widget import log
+from accel_widget.frameworks import numpy, torch_models, torch_tensors
+from accel_widget.frameworks.blocks import Use
+from accel_widget.frameworks.classes import attributes, class_name, is_a
+from accel_widget.frameworks.cupy import CUPY_ARRAY
+from accel_widget.memory import roots
+from accel_widget.memory.contents import FEW, opener_for
+from accel_widget.memory.pools import device_ids
+from accel_widget.memory.roots import Origin, Root
+from accel_widget.memory.search import LIMIT
+from accel_widget.memory.sharing import OTHERS, Shares, shares
+from accel_widget.model import Device, printable
+from accel_widget.wording import MIB, size
+
+_MOST_ROOTS = 10_000
+_MOST_MODELS = 100
+_USES = {
+    Use.WEIGHTS: "weights",
+    Use.GRADIENTS: "gradients",
+    Use.OPTIMIZER_STATE: "optimizer state",
+    Use.OTHER: "other",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Name:
+    text: str
+    origin: Origin
+    # Its class, and for an array its shape.
+    what: str
+    is_model: bool
+    # False if the search stopped before it had seen all that this name holds.
+    complete: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Share:
+    """Bytes of one use that are freed when all of these names let go, and no sooner."""
+
+    # The first is the one whose row counts them.
+    holders: tuple[Name, ...]
+    # True where there are further holders, which are not listed.
+    has_others: bool
+    # The device's id, else torch's name for it, or cpu.
+    device: str
+    use: Use
+    size: int
+    # True for a file on disk, whose pages the system takes back when it needs them.
+    is_mapped: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Holding:
+    """One name's memory on one device. It refers to no object of the user's."""
+
+    name: Name
+    device: str
+    shares: tuple[Share, ...]
+
+    @property
+    def size(self) -> int:
+        return in_memory(self.shares)
+
+    @property
+    def mapped(self) -> int:
+        return sum(share.size for share in self.shares if share.is_mapped)
+
+    def bytes_of(self, use: Use) -> int:
+        return in_memory(share for share in self.shares if share.use is use)
+
+    @property
+    def sharers(self) -> tuple[Name, ...]:
+        """Who else keeps some of these bytes alive, those that keep the most first."""
+        kept: Counter[Name] = Counter()
+        for share in self.shares:
+            kept.update(dict.fromkeys(share.holders[1:], share.size))
+        return tuple(name for name, _ in kept.most_common())
+
+    @property
+    def unshared(self) -> int:
+        """What is freed if this name alone lets go."""
+        return in_memory(share for share in self.shares if len(share.holders) == 1 and not share.has_others)
+
+
+@dataclass(frozen=True)
+class Gradients:
+    """What zero_grad() of one model or optimizer would free."""
+
+    # As code, such as trainer.model.
+    holder: str
+    # By device.
+    sizes: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Holdings:
+    # Largest first.
+    rows: tuple[Holding, ...]
+    gradients: tuple[Gradients, ...]
+    # The names that were not searched to their end, with or without a row.
+    cut: tuple[Name, ...]
+    complete: bool
+
+
+def holdings(shell: Any, devices: Sequence[Device], limit: int = LIMIT) -> Holdings:
+    everything = chain(
+        roots.last_error(shell),
+        roots.variables(shell),
+        roots.outputs(shell),
+        roots.classes_and_threads(shell),
+    )
+    ids = device_ids(devices)
+    with torch_tensors.without_overrides():
+        searched, has_all = _worth_searching(everything)
+        searched += list(roots.elsewhere(shell, searched))
+        found = shares([root.value for root in searched], limit)
+        order = _order(searched, found)
+        names = {number: _name(searched[number], number not in found.cut) for number in order}
+        rows = _rows(found, names, ids)
+        gradients = tuple(_gradients([searched[number] for number in order], found, ids))
+    cut = tuple(name for name in names.values() if not name.complete)
+    # A holder elsewhere is most often a second name for one of the others.
+    cut = tuple(name for name in cut if name.origin != "elsewhere") or cut
+    return Holdings(rows, gradients, cut, complete=has_all and not cut)
+
+
+def in_memory(parts: Iterable[Share]) -> int:
+    return sum(share.size for share in parts if not share.is_mapped)
+
+
+def amount(count: int) -> str:
+    return "under 1 MiB" if 0 < count < MIB else size(count)
+
+
+def row_amount(row: Holding) -> str:
+    return amount(row.size) if row.name.complete else f"at least {size(row.size)}"
+
+
+def summary(name: Name, parts: Sequence[Share]) -> str:
+    """As in "Linear: gradients, 4 MiB of weights mapped from disk"."""
+    uses = [uses_of(share for share in parts if not share.is_mapped)]
+    if mapped := [share for share in parts if share.is_mapped]:
+        weights = "of weights " if any(share.use is Use.WEIGHTS for share in mapped) else ""
+        uses.append(f"{amount(sum(share.size for share in mapped))} {weights}mapped from disk")
+    return ": ".join(filter(None, (name.what, ", ".join(filter(None, uses)))))
+
+
+def uses_of(parts: Iterable[Share]) -> str:
+    """As in "4 MiB weights, 4 MiB gradients". Empty where none of it belongs to a model."""
+    sizes: Counter[Use] = Counter()
+    for share in parts:
+        sizes[share.use] += share.size
+    # Beside the weights, a scalar loss is not worth a mention. Weights always are.
+    least = min(MIB, sum(sizes[use] for use in _USES) / 100)
+    uses = [use for use in _USES if sizes[use] > 0 and (sizes[use] >= least or use is Use.WEIGHTS)]
+    if len(uses) > 1:
+        return ", ".join(f"{amount(sizes[use])} {_USES[use]}" for use in uses)
+    return _USES[uses[0]] if uses and uses[0] is not Use.OTHER else ""
+
+
+def _worth_searching(everything: Iterable[Root]) -> tuple[list[Root], bool]:
+    """By rank, and whether that is all. Of too many, the models and arrays are kept."""
+    kept: dict[int, list[Root]] = defaultdict(list)
+    can_hold: dict[int, bool] = {}
+    count = 0
+    for root in everything:
+        kind = type(root.value)
+        if id(kind) not in can_hold:
+            can_hold[id(kind)] = opener_for(kind) is not None
+        if can_hold[id(kind)]:
+            count += 1
+            if len(of_its_rank := kept[_rank(root)]) < _MOST_ROOTS:
+                of_its_rank.append(root)
+    ranked = [root for rank in sorted(kept) for root in kept[rank]]
+    return ranked[:_MOST_ROOTS], count <= _MOST_ROOTS
+
+
+def _rank(root: Root) -> int:
+    """Shared bytes go to the name that a person would expect: weights to the model, not its optimizer."""
+    if root.origin != "variable":
+        return {"output": 4, "traceback": 5, "elsewhere": 6}[root.origin]
+    if torch_models.is_module(root.value):
+        return 0
+    if is_a(root.value, "torch", "Tensor"):
+        return 3 if torch_tensors.has_graph(root.value) else 1
+    if _is_array(root.value) or is_a(root.value, "jax._src.array", "ArrayImpl"):
+        return 1
+    return 2 if torch_models.is_optimizer(root.value) else 3
+
+
+def _is_array(value: object) -> bool:
+    return is_a(value, "numpy", "ndarray") or is_a(value, *CUPY_ARRAY)
+
+
+def _order(searched: Sequence[Root], found: Shares) -> list[int]:
+    """The roots that hold something or were cut. Within a rank, a whole model comes before its layer."""
+    totals = Counter(dict.fromkeys(found.cut, 0))
+    for (holders, *_), count in found.sizes.items():
+        totals.update(dict.fromkeys(holders, count))
+    del totals[OTHERS]
+    return sorted(totals, key=lambda number: (_rank(searched[number]), -totals[number], number))
+
+
+def _rows(found: Shares, names: Mapping[int, Name], ids: Mapping[str, str]) -> tuple[Holding, ...]:
+    """`names` is in the order of their claims."""
+    position = {number: index for index, number in enumerate(names)}
+    owned: dict[tuple[Name, str], list[Share]] = defaultdict(list)
+    for (holders, place, use, is_mapped), count in found.sizes.items():
+        listed = sorted((number for number in holders if number != OTHERS), key=position.__getitem__)
+        share = Share(
+            tuple(names[n] for n in listed), OTHERS in holders, ids.get(place, place), use, count, is_mapped
+        )
+        owned[share.holders[0], share.device].append(share)
+    rows = [Holding(name, device, tuple(parts)) for (name, device), parts in owned.items()]
+    return tuple(sorted(rows, key=lambda row: (-row.size, -row.mapped, row.name.text, row.device)))
+
+
+def _gradients(holders: Sequence[Root], found: Shares, ids: Mapping[str, str]) -> Iterator[Gradients]:
+    """One for each model, and none for a layer or an optimizer whose gradients a model has already."""
+    unclaimed = set(found.gradients)
+    for code, holder in islice(_with_zero_grad(holders), _MOST_MODELS):
+        if not unclaimed:
+            return
+        keys: set[tuple[str, int]] = set()
+        with log.suppress(Exception):
+            keys = {
+                (block.place, block.address) for block in torch_models.gradients(holder)
+            } & found.gradients.keys()
+        if keys & unclaimed:
+            unclaimed -= keys
+            sizes: Counter[str] = Counter()
+            for place, address in keys:
+                sizes[ids.get(place, place)] += found.gradients[place, address]
+            yield Gradients(code, sizes)
+
+
+def _with_zero_grad(holders: Sequence[Root]) -> Iterator[tuple[str, object]]:
+    """Variables, and then their attributes, since a trainer's model often has no name of its own."""
+    variables = [root for root in holders if root.origin == "variable" and roots.is_typable(root.name)]
+    named = ((root.name, root.value) for root in variables)
+    inside = (
+        (f"{root.name}.{name}", value)
+        for root in variables
+        for name, value in list(islice(attributes(root.value).items(), FEW))
+        if roots.is_typable(name)
+    )
+    return (
+        pair
+        for pair in chain(named, inside)
+        if torch_models.is_module(pair[1]) or torch_models.is_optimizer(pair[1])
+    )
+
+
+def _name(root: Root, complete: bool) -> Name:
+    what = printable(_describe(root))
+    return Name(printable(root.name), root.origin, what, torch_models.is_module(root.value), complete)
+
+
+def _describe(root: Root) -> str:
+    if root.origin == "traceback":
+        return "Locals of the failed call"
+    text = class_name(type(root.value))
+    is_tensor = is_a(root.value, "torch", "Tensor")
+    if is_tensor or _is_array(root.value):
+        with log.suppress(Exception):  # A nested tensor has no one shape.
+            shape, dtype = (torch_tensors if is_tensor else numpy).shape_and_type(root.value)
+            text += f" {'×'.join(map(str, shape)) or 'scalar'} {dtype}"
+    return f"{text}, with its graph" if is_tensor and torch_tensors.has_graph(root.value) else text

@@ -1,0 +1,127 @@
+"""The note under an out-of-memory error: who has the memory, and how to get some back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from accel_widget.frameworks.blocks import HOST
+from accel_widget.frameworks.contract import Pool
+from accel_widget.memory.holdings import Holding, amount, holdings, row_amount
+from accel_widget.memory.pools import device_ids, sample
+from accel_widget.model import Device, Memory
+from accel_widget.notes import FailedAllocation, Note, holder_lines, move_to, pin_first, roomiest
+from accel_widget.state import MachineState, VendorState
+from accel_widget.system.processes import is_held_here, is_this_kernel
+from accel_widget.wording import GIB, MIB, size
+
+# The note was not asked for, so its search is shorter than that of %accel vars.
+_LIMIT = 1_500_000
+_LARGEST = 3
+
+
+def out_of_memory_note(failed: FailedAllocation, machine: MachineState, shell: Any) -> Note:
+    devices = machine.snapshot.devices
+    found = holdings(shell, devices, _LIMIT)
+    # A search that was cut short may have missed a variable that shares the failed call's tensors.
+    rows = tuple(row for row in found.rows if found.complete or row.name.origin != "traceback")
+    has_none = not (devices or machine.probes.late or any(state.report.findings for state in machine.vendors))
+    if failed.kind == HOST or (failed.kind is None and has_none):
+        rows, memory = tuple(row for row in rows if row.device == HOST), machine.snapshot.host_memory
+        advice = (*_too_large(failed, memory), _tidy(rows, " --device cpu"))
+        return Note(f"Out of host memory{_room(memory)}.", _largest(rows), advice)
+    pools = sample(devices)
+    device = _culprit(failed, devices, pools)
+    out = "Out" if failed.is_certain else "Probably out"
+    if device is None:
+        rows = tuple(row for row in rows if row.device != HOST)
+        return Note(
+            f"{out} of device memory.",
+            _largest(rows),
+            (_tidy(rows), "`%accel info` shows who holds each device."),
+        )
+    state = next(state for state in machine.vendors if device.id in state.readings)
+    rows, pool = tuple(row for row in rows if row.device == device.id), pools.get(device.id)
+    spare = roomiest(state, [device.id, *machine.claims])
+    name = f" ({device.torch_device})" if device.torch_device else ""
+    return Note(
+        f"{out} of memory on {device.id}{name}{_room(device.memory)}.",
+        (*_who(device, state, pool), *_largest(rows)),
+        (
+            *_too_large(failed, device.memory),
+            _tidy(rows),
+            *_elsewhere(failed, device, state, pool, spare),
+        ),
+    )
+
+
+def _culprit(failed: FailedAllocation, devices: Sequence[Device], pools: Mapping[str, Pool]) -> Device | None:
+    """The device that the error names, else the only one that it can mean."""
+    if failed.kind and failed.ordinal is not None:
+        id_ = device_ids(devices).get(f"{failed.kind}:{failed.ordinal}")
+        return next((device for device in devices if device.id == id_), None)
+    fitting = [d for d in devices if d.torch_device and d.torch_device.startswith(failed.kind or "")]
+    used = [device for device in fitting if device.id in pools or is_held_here(device)] or fitting
+    return used[0] if len(used) == 1 else None
+
+
+def _room(memory: Memory) -> str:
+    if memory.free is None or memory.total is None:
+        return ""
+    return f", which now has {size(memory.free)} free of {size(memory.total)}"
+
+
+def _mine(device: Device, pool: Pool | None) -> int | None:
+    by_driver = next((h.memory for h in device.holders or () if is_this_kernel(h)), None)
+    return pool.tensors + pool.cache if by_driver is None and pool else by_driver
+
+
+def _who(device: Device, state: VendorState, pool: Pool | None) -> Iterator[str]:
+    reading = state.readings[device.id]
+    if pool:
+        kept = "reserved" if pool.up_front else "cached"
+        yield f"This kernel: {amount(pool.tensors)} in tensors, {amount(pool.cache)} {kept}"
+    yield from holder_lines(reading, with_kernel=pool is None)
+    # In a container, the driver lists this kernel under the host's PID, or not at all.
+    unlisted = pool.tensors + pool.cache if pool and not is_held_here(device) else 0
+    if unlisted and any(h.name is None and (h.memory or 0) >= unlisted for h in device.holders or ()):
+        yield "An unidentified process may be this kernel, under the PID that it has outside its container"
+        unlisted = 0
+    if reading.has_unseen_holder and not device.memory.shared and reading.unattributed - unlisted >= GIB:
+        yield f"Not attributed: {size(reading.unattributed - unlisted)}"
+
+
+def _largest(rows: Sequence[Holding]) -> tuple[str, ...]:
+    large = [row for row in rows if row.size >= MIB and row.name.origin != "traceback"][:_LARGEST]
+    return (f"Largest found: {', '.join(f'{r.name.text} {row_amount(r)}' for r in large)}",) if large else ()
+
+
+def _tidy(rows: Sequence[Holding], option: str = "") -> str:
+    stuck = sum(row.unshared for row in rows if row.name.origin == "traceback")
+    what = f"the {amount(stuck)} that" if stuck >= MIB else "whatever"
+    return f"`%accel free` releases {what} the failed call holds. `%accel vars{option}` lists the rest."
+
+
+def _too_large(failed: FailedAllocation, memory: Memory) -> Iterator[str]:
+    if failed.request is not None and memory.total is not None and failed.request > memory.total:
+        yield f"The request for {size(failed.request)} can never fit. Check the shapes and batch size."
+
+
+def _elsewhere(
+    failed: FailedAllocation, device: Device, state: VendorState, pool: Pool | None, spare: Device | None
+) -> Iterator[str]:
+    """Another device helps only if others hold enough of this one to have made the difference."""
+    mine, memory = _mine(device, pool), device.memory
+    if mine is None or memory.used is None or memory.total is None or memory.shared or device.exclusive:
+        return
+    others = memory.used - state.readings[device.id].baseline - mine
+    need = mine + (failed.request or 0)
+    if not state.vendor.variables or others < max(2 * GIB, memory.total / 10) or need > memory.total:
+        return
+    if spare is not None and (spare.memory.free or 0) > need:
+        yield f"{spare.id} has {size(spare.memory.free)} free. {move_to(spare, state)}"
+    else:
+        # What failed is only the next allocation, so ask for more than this device could give.
+        wanted = math.ceil(max(need, mine + (memory.free or 0) + GIB) / GIB)
+        yield pin_first(f"%accel pin auto --min-free {wanted}GiB --wait 10m", "waits for room", state)

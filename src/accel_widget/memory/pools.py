@@ -1,0 +1,111 @@
+"""The frameworks' figures, matched to the machine's devices."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from accel_widget import log
+from accel_widget.frameworks import all_frameworks
+from accel_widget.frameworks.blocks import HOST, full_name
+from accel_widget.frameworks.contract import Allocator, Pool
+from accel_widget.model import Device
+from accel_widget.system.processes import is_held_here
+from accel_widget.vendors import VENDORS
+from accel_widget.vendors.vendor import Vendor
+
+
+class VendorAllocator(NamedTuple):
+    vendor: Vendor
+    allocator: Allocator
+
+
+def started(vendors: Iterable[str] = VENDORS) -> list[VendorAllocator]:
+    """The allocators that the user's code has started on these vendors' devices."""
+    found = []
+    for vendor in map(VENDORS.__getitem__, dict.fromkeys(vendors)):
+        finders: list[Callable[[], Allocator | None]] = [vendor.software.allocator]
+        finders += [partial(framework.allocator, vendor.platform) for framework in all_frameworks().values()]
+        for find in finders:
+            with log.suppress(Exception):  # It may be half imported, or of a version with other calls.
+                if allocator := find():
+                    found.append(VendorAllocator(vendor, allocator))
+    return found
+
+
+def sample(devices: Sequence[Device]) -> dict[str, Pool]:
+    """What this kernel's started frameworks hold, by device id. Call it between cells."""
+    parts: dict[str, list[Pool]] = {}
+    for vendor, allocator in started(device.vendor for device in devices):
+        if ids := owners(vendor, allocator, devices):
+            for ordinal, pool in allocator.pools().items():
+                if ordinal in ids:
+                    parts.setdefault(ids[ordinal], []).append(pool)
+    return {id_: _total(pools) for id_, pools in parts.items()}
+
+
+def owners(vendor: Vendor, allocator: Allocator, devices: Sequence[Device]) -> dict[int, str]:
+    """The device id behind each of an allocator's ordinals. What is in doubt is left out."""
+    visible = [device for device in devices if device.vendor == vendor.name and device.visible]
+    named = [device for device in visible if device.torch_device]
+    if len(named) > 1 and len({device.torch_device for device in named}) == 1:
+        named = [device for device in named if is_held_here(device)]  # They all have one name.
+    ids = {_ordinal(device): device.id for device in named}
+    if not ids or len(ids) < len(named):
+        return {}
+    if vendor.torch_type != "xla":
+        return ids
+    # A chip can be several XLA devices, and is named after the first of them.
+    each, spare = divmod(allocator.devices, len(ids))
+    if spare or len(ids) < len(visible) or sorted(ids) != list(range(0, allocator.devices, each)):
+        return {}
+    return {first + core: id_ for first, id_ in ids.items() for core in range(each)}
+
+
+def device_ids(devices: Sequence[Device]) -> dict[str, str]:
+    """Device ids by torch's full names for them, as in cuda:0 or hpu:0."""
+    names = [(full_name(device.torch_device), device.id) for device in devices if device.torch_device]
+    counts = Counter(name for name, _ in names)
+    ids = {name: id_ for name, id_ in names if counts[name] == 1}
+    for vendor, allocator in started(device.vendor for device in devices):
+        ids |= {f"{vendor.torch_type}:{n}": id_ for n, id_ in owners(vendor, allocator, devices).items()}
+    return ids
+
+
+def _ordinal(device: Device) -> int:
+    index = (device.torch_device or "").partition(":")[2]
+    return int(index) if index.isdecimal() else 0
+
+
+def _total(pools: Iterable[Pool]) -> Pool:
+    ranked = sorted(pools, key=lambda pool: -pool.cache)
+    return Pool(
+        " and ".join(dict.fromkeys(pool.framework for pool in ranked)),
+        sum(pool.tensors for pool in ranked),
+        sum(pool.cache for pool in ranked),
+        ranked[0].up_front,
+    )
+
+
+def places_named(asked: str, devices: Sequence[Device], in_use: Iterable[str]) -> list[str]:
+    """What `--device` means, as `in_use` names the places of tensors. A bare `cuda` is all of them."""
+    name = asked.strip().strip("'\"").lower()
+    if name == HOST:
+        return [HOST]
+    if ids := [device.id for device in devices if name in (device.id, device.parent)]:
+        return ids
+    numbered = [device for device in devices if name == device.id.partition(":")[2]]
+    if len(numbered) == 1:
+        return [numbered[0].id]
+    by_name = device_ids(devices)
+    known = {device.id for device in devices}
+    by_name |= {place: place for place in in_use if place not in {HOST, *known}}
+    names = [full for full in by_name if name in (full, full.partition(":")[0])]
+    ids = [by_name[full] for full in names]
+    ids = ids or [d.id for d in devices if d.torch_device and full_name(d.torch_device) == full_name(name)]
+    if not ids:
+        choices = [f"{d.id} ({d.torch_device})" if d.torch_device else d.id for d in devices]
+        raise LookupError(f"There is no device {asked!r}. --device takes: {', '.join([*choices, HOST])}.")
+    return list(dict.fromkeys(ids))

@@ -1,0 +1,144 @@
+"""Releases what no variable needs, and measures what that gave back."""
+
+from __future__ import annotations
+
+import gc
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from accel_widget import log
+from accel_widget.frameworks.blocks import HOST
+from accel_widget.frameworks.contract import Allocator, Pool
+from accel_widget.memory import roots
+from accel_widget.memory.advice import advice, where
+from accel_widget.memory.holdings import amount, holdings
+from accel_widget.memory.host import HostWatch
+from accel_widget.memory.pools import owners, started
+from accel_widget.model import Device, printable
+from accel_widget.system.processes import is_held_here
+from accel_widget.vendors.vendor import Vendor
+from accel_widget.wording import listed
+
+
+@dataclass(frozen=True)
+class Released:
+    # What the devices or their pools got back, and the fall in resident size.
+    regained: int
+    lines: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines)
+
+
+@dataclass(frozen=True)
+class _Change:
+    """One framework's pool on one device."""
+
+    device: str
+    before: Pool
+    after: Pool
+    can_shrink: bool
+
+    @property
+    def returned(self) -> int:
+        """What other processes can now have."""
+        fall = self.before.tensors + self.before.cache - self.after.tensors - self.after.cache
+        return max(fall, 0) if self.can_shrink else 0
+
+    @property
+    def kept(self) -> int:
+        """What else was freed, which only this kernel can use again."""
+        return max(self.before.tensors - self.after.tensors - self.returned, 0)
+
+
+def release(shell: Any, devices: Sequence[Device], *, outputs: bool) -> Released:
+    """`shell` is None without IPython. No variable is deleted."""
+    outputs = outputs and shell is not None
+    had_error = bool(roots.last_error(shell))
+    allocators = started()
+    before = [allocator.pools() for _, allocator in allocators]
+    watch = _watch_host(shell, outputs)
+
+    roots.drop_last_error(shell)
+    if outputs:
+        roots.drop_outputs(shell)
+    gc.collect()
+    # Measured before the caches go, since on unified memory they are resident too.
+    host, host_kept = watch.finish()
+
+    faults = [fault for pair in allocators if (fault := _empty(*pair))]
+    changes = [c for pair, old in zip(allocators, before, strict=True) for c in _changes(*pair, old, devices)]
+    lines = [*_gains(changes, host, host_kept), *faults]
+    if had_error:
+        lines.append(
+            f"Dropped the last traceback, so {'%debug' if shell else 'pdb.pm()'} has nothing to open."
+        )
+    if outputs:
+        lines.append("Dropped the cached results: Out, _, __ and ___.")
+    lines += advice(holdings(shell, devices))
+    lines += _restarts(changes, devices)
+    return Released(host + sum(change.returned + change.kept for change in changes), tuple(lines))
+
+
+def _watch_host(shell: Any, outputs: bool) -> HostWatch:
+    doomed = [*roots.last_error(shell), *(roots.outputs(shell) if outputs else ())]
+    return HostWatch([root.value for root in doomed])
+
+
+def _empty(vendor: Vendor, allocator: Allocator) -> str | None:
+    try:
+        if allocator.empty is not None:
+            allocator.empty()
+    except Exception as error:  # After a device-side assert, every call fails.
+        log.swallowed()
+        reason = printable(str(error).strip().partition("\n")[0])
+        what = f"The {vendor.torch_type} cache could not be emptied"
+        return f"{what} ({reason}). Restart the kernel to release it."
+    return None
+
+
+def _changes(
+    vendor: Vendor, allocator: Allocator, before: dict[int, Pool], devices: Sequence[Device]
+) -> Iterator[_Change]:
+    ids = owners(vendor, allocator, devices)
+    for ordinal, after in allocator.pools().items():
+        if ordinal in before:
+            device = ids.get(ordinal, f"{vendor.torch_type}:{ordinal}")
+            yield _Change(device, before[ordinal], after, allocator.empty is not None)
+
+
+def _gains(changes: Sequence[_Change], host: int, host_kept: int) -> Iterator[str]:
+    gains: Counter[str] = Counter()
+    for change in changes:
+        gains[where(change.device)] += change.returned
+        gains[f"inside {change.after.framework}'s pool on {change.device}"] += change.kept
+    gains[where(HOST)] = host
+    if parts := [f"{amount(count)} {place}" for place, count in gains.items() if count]:
+        yield f"Regained {', '.join(parts)}."
+    elif not host_kept:
+        yield "There was nothing more to release."
+    if host_kept:
+        yield (
+            f"Freed {amount(host_kept)} of host arrays for this kernel's own reuse. "
+            "That did not lower its resident size, so other processes gain nothing from it."
+        )
+
+
+def _restarts(changes: Sequence[_Change], devices: Sequence[Device]) -> Iterator[str]:
+    in_use = {change.device for change in changes}
+    held = [device for device in devices if device.id in in_use or is_held_here(device)]
+    whole = [device.id for device in held if device.exclusive]
+    if whole:
+        yield f"This kernel keeps {listed(whole)} from other processes until it restarts."
+    pooled = [c for c in changes if not c.can_shrink and c.after.cache and c.device not in whole]
+    for change in pooled:
+        pool = change.after
+        yield (
+            f"{pool.framework} keeps its pool of {amount(pool.tensors + pool.cache)} on {change.device} "
+            "until the kernel restarts."
+        )
+    said = {*whole, *(change.device for change in pooled)}
+    if rest := [device.id for device in held if device.id not in said]:
+        yield f"Only a restart releases the runtime's own memory on {listed(rest)}."

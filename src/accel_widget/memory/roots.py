@@ -1,0 +1,150 @@
+"""Where a notebook keeps objects alive: its variables, IPython's cached results and the last error."""
+
+from __future__ import annotations
+
+import keyword
+import re
+import sys
+import threading
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from accel_widget.frameworks.classes import attributes, class_attribute, class_name
+
+# "elsewhere" is a holder that neither `del` nor a release can remove.
+Origin = Literal["variable", "output", "traceback", "elsewhere"]
+
+_LAST_ERROR = ("last_exc", "last_value", "last_traceback", "last_type")
+_RECENT = ("_", "__", "___")
+_HISTORY = ("In", "Out", "_ih", "_oh", "_dh")
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Root:
+    name: str
+    origin: Origin
+    value: Any
+
+
+def variables(shell: Any) -> Iterator[Root]:
+    """Without IPython, those of the main module."""
+    namespace = _namespace(shell)
+    for name in list(namespace):
+        if type(name) is str and (shell is None or not _is_cache(shell, name)):
+            yield Root(name, "variable", namespace.get(name))
+
+
+def _namespace(shell: Any) -> Mapping[str, object]:
+    return vars(sys.modules["__main__"]) if shell is None else shell.user_ns
+
+
+def classes_and_threads(shell: Any) -> Iterator[Root]:
+    """A running thread outlives its variable, and so does a class that has instances."""
+    for root in variables(shell):
+        if _is_own_class(root.value):
+            for name, value in list(class_attribute(root.value, "__dict__").items()):
+                if type(name) is str:
+                    yield Root(f"{root.name}.{name}", "elsewhere", value)
+    for thread in threading.enumerate():
+        name = attributes(thread).get("_name")
+        yield Root(f"running {name if type(name) is str else 'thread'}", "elsewhere", thread)
+
+
+def _is_own_class(value: Any) -> bool:
+    home = class_attribute(value, "__dict__").get("__module__") if issubclass(type(value), type) else None
+    return type(home) is str and home == "__main__"
+
+
+def elsewhere(shell: Any, known: Sequence[Root]) -> Iterator[Root]:
+    """Where a module, a class or a script has the very same object, as after `from data import images`."""
+    wanted = {id(root.value) for root in known if root.origin != "elsewhere"}
+    for prefix, namespace in _other_namespaces(shell):
+        for name in list(namespace):
+            if type(name) is str and id(value := namespace.get(name)) in wanted:
+                if prefix == "sys." and name in _LAST_ERROR:  # That is the last traceback.
+                    continue
+                wanted.remove(id(value))
+                yield Root(f"{prefix}{name}", "elsewhere", value)
+
+
+def _other_namespaces(shell: Any) -> Iterator[tuple[str, Mapping[str, object]]]:
+    for name, module in list(sys.modules.items()):
+        if type(name) is str and attributes(module) is not _namespace(shell):
+            yield f"{name}.", attributes(module)
+    for root in variables(shell):
+        if issubclass(type(root.value), type) and not _is_own_class(root.value):
+            yield f"{class_name(root.value)}.", class_attribute(root.value, "__dict__")
+    # IPython keeps the globals of each script that %run has run.
+    for script in list(getattr(shell, "_main_mod_cache", {}).values()):
+        yield "%run's ", attributes(script)
+
+
+def is_typable(name: object) -> bool:
+    """Whether code that spells this name means it. Any text can be put into globals()."""
+    if type(name) is not str:
+        return False
+    return name.isidentifier() and not keyword.iskeyword(name) and unicodedata.is_normalized("NFKC", name)
+
+
+def outputs(shell: Any) -> list[Root]:
+    if shell is None:
+        return []
+    named = [(f"Out[{number}]", value) for number, value in list(_out(shell).items())]
+    named += [(name, getattr(shell.displayhook, name, None)) for name in _RECENT]
+    named += [(name, value) for name, value in list(shell.user_ns_hidden.items()) if _is_result(name)]
+    first = {id(value): name for name, value in reversed(named)}
+    return [Root(name, "output", value) for name, value in dict(named).items() if first[id(value)] == name]
+
+
+def last_error(shell: Any) -> list[Root]:
+    held = [getattr(sys, name, None) for name in _LAST_ERROR]
+    if shell is not None:
+        held.append(getattr(shell.InteractiveTB, "tb", None))
+        held.append(getattr(shell.last_execution_result, "error_in_exec", None))
+    return [Root("The last traceback", "traceback", held)] if any(item is not None for item in held) else []
+
+
+def drop_last_error(shell: Any) -> None:
+    """Only references go. Clearing the frames would also end generators that the user still has."""
+    for name in _LAST_ERROR:
+        vars(sys).pop(name, None)
+    if shell is not None:
+        shell.InteractiveTB.tb = None
+        shell.InteractiveTB.pdb = None  # It keeps the frames that %debug showed, and is made anew on demand.
+        if not getattr(shell.last_execution_result, "success", True):
+            shell.last_execution_result = None
+
+
+def drop_outputs(shell: Any) -> None:
+    """Unlike `%reset out`, this spares a `_` or `_3` that the user assigned, and misses no reference."""
+    for name in [name for name in shell.user_ns if _is_result(name) and _is_cache(shell, name)]:
+        if name in _RECENT:
+            shell.user_ns[name] = ""
+        else:
+            del shell.user_ns[name]
+    for name in list(filter(_is_result, shell.user_ns_hidden)):
+        del shell.user_ns_hidden[name]
+    # IPython goes on updating these only while all three places agree.
+    for name in _RECENT:
+        shell.user_ns_hidden[name] = ""
+        setattr(shell.displayhook, name, "")
+    _out(shell).clear()
+    shell.last_execution_result = None
+
+
+def _out(shell: Any) -> dict[int, object]:
+    cached: dict[int, object] = shell.history_manager.output_hist
+    return cached
+
+
+def _is_result(name: object) -> bool:
+    return type(name) is str and re.fullmatch(r"_{1,3}|_\d+", name) is not None
+
+
+def _is_cache(shell: Any, name: str) -> bool:
+    """Whether a name still has the value that IPython gave it."""
+    if not (name in _HISTORY or (name.startswith("_") and _is_result(name))):
+        return False
+    return name in shell.user_ns_hidden and shell.user_ns_hidden[name] is shell.user_ns.get(name)

@@ -1,0 +1,68 @@
+"""The note under a failed cell, and the advice that several notes give."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from accel_widget.model import Device, printable
+from accel_widget.state import VendorState
+from accel_widget.system.processes import is_this_kernel
+from accel_widget.vendors.readings import DeviceReading
+from accel_widget.wording import holder_facts, holder_title, size
+
+_MOST_HOLDERS = 4
+
+
+@dataclass(frozen=True)
+class Note:
+    headline: str
+    # Who holds what.
+    facts: tuple[str, ...] = ()
+    # What to do next. Lines to type stand in backticks.
+    advice: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        lines = [f"accel_widget: {self.headline}", *(f"  {fact}" for fact in self.facts), *self.advice]
+        return "\n".join(map(printable, lines))
+
+
+@dataclass(frozen=True)
+class FailedAllocation:
+    """An allocation that failed, as far as the error describes it."""
+
+    # The device type in torch's names, if the error says.
+    kind: str | None
+    ordinal: int | None
+    request: int | None
+    is_certain: bool = True
+
+
+def holder_lines(reading: DeviceReading, *, with_kernel: bool = True) -> Iterator[str]:
+    """Largest first, each with its memory where that is known."""
+    listed = [holder for holder in reading.device.holders or () if with_kernel or not is_this_kernel(holder)]
+    listed.sort(key=lambda holder: -(holder.memory or 0))
+    for holder in listed[:_MOST_HOLDERS]:
+        if is_this_kernel(holder):
+            title = "This kernel"
+        else:
+            title = "A child of this kernel" if holder.own else holder_title(holder)
+            title += f" ({', '.join(holder_facts(holder))})"
+        yield title if holder.memory is None else f"{title}: {size(holder.memory)}"
+    if len(listed) > _MOST_HOLDERS:
+        yield f"{len(listed) - _MOST_HOLDERS} more processes"
+
+
+def roomiest(state: VendorState, excluded: Collection[str]) -> Device | None:
+    """The spare device that has the most memory."""
+    return max(state.spare(excluded), key=lambda device: device.memory.free or 0, default=None)
+
+
+def move_to(device: Device, state: VendorState) -> str:
+    if state.runtime is None:
+        return f"Run `%accel pin {device.id}`."
+    return f"Run `%accel pin {device.id} --on-restart`, and restart the kernel."
+
+
+def pin_first(line: str, effect: str, state: VendorState) -> str:
+    return f"`{line}` {effect}{'' if state.runtime is None else ', as the first line after a restart'}."

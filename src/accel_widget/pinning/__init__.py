@@ -1,0 +1,1 @@
+"""Keeps this kernel to some devices. Start at pins.py, where a pin reads from top to bottom."""

@@ -1,0 +1,243 @@
+"""Step 2 of `pin auto`: chooses free devices."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, combinations, islice
+
+from accel_widget import log
+from accel_widget.model import Device, PinError, changed
+from accel_widget.pinning.amounts import AutoRequest
+from accel_widget.pinning.check import checked_plan, is_too_late, too_late, unclear_allocation
+from accel_widget.pinning.choose import Choice, auto_vendor, no_device_error
+from accel_widget.pinning.reply import PinResult, held_by, nothing_pinned
+from accel_widget.pinning.saved import SavedPins
+from accel_widget.state import VendorState
+from accel_widget.system.processes import is_this_kernel
+from accel_widget.wording import listed, size
+
+# Sets to try. Only a vendor that refuses nearly all of them, as with MIG slices, comes near it.
+_MOST_SETS = 2000
+_DRIVERS_SHARE = 0.02
+# A device with a warning, and one with an error.
+_AILING, _BROKEN = 1, 2
+# In percent. Smaller differences of load are noise. Another kernel that has pinned a device will load it.
+_LOAD_STEP, _LOAD_OF_A_CLAIM = 10, 50
+
+# The user's other kernels that have pinned a device, by its id.
+Claims = Mapping[str, Sequence[str]]
+
+
+@dataclass(frozen=True)
+class NotEnoughFree:
+    """The request does not fit now, but may later."""
+
+    fitting: int
+    message: str
+
+
+def choose_free(
+    word: str, request: AutoRequest, states: Mapping[str, VendorState], saved: SavedPins, *, may_defer: bool
+) -> Choice | PinResult | NotEnoughFree:
+    """`word` may name the vendor. With `may_defer`, it can choose what only a restart would bring."""
+    if not states and request.or_cpu:
+        return nothing_pinned("This machine has no accelerator, so your code runs on the CPU.")
+    if not states:
+        raise PinError("This machine has no accelerator. To carry on without one, add --or-cpu.")
+    state = states[auto_vendor(word.lower().rpartition(":")[0] or None, list(states.values()))]
+    if not state.devices:
+        raise no_device_error([state.report])
+    if not state.vendor.variables and request.or_cpu:
+        return nothing_pinned(f"{state.vendor.title} has no mask, so there is nothing to pin.")
+    # A processor's own graphics is no reason to stop a notebook that can do without.
+    can_do_without = request.or_cpu and all(reading.integrated for reading in state.report.readings)
+    with log.suppress(*([PinError] if can_do_without else [])):
+        chosen = best_set(
+            changed(state, runtime=None) if may_defer else state,
+            request,
+            saved.others_claims(state.devices),
+            saved.last_choice(state),
+            saved.ids(state),
+        )
+        if not isinstance(chosen, NotEnoughFree):
+            return Choice(state, chosen)
+        if not can_do_without:
+            return chosen
+    return nothing_pinned(
+        "This machine has only an integrated GPU, which does not fit, so nothing is pinned."
+    )
+
+
+def best_set(
+    state: VendorState,
+    request: AutoRequest,
+    claims: Claims,
+    last: Sequence[Device],
+    saved: Sequence[str] = (),
+) -> tuple[Device, ...] | NotEnoughFree:
+    """The `saved` pin, or else the `last` choice, is kept if it meets the request and has no error.
+
+    Raises PinError for a request that no amount of waiting would meet.
+    """
+    allocated = [d for d in state.devices if d.allocated and not state.readings[d.id].split]
+    if any(not state.readings[device.id].integrated for device in state.devices):
+        allocated = [device for device in allocated if not state.readings[device.id].integrated]
+    _check_possible(state, request, allocated)
+    fitting = [device for device in allocated if _fits(state, device, request, claims)]
+    by_id = {device.id: device for device in fitting}
+    sound = {device.id for device in fitting if _ill_health(state, device) < _BROKEN}
+    earlier = [ids for ids in (saved, [device.id for device in last]) if sound.issuperset(ids)]
+    for kept in (*earlier, state.runtime.visible if state.runtime else None):
+        is_whole = kept and len(kept) == request.count and all(id_ in by_id for id_ in kept)
+        if is_whole and (chosen := _first_allowed(state, iter([[by_id[id_] for id_ in kept or ()]]))):
+            return chosen
+    fitting.sort(key=lambda device: _rank(state, device, claims))
+    # Health comes before the vendor's advice on sets, too.
+    for worst in sorted({_ill_health(state, device) for device in fitting}):
+        well_enough = [device for device in fitting if _ill_health(state, device) <= worst]
+        if chosen := _first_allowed(state, _sets(well_enough, request.count)):
+            return chosen
+    lines = [f"{device.id}: {_use(state, device, claims)}" for device in allocated]
+    lines += [f"{f.message} {f.fix}" for f in state.report.findings if f.severity == "error"]
+    if any(device.id in claims for device in allocated):
+        lines.append("To release another notebook's pin, run %accel unpin there, or shut it down.")
+    if state.runtime is not None:
+        problem = str(_too_late(state, request))
+    elif len(fitting) >= request.count:
+        problem = (
+            f"{listed(by_id)} would do, but {state.vendor.title} allows no set of {request.count} there."
+        )
+    else:
+        problem = f"Asked for {request}, but {len(fitting) or 'none'} of {len(allocated)} would do."
+    return NotEnoughFree(len(fitting), "\n".join([problem, *lines]))
+
+
+def _ill_health(state: VendorState, device: Device) -> int:
+    return max((_BROKEN if f.severity == "error" else _AILING for f in state.faults_of(device)), default=0)
+
+
+def _rank(state: VendorState, device: Device, claims: Claims) -> tuple[int, int, bool, int]:
+    """Lowest is best: by health, then load, then room."""
+    is_busy = device.state != "free"
+    load = device.utilization if device.utilization is not None else 100 if is_busy else 0
+    load += _LOAD_OF_A_CLAIM * len(claims.get(device.id, ()))
+    return _ill_health(state, device), load // _LOAD_STEP, is_busy, -_room(device)
+
+
+def _check_possible(state: VendorState, request: AutoRequest, allocated: Sequence[Device]) -> None:
+    if state.allocation.allowed is None:
+        raise unclear_allocation(state)
+    room = request.room
+    large = [d for d in allocated if not room or room.share or _could_have(state, d, room.bytes)]
+    if len(large) < request.count:
+        has = listed(f"{device.id} ({size(device.memory.total)})" for device in allocated)
+        raise PinError(f"Asked for {request}, which can never fit: this kernel's allocation is {has}.")
+    refusals = []
+    for devices in _sets(large, request.count):
+        try:
+            plan = state.plan(state.in_runtime_order(devices))
+        except PinError as error:
+            log.swallowed()
+            refusals.append(error)
+            continue
+        # The runtime's order is not among those tried, so compare sets.
+        seen = state.runtime.visible if state.runtime else None
+        if not is_too_late(state, plan) or set(seen or ()) == {device.id for device in devices}:
+            return
+    if state.runtime is not None:
+        raise _too_late(state, request)
+    # A device that does not answer cannot give what a pin needs of it, but may come back.
+    if all(device.state != "unavailable" for device in large):
+        raise refusals[0]
+
+
+def _could_have(state: VendorState, device: Device, count: float) -> bool:
+    """Whether it would have that much room when idle. A driver never gives up its own part."""
+    memory = device.memory
+    if memory.shared or memory.used is None or memory.free is None:
+        return memory.total is None or memory.total >= count
+    return memory.used + memory.free - state.readings[device.id].baseline >= count
+
+
+def _too_late(state: VendorState, request: AutoRequest) -> PinError:
+    return too_late(state, f"choose {request}", "Restart the kernel, and run this line first.")
+
+
+def _fits(state: VendorState, device: Device, request: AutoRequest, claims: Claims) -> bool:
+    if device.state not in ("free", "busy"):
+        return False
+    reading, holders = state.readings[device.id], device.holders or ()
+    in_use_here = state.runtime is not None and device.id in (state.runtime.visible or ())
+    if may_be_ours(state, device):
+        return True
+    ours = [h for h in holders if is_this_kernel(h)] if device.exclusive else [h for h in holders if h.own]
+    has_others = len(ours) < len(holders) or reading.has_unseen_holder
+    is_free = (device.state == "free" or not has_others) and (in_use_here or device.id not in claims)
+    if request.room is None:
+        return is_free
+    if device.memory.free is None:
+        # With no figure for use, only a device that is one process's alone has a known room.
+        return is_free and bool(device.exclusive) and (device.memory.total or -1) >= request.room.on(device)
+    # A driver keeps a little of an idle device, which 100% cannot mean to ask for.
+    kept = (
+        reading.baseline + _DRIVERS_SHARE * (device.memory.total or 0)
+        if is_free and request.room.share
+        else 0
+    )
+    is_enough = _room(device) + kept >= request.room.on(device)
+    return is_enough and (is_free or not device.exclusive)
+
+
+def may_be_ours(state: VendorState, device: Device) -> bool:
+    """In a container, the memory of this kernel's own runtime cannot be told from anyone else's."""
+    in_use_here = state.runtime is not None and device.id in (state.runtime.visible or ())
+    return in_use_here and device.state == "busy" and not any(h.name for h in device.holders or ())
+
+
+def _room(device: Device) -> int:
+    own = sum(h.memory or 0 for h in device.holders or () if is_this_kernel(h))
+    return (device.memory.free or 0) + own
+
+
+def _sets(ranked: Sequence[Device], count: int) -> Iterator[Sequence[Device]]:
+    """The best sets first. Neighbours come last for a vendor that allows nothing else, and are few."""
+    in_line = sorted(ranked, key=_position)
+    neighbours = (in_line[start : start + count] for start in range(len(in_line) - count + 1))
+    best = (sorted(devices, key=_position) for devices in combinations(ranked, count))
+    return chain(islice(best, _MOST_SETS), neighbours)
+
+
+def _position(device: Device) -> tuple[int, int]:
+    return device.index, int(device.id.partition(".")[2] or 0)
+
+
+def _first_allowed(state: VendorState, sets: Iterator[Sequence[Device]]) -> tuple[Device, ...]:
+    """The first set that the vendor advises, else the first that it allows."""
+    allowed: tuple[Device, ...] = ()
+    for devices in sets:
+        ordered = state.in_runtime_order(devices)
+        try:
+            plan = checked_plan(state, ordered, force=False)
+        except PinError:
+            log.swallowed()
+            continue
+        if is_too_late(state, plan):
+            continue
+        if not plan.warnings:
+            return ordered
+        allowed = allowed or ordered
+    return allowed
+
+
+def _use(state: VendorState, device: Device, claims: Claims) -> str:
+    parts = [{"unknown": "state unknown"}.get(device.state, device.state)]
+    if who := held_by(state.readings[device.id]):
+        parts.append(f"held by {who}")
+    if any(holder.own for holder in device.holders or ()):
+        parts.append("in use by this notebook")
+    if device.id in claims:
+        parts.append(f"pinned by {', '.join(claims[device.id])}")
+    if device.memory.free is not None:
+        parts.append(f"{size(device.memory.free)} free")
+    return ", ".join(parts)

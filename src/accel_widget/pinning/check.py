@@ -1,0 +1,83 @@
+"""Step 3 of a pin: whether it would be true. Pure."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from accel_widget.model import Device, PinError
+from accel_widget.pinning.describe import pin_magic, why_too_late
+from accel_widget.state import VendorState
+from accel_widget.vendors.pinning import PinPlan, Visibility
+from accel_widget.wording import listed
+
+
+def checked_plan(state: VendorState, chosen: Sequence[Device], *, force: bool) -> PinPlan:
+    """The variables for a pin, or a PinError that says why it would not be true even in time."""
+    ids = tuple(device.id for device in chosen)
+    already_seen = state.runtime is not None and state.runtime.visible == ids
+    for device in () if already_seen else chosen:
+        _check_usable(state, device)
+        if not force:
+            check_allocated(state, device)
+    plan = state.plan(chosen)
+    if _under(state, plan).visible != ids:
+        raise PinError(
+            f"No value of {state.vendor.variables[0]} is sure to expose exactly {listed(ids)} here."
+        )
+    return plan
+
+
+def _check_usable(state: VendorState, device: Device) -> None:
+    if slices := [other.id for other in state.devices if other.parent == device.id]:
+        raise PinError(f"{device.id} is split into slices. Pin one of them: {listed(slices)}.")
+    if state.readings[device.id].is_down:
+        raise PinError(state.why_unavailable(device))
+
+
+def check_allocated(state: VendorState, device: Device) -> None:
+    if state.allocation.allowed is None:
+        raise unclear_allocation(state)
+    if not device.allocated:
+        given = " ".join(f"{name}={value!r}" for name, value in state.launch_values.items())
+        raise PinError(
+            f"{device.id} is outside this kernel's allocation: it was launched with {given}, which "
+            f"allows {listed(state.allocation.allowed)}. If you may use {device.id} anyway, add --force."
+        )
+
+
+def unclear_allocation(state: VendorState) -> PinError:
+    why = " ".join(f"{finding.message} {finding.fix}" for finding in state.allocation.findings)
+    return PinError(
+        f"This kernel's allocation is unclear. {why} To pin anyway, name devices and add --force."
+    )
+
+
+def is_too_late(state: VendorState, plan: PinPlan) -> bool:
+    if (runtime := state.runtime) is None:
+        return False
+    # The same devices under other names are other parts of them, as with Neuron's cores.
+    ids, mask = runtime.visible or (), {**state.mask, **plan.variables}
+    is_renamed = state.torch_names(ids, mask) != state.torch_names(ids, runtime.mask or mask)
+    return is_renamed or not runtime.admits(_under(state, plan))
+
+
+def is_too_late_to_unpin(state: VendorState) -> bool:
+    pin = state.active_pin
+    return pin is not None and not pin.late and is_too_late(state, PinPlan(state.unpinned))
+
+
+def too_late(state: VendorState, action: str, advice: str) -> PinError:
+    return PinError(f"Too late to {action}. {why_too_late(state)}. {advice}")
+
+
+def too_late_to_pin(state: VendorState, chosen: Sequence[Device]) -> PinError:
+    return too_late(
+        state,
+        f"pin {','.join(device.id for device in chosen) or 'none'}",
+        f"Restart the kernel, and put `{pin_magic(chosen)}` in the first cell, before any import or code "
+        "that uses the devices.",
+    )
+
+
+def _under(state: VendorState, plan: PinPlan) -> Visibility:
+    return state.vendor.pinning.visibility({**state.mask, **plan.variables}, state.report)

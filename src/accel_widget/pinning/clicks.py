@@ -1,0 +1,131 @@
+"""What a click on one of the widget's buttons does to the pins."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal
+
+from accel_widget.model import Device, PinError
+from accel_widget.pinning.amounts import AutoRequest
+from accel_widget.pinning.auto import NotEnoughFree
+from accel_widget.pinning.check import check_allocated
+from accel_widget.pinning.choose import Choice
+from accel_widget.pinning.parse import PinRequest
+from accel_widget.pinning.pins import Pins
+from accel_widget.pinning.record import SavedPin
+from accel_widget.pinning.reply import PinResult, Reply, no_longer_pinned
+from accel_widget.pinning.saved import to_save
+from accel_widget.state import ActivePin, VendorState
+from accel_widget.vendors.readings import DriverReport
+from accel_widget.wording import listed
+
+# "pin" is the button of a card while nothing is pinned. Once something is, there are "switch" and "add".
+Click = Literal["pin", "switch", "add", "unpin"]
+
+
+def click(pins: Pins, kind: Click, device: str, reports: Sequence[DriverReport]) -> Reply:
+    """Act on a card's button. If it is too late, the pin after a restart changes."""
+    with pins.active.lock:
+        pins.store.open()
+        states = pins.active.update(reports)
+        state = next((state for state in states.values() if device in state.readings), None)
+        if state is None:
+            raise PinError(f"There is no device {device!r} any more.")
+        waits = pins.saved.waits_for_restart(state)
+        before = (pins.saved.after_restart(state) if waits else state.pin) or ()
+        ids = after_click(kind, device, before, state)
+        if not ids and kind != "unpin":
+            raise PinError(f"{device} cannot be pinned together with {listed(before)}.")
+        if not ids:
+            return (
+                pins.unpin_after_restart([state], states)
+                if waits
+                else pins.unpin(reports, [state.vendor.name])
+            )
+        if waits and set(ids) == set(state.pin or ()):
+            ids = state.pin or ()  # In the order that the runtime has.
+        # A click never goes outside the allocation, but keeps what --force has pinned there.
+        for new in state.devices:
+            if new.id in ids and new.id not in (*before, *(state.pin or ())):
+                check_allocated(state, new)
+        try:
+            return _reply(pins.pin(PinRequest(ids, force=True, is_click=True), reports))
+        except PinError as error:
+            if kind != "unpin":
+                raise
+            raise PinError(f"{error} To undo the whole pin: %accel unpin") from None
+
+
+def pin_a_free_device(pins: Pins, reports: Sequence[DriverReport]) -> Reply:
+    return _reply(pins.pin(PinRequest(["auto"], AutoRequest(), is_click=True), reports))
+
+
+def _reply(result: PinResult | NotEnoughFree) -> Reply:
+    if isinstance(result, NotEnoughFree):
+        raise PinError(result.message)
+    return result.reply
+
+
+def cancel_change(pins: Pins, reports: Sequence[DriverReport]) -> Reply:
+    """Take back whatever a restart would change."""
+    with pins.active.lock:
+        pins.store.open()
+        states = pins.active.update(reports).values()
+        changes: dict[str, SavedPin | None] = {}
+        lines = ["Cancelled: a restart will not change the pin."]
+        for state in filter(pins.saved.waits_for_restart, states):
+            lines += no_longer_pinned(
+                pins.saved.after_restart(state) or (), state.pin or (), after_restart=True
+            )
+            changes[state.vendor.name] = None
+            if state.active_pin and state.pin is not None:
+                if state.active_pin.is_saved:
+                    changes[state.vendor.name] = to_save(_as_choice(state.active_pin, state))
+                else:
+                    lines.append(f"The pin of {listed(state.pin)} comes back when its line runs again.")
+        pins.saved.write(pins.active.claims(states), changes)
+        return pins.reply(lines)
+
+
+def _as_choice(pin: ActivePin, state: VendorState) -> Choice:
+    by_id = {device.id: device for device in state.devices}
+    if gone := [id_ for id_ in pin.devices if id_ not in by_id]:
+        raise PinError(f"There is no device {gone[0]!r} any more.")
+    return Choice(state, tuple(by_id[id_] for id_ in pin.devices), pin.claimed)
+
+
+def after_click(click: Click, device: str, pinned: Sequence[str], state: VendorState) -> tuple[str, ...]:
+    """`pinned` is the pin that the click changes. Empty also where no such set can be pinned."""
+    if click == "unpin":
+        return _largest_within([id_ for id_ in pinned if id_ != device], state)
+    # Clicks wait for a running cell. Several on "Pin" add up, but not to a pin that the cell has made.
+    is_from_code = state.active_pin is not None and state.active_pin.in_code and pinned == state.pin
+    kept = () if click == "switch" or (click == "pin" and is_from_code) else pinned
+    if any(other.id in kept and not can_be_pinned(other, state) for other in state.devices):
+        return ()
+    return _smallest_around(list(dict.fromkeys([*kept, device])), state)
+
+
+def can_be_pinned(device: Device, state: VendorState) -> bool:
+    reading = state.readings[device.id]
+    return not (reading.is_down or reading.split)
+
+
+def _smallest_around(ids: Sequence[str], state: VendorState) -> tuple[str, ...]:
+    chosen = [state.readings[id_].device for id_ in ids if id_ in state.readings]
+    whole = state.vendor.pinning.smallest_pin(chosen, state.report) if chosen else ()
+    # Whoever launched the kernel may have given it a part that we would not have chosen.
+    allowed = state.allocation.allowed
+    return tuple(d.id for d in whole if d.id in ids or allowed is None or d.id in allowed)
+
+
+def _largest_within(ids: Sequence[str], state: VendorState) -> tuple[str, ...]:
+    """Devices that have failed go too, or they would keep each other from being unpinned."""
+    usable = {device.id for device in state.devices if can_be_pinned(device, state)}
+    left = [id_ for id_ in ids if id_ in usable]
+    for count in range(len(left), 0, -1):
+        for start in range(len(left) - count + 1):
+            part = left[start : start + count]
+            if len(_smallest_around(part, state)) == count:
+                return tuple(part)
+    return ()

@@ -1,0 +1,139 @@
+"""What a pin or an unpin says."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from accel_widget.model import Device, Holder, Pin
+from accel_widget.state import VendorState
+from accel_widget.system.processes import is_this_kernel
+from accel_widget.vendors.pinning import Mask, PinPlan
+from accel_widget.vendors.readings import DeviceReading
+from accel_widget.wording import age, holder_facts, holder_title, listed, size
+
+
+@dataclass(frozen=True)
+class Reply:
+    lines: tuple[str, ...]
+    warnings: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return "\n".join([*self.lines, *(f"Warning: {warning}" for warning in self.warnings)])
+
+
+@dataclass(frozen=True)
+class PinResult:
+    pin: Pin
+    reply: Reply
+    # Lines of the reply that a caller who shows none of it must still pass on.
+    notices: tuple[str, ...] = ()
+
+
+def nothing_pinned(line: str) -> PinResult:
+    return PinResult(Pin((), (), {}), Reply((line,)))
+
+
+def pin_reply(
+    chosen: Sequence[Device], in_torch: Mapping[str, str], plan: PinPlan, before: VendorState
+) -> Reply:
+    names = ", ".join(f"{d.id} as {in_torch[d.id]}" if d.id in in_torch else d.id for d in chosen)
+    first = f"Pinned {names}." if names else f"Hid every {before.vendor.title} device from this notebook."
+    warnings = [plan.requirement] if plan.requirement and before.runtime is None else []
+    warnings += plan.warnings
+    notes = list(plan.notes)
+    started_on = (before.runtime.visible or ()) if before.runtime else ()
+    for device in chosen:
+        reading = before.readings[device.id]
+        may_be_here = device.id in started_on and _could_include_this_kernel(reading)
+        if may_be_here and len(_others(reading)) == 1:
+            notes.append(f"{device.id} is in use, perhaps by this kernel alone: the driver does not say.")
+        elif warning := _busy_warning(reading, may_be_here):
+            warnings.append(warning)
+    warnings += [before.why_unavailable(device) for device in chosen if device.state == "unavailable"]
+    if outside := [device.id for device in chosen if device.allocated is False]:
+        warnings.append(f"Outside this kernel's allocation: {listed(outside)}.")
+    return Reply((first, _variables(plan.variables), *notes), tuple(warnings))
+
+
+def unpin_reply(restored: Mask) -> Reply:
+    return Reply(("Unpinned.", _variables(restored)) if restored else ("Nothing is pinned.",))
+
+
+def _variables(mask: Mask) -> str:
+    given = [f"{name}={_quoted(value)}" for name, value in mask.items() if value is not None]
+    unset = [name for name, value in mask.items() if value is None]
+    parts = [f"{verb} {' and '.join(names)}." for verb, names in (("Set", given), ("Unset", unset)) if names]
+    return " ".join(parts)
+
+
+def _quoted(value: str) -> str:
+    return value if value and value.isprintable() else repr(value)
+
+
+def held_by(reading: DeviceReading) -> str:
+    """Who, other than this notebook, keeps a device busy."""
+    return "; ".join(_others(reading))
+
+
+def _others(reading: DeviceReading) -> list[str]:
+    others = [_described(holder) for holder in reading.device.holders or () if not holder.own]
+    if reading.has_unseen_holder:
+        others.insert(0, "a process that cannot be seen from here")
+    return others if reading.device.state == "busy" else []
+
+
+def _could_include_this_kernel(reading: DeviceReading) -> bool:
+    """In a container or a sandbox, a driver lists this kernel under another PID, or not at all."""
+    holders = reading.device.holders or ()
+    has_nameless = reading.has_unseen_holder or any(holder.name is None for holder in holders)
+    return has_nameless and not any(map(is_this_kernel, holders))
+
+
+def _busy_warning(reading: DeviceReading, may_be_here: bool) -> str | None:
+    device = reading.device
+    if not (who := held_by(reading)):
+        return None
+    room = f"{size(device.memory.free)} is free." if device.memory.free is not None else ""
+    outlook = (
+        "It serves one process at a time, so using it fails until it is released."
+        if device.exclusive
+        else room
+    )
+    if may_be_here:
+        outlook = f"A holder without a name may be this kernel. {room}"
+    return f"{device.id} is busy, held by {who}. {outlook}".strip()
+
+
+def _described(holder: Holder) -> str:
+    facts = holder_facts(holder)
+    facts += [] if holder.started is None else [age(time.time() - holder.started)]
+    facts += [] if holder.memory is None else [size(holder.memory)]
+    return f"{holder_title(holder)} ({', '.join(facts)})"
+
+
+_AUTO_KEEPS = "When pin auto runs again, it keeps this choice if that meets its request."
+
+
+def about_the_code(state: VendorState, after_restart: Sequence[str] | None) -> tuple[str, ...]:
+    """What the notebook's own lines will do to this pin, or to none, when they run after the restart."""
+    code_pin = state.active_pin.code_pin if state.active_pin else None
+    warnings = []
+    if code_pin and code_pin.devices != after_restart:
+        is_as_many = after_restart is not None and len(after_restart) == len(code_pin.devices)
+        if code_pin.origin == "auto" and is_as_many:
+            warnings.append(_AUTO_KEEPS)
+        else:
+            made = f"The pin of {listed(code_pin.devices)} was made in code."
+            warnings.append(f"{made} Change that line too, or it pins again when it runs.")
+    if after_restart is not None and (names := " and ".join(state.set_since_launch)):
+        warnings.append(f"If a line of yours sets {names}, remove it, or it overrides this pin.")
+    return tuple(warnings)
+
+
+def no_longer_pinned(
+    before: Sequence[str], after: Sequence[str], *, after_restart: bool = False
+) -> list[str]:
+    ids = [id_ for id_ in dict.fromkeys(before) if id_ not in after]
+    return [f"No longer pinned{' after the restart' if after_restart else ''}: {listed(ids)}."] if ids else []

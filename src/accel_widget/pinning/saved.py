@@ -1,0 +1,93 @@
+"""Step 5 of a pin: this kernel's record, with what it claims and what outlasts a restart."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from accel_widget.model import Device, Finding
+from accel_widget.pinning.choose import Choice
+from accel_widget.pinning.identity import DeviceIdentity, identities
+from accel_widget.pinning.record import SavedPin
+from accel_widget.pinning.store import Store
+from accel_widget.state import VendorState
+
+
+class SavedPins:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        # Why a saved pin is not in force, by vendor, until the user pins or unpins.
+        self.unrestored: dict[str, Finding] = {}
+        # Vendors for which the user wants no pin after a restart, though it is too late to unpin now.
+        self._unwanted: set[str] = set()
+
+    def others_claims(self, devices: Sequence[Device]) -> dict[str, list[str]]:
+        """Who else has pinned each device, now or for after a restart. Safe in the reader thread."""
+        found: dict[str, list[str]] = {}
+        for record in self.store.others():
+            if record.restarted:
+                who = f"{record.notebook or 'a kernel'} before its restart"
+            else:
+                who = record.notebook or f"PID {record.pid}"
+            claimed = (*record.claims, *record.lasting_claims)
+            for id_ in {device.id for one in claimed if (device := one.find(devices))}:
+                found.setdefault(id_, []).append(who)
+        return found
+
+    def find(self, state: VendorState) -> SavedPin | None:
+        return next((saved for saved in self.store.own.saved if saved.vendor == state.vendor.name), None)
+
+    def ids(self, state: VendorState) -> tuple[str, ...]:
+        """Of the saved pin, as its devices are numbered now."""
+        saved = self.find(state)
+        return tuple((one.find(state.devices) or one).id for one in (saved.devices if saved else ()))
+
+    def last_choice(self, state: VendorState) -> list[Device]:
+        """What auto chose last, if all of it is still there."""
+        found = [one.find(state.devices) for one in self.store.own.last_choice]
+        return list(filter(None, found)) if all(found) else []
+
+    def waits_for_restart(self, state: VendorState) -> bool:
+        """Whether a click can no longer change the pin in force, but can change the one after a restart."""
+        return state.runtime is not None and self.store.is_lasting
+
+    def after_restart(self, state: VendorState) -> tuple[str, ...] | None:
+        """The pin after a restart, if any. Until the user chooses, a pin in code is taken to run again."""
+        if self.find(state):
+            return self.ids(state)
+        in_code = state.active_pin is not None and state.active_pin.in_code
+        return state.pin if in_code and state.vendor.name not in self._unwanted else None
+
+    def write(
+        self,
+        claims: tuple[DeviceIdentity, ...],
+        changes: Mapping[str, SavedPin | None],
+        auto_choice: Sequence[Device] | None = None,
+        unwanted: Collection[str] = (),
+    ) -> bool:
+        """`claims` are those of the pins in force, and `changes` what is saved from now on, by vendor."""
+        for name in changes:
+            self.unrestored.pop(name, None)
+        self._unwanted = (self._unwanted - set(changes)) | set(unwanted)
+        before = self.store.open()
+        saved = tuple(filter(None, {**{item.vendor: item for item in before.saved}, **changes}.values()))
+        restorable = [item for item in saved if item.claimed and item.vendor not in self.unrestored]
+        # As in `after_restart`, a pin in code is taken to run again unless the user has chosen otherwise.
+        chosen = {*self._unwanted, *(item.vendor for item in saved)}
+        lasting = [device for device in claims if device.vendor not in chosen]
+        lasting += [device for item in restorable for device in item.devices]
+        last_choice = before.last_choice if auto_choice is None else identities(auto_choice)
+        record = replace(before, claims=claims, lasting_claims=tuple(lasting), restarted=False)
+        return self.store.write(replace(record, last_choice=last_choice, saved=saved))
+
+
+def to_save(choice: Choice) -> SavedPin:
+    state, force = choice.state, not all(device.allocated for device in choice.devices)
+    return SavedPin(
+        state.vendor.name,
+        identities(choice.devices),
+        force,
+        state.layout,
+        choice.claimed,
+        state.launch_values,
+    )

@@ -1,0 +1,110 @@
+"""A short note under a cell that failed for want of a device or of memory."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+from accel_widget import log
+from accel_widget.doctor import device_notes, errors, explain, launchers
+from accel_widget.model import PinError
+from accel_widget.notes import Note
+from accel_widget.session.kernel import session
+from accel_widget.state import MachineState
+
+_EXIT_CODE = "_exit_code"
+# Seconds for which a note waits for a driver.
+_LONGEST_WAIT = 1.0
+# Interrupted, or never started.
+_NOT_THE_LAUNCHER = (0, -2, 126, 127, 130)
+_LATE = "The driver was slow to answer, so any figures from it are old. `%accel info` reads them anew."
+
+
+class _Earlier(int):
+    """An exit code from before this cell. A new one can have the same value, but not this class."""
+
+
+def _last_shown() -> object:
+    return getattr(sys, "last_value", None)
+
+
+class ErrorNotes:
+    def __init__(self, shell: Any, show: Callable[[Note], None]) -> None:
+        self._shell, self._show = shell, show
+        self._pid = os.getpid()
+        self._attached = False
+        self._command: str | None = None
+        # Errors are known by id, since a reference would keep their frames alive.
+        self._explained: int | None = None
+        self._last_shown = id(_last_shown())
+
+    def attach(self) -> None:
+        if not self._attached:
+            self._shell.events.register("pre_run_cell", self._before_cell)
+            self._shell.events.register("post_run_cell", self._after_cell)
+            self._attached = True
+
+    def detach(self) -> None:
+        if self._attached:
+            self._shell.events.unregister("pre_run_cell", self._before_cell)
+            self._shell.events.unregister("post_run_cell", self._after_cell)
+            self._attached = False
+            self._new_exit_code()
+
+    def _before_cell(self, info: Any = None) -> None:
+        self._command = self._explained = None
+        self._last_shown = id(_last_shown())
+        with log.suppress(Exception):  # A fault of ours must not show under the user's cell.
+            if session().settings.explain_errors:
+                self._command = launchers.last_command(info.raw_cell)
+            namespace = self._shell.user_ns
+            if self._command and type(namespace.get(_EXIT_CODE)) is int:
+                namespace[_EXIT_CODE] = _Earlier(namespace[_EXIT_CODE])
+
+    def _after_cell(self, result: Any = None) -> None:
+        with log.suppress(Exception):
+            command, self._command = self._command, None
+            code = self._new_exit_code()
+            if os.getpid() != self._pid or not session().settings.explain_errors:
+                return
+            error, note = getattr(result, "error_in_exec", None), None
+            if error is None and getattr(result, "success", False) and id(_last_shown()) != self._last_shown:
+                error = _last_shown()  # %run, and %time in older IPython, show an error and carry on.
+            look = cache(partial(session().refresh, within=_LONGEST_WAIT))
+            # A cell within a cell passes its error up.
+            if isinstance(error, Exception) and id(error) != self._explained:
+                self._explained = id(error)
+                note = self._about_error(error, look)
+            elif error is None and command and code is not None:
+                note = self._about_command(command, code, look)
+            if note is not None and look.cache_info().currsize and look().probes.late:
+                note = replace(note, advice=(*note.advice, _LATE))
+            if note is not None:
+                self._show(note)
+
+    def _new_exit_code(self) -> int | None:
+        namespace = self._shell.user_ns
+        code = namespace.get(_EXIT_CODE)
+        if type(code) is _Earlier:
+            namespace[_EXIT_CODE] = int(code)
+        return code if type(code) is int else None
+
+    def _about_command(self, command: str, code: int, look: Callable[[], MachineState]) -> Note | None:
+        launch = launchers.parse(command, {**os.environ, **self._shell.user_ns})
+        return device_notes.too_few(launch, look()) if launch and code not in _NOT_THE_LAUNCHER else None
+
+    def _about_error(self, error: Exception, look: Callable[[], MachineState]) -> Note | None:
+        if isinstance(error, PinError):  # It has said all there is to say.
+            return None
+        if (command := errors.failed_command(error)) and (note := self._about_command(*command, look)):
+            return note
+        text = errors.text_of(error)
+        if failed := errors.failed_allocation(text):
+            from accel_widget.memory.out_of_memory import out_of_memory_note  # With all of `vars` behind it.
+
+            return out_of_memory_note(failed, look(), self._shell)
+        return explain.note_for(text, look)

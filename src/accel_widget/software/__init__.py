@@ -1,1 +1,0 @@
-"""What is installed, read from files alone: nothing here imports what it describes."""

@@ -1,0 +1,113 @@
+"""Installed distributions, by their metadata."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from accel_widget import log
+
+if TYPE_CHECKING:
+    from importlib.metadata import Distribution
+
+# Not "Upstream" or "Inspired by", with which a namesake credits the original.
+_OWN_LABEL = re.compile(r"home|source|repo|code|git|doc|issue|bug|tracker|download|change|release|site", re.I)
+
+
+def distribution(name: str) -> Distribution | None:
+    from importlib import metadata  # A fiftieth of a second, which a probe does without.
+
+    try:
+        return metadata.distribution(name)
+    except metadata.PackageNotFoundError:
+        log.swallowed()
+        return None
+
+
+def version(name: str) -> str | None:
+    found = distribution(name)
+    return next(iter(_headers(found, "Version")), None) if found else None
+
+
+def release(spelling: str | None) -> tuple[int, ...]:
+    """The leading numbers of a version: (2, 9, 1) for 2.9.1+cpu, and () for none."""
+    match = re.match(r"\d+(\.\d+)*", spelling or "")
+    return tuple(map(int, match[0].split("."))) if match else ()
+
+
+def module_spec(name: str) -> ModuleSpec | None:
+    """What `import name` would load, for a top-level name."""
+    from importlib.util import find_spec
+
+    try:
+        return find_spec(name)
+    except (ImportError, ValueError):  # A module that is loaded, yet has no spec.
+        log.swallowed()
+        return getattr(sys.modules.get(name), "__spec__", None)
+
+
+def _headers(found: Distribution, name: str) -> list[str]:
+    try:
+        return [str(value) for value in found.metadata.get_all(name) or ()]
+    except (OSError, ValueError, TypeError):  # What an interrupted install leaves behind.
+        log.swallowed()
+        return []
+
+
+def available(name: str, owner: str | None) -> bool:
+    """Whether a distribution is installed, is `owner`'s, and is what importing it would load."""
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9][\w.-]*", name):
+        raise ValueError(f"{name!r} is not the name of a package.")
+    if owner is not None and not (isinstance(owner, str) and owner.strip()):
+        raise ValueError(f"{owner!r} names no owner. Give one such as 'huggingface', or leave it out.")
+    found = distribution(name)
+    if found is None or not _headers(found, "Name"):
+        return False
+    return (owner is None or is_owned(found, owner)) and shadow(name) is None
+
+
+def is_owned(found: Distribution, owner: str) -> bool:
+    """Whether one of the project's own addresses is under `owner`, as in github.com/OWNER/project."""
+    from urllib.parse import urlsplit
+
+    labelled = [entry.partition(",") for entry in _headers(found, "Project-URL")]
+    own = [address for label, _, address in labelled if _OWN_LABEL.search(label)]
+    for address in _headers(found, "Home-page") + own:
+        try:
+            parts = urlsplit(address.strip().lower())
+        except ValueError:
+            log.swallowed()
+            continue
+        folder = parts.path.strip("/").partition("/")[0]
+        # A hub's domain also hosts strangers' projects, each under a folder of its own.
+        domain = (parts.hostname or "").split(".")[-2:-1] if folder in ("", "docs") else []
+        if owner.strip().lower() in (folder, *domain):
+            return True
+    return False
+
+
+def shadow(name: str) -> str | None:
+    """The file that `import name` would load in place of the installed distribution of that name."""
+    found, module = distribution(name), re.sub(r"[-.]", "_", name).lower()
+    spec = module_spec(module)
+    if found is None or spec is None:
+        return None
+    installed = [str(found.locate_file(path)) for path in (f"{module}/__init__.py", f"{module}.py")]
+    loaded = spec.origin if spec.has_location else next(iter(spec.submodule_search_locations or ()), None)
+    # An editable install keeps its files elsewhere, so there is nothing to compare with.
+    installed = [os.path.realpath(path) for path in installed if os.path.exists(path)]
+    return loaded if loaded and installed and os.path.realpath(loaded) not in installed else None
+
+
+def folders(module: str) -> list[Path]:
+    spec = module_spec(module)
+    return [Path(folder) for folder in (spec and spec.submodule_search_locations) or ()]
+
+
+def dotted(numbers: Sequence[int]) -> str:
+    return ".".join(map(str, numbers))

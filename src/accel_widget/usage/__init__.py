@@ -1,0 +1,1 @@
+"""What the devices have been doing."""

@@ -1,0 +1,241 @@
+"""ROCm's two filters in series, as ROCR-Runtime (amd_filter_device.cpp) and clr (rocdevice.cpp) read them.
+
+ROCR_VISIBLE_DEVICES picks from the GPUs in KFD's order. HIP_VISIBLE_DEVICES, or CUDA_VISIBLE_DEVICES
+where that is unset, picks from what is left. A pin never writes the first: Ray refuses to run under it.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+
+from accel_widget import log
+from accel_widget.model import Device, Finding, PinError
+from accel_widget.system import descriptors
+from accel_widget.vendors.amd import CUDA, HIP, ROCR, kfd
+from accel_widget.vendors.findings import MASK_FIX
+from accel_widget.vendors.pinning import Mask, Pinning, PinPlan, RuntimeStatus, Visibility
+from accel_widget.vendors.readings import DeviceReading, DriverReport
+from accel_widget.wording import listed
+
+_BEHIND_APU = (
+    "The number counts the integrated GPU, which a ROCm that is too old for it leaves out. "
+    "Check the device's name in your framework."
+)
+_ROCR_FIX = "Correct it where it is set. It counts GPUs in rocminfo's order, which is not amd-smi's."
+
+
+@dataclass(frozen=True)
+class _Filtered:
+    gpus: list[DeviceReading]
+    # The entry at which the runtime stops reading.
+    rejected: str | None = None
+    # False if a number in the mask may mean another GPU than we think.
+    certain: bool = True
+
+
+def visibility(mask: Mask, report: DriverReport) -> Visibility:
+    name = CUDA if mask.get(HIP) is None else HIP
+    first = _rocr(mask.get(ROCR), report)
+    second = _hip(mask.get(name), first.gpus)
+    findings = _findings(ROCR, mask, first) + (_findings(name, mask, second) if first.gpus else [])
+    if not _beside_nvidia(report):
+        findings += _contradiction(mask)
+    elif all(reading.integrated for reading in report.readings):
+        # That variable is then meant for the NVIDIA cards.
+        findings = [finding for finding in findings if CUDA not in finding.message]
+    if not (first.certain and second.certain) and not hides_everything(mask):
+        return Visibility(None, None, findings=tuple(findings))
+    visible = tuple(gpu.device.id for gpu in second.gpus if not gpu.extra.get("lost"))
+    return Visibility(tuple(gpu.device.id for gpu in second.gpus), visible, findings=tuple(findings))
+
+
+def _beside_nvidia(report: DriverReport) -> bool:
+    """On the bus, even if its driver lists nothing."""
+    return any(reading.extra.get("beside_nvidia") for reading in report.readings)
+
+
+def _both(value: str, report: DriverReport) -> Mask:
+    return {HIP: value} if _beside_nvidia(report) else {HIP: value, CUDA: value}
+
+
+def hides_everything(mask: Mask) -> bool:
+    """Whether a mask leaves nothing, whichever GPUs there are."""
+    return any(mask.get(name) in ("", "-1") for name in (ROCR, CUDA if mask.get(HIP) is None else HIP))
+
+
+def _rocr(value: str | None, report: DriverReport) -> _Filtered:
+    gpus = sorted(report.readings, key=lambda reading: reading.extra["position"])
+    if value is None:
+        return _Filtered(gpus)
+    sure, certain = _sure_count(gpus, hip=False), True
+    positions: list[int] = []
+    rejected = None
+    for entry in value.removesuffix(",").split(",") if value else ():
+        token = entry.strip(" \t\n\v\f\r").upper()
+        if not token and len(positions) < len(gpus):
+            return _Filtered([], entry)  # ROCr throws, and does not start.
+        position = _rocr_uuid(token, gpus) if token.startswith("G") else _strtol(token)
+        if position is None or not 0 <= position < len(gpus) or position in positions:
+            rejected = entry
+            break
+        certain &= token.startswith("G") or position < sure
+        positions.append(position)
+    return _Filtered([gpus[position] for position in positions], rejected, certain)
+
+
+def _rocr_uuid(token: str, gpus: list[DeviceReading]) -> int | None:
+    found = [n for n, gpu in enumerate(gpus) if (gpu.device.uuid or "").upper().startswith(token)]
+    return found[0] if len(found) == 1 and len(token) > len("GPU-") else None
+
+
+def _strtol(token: str) -> int | None:
+    """C's, with base 0, into 32 bits."""
+    match = re.fullmatch(r"([+-]?)(?:0X0*([0-9A-F]{1,15})|0+([0-7]{0,20})|([1-9][0-9]{0,17}))", token)
+    if not match:
+        return None
+    digits, base = (match[2], 16) if match[2] else (match[4], 10) if match[4] else (match[3] or "0", 8)
+    return int(match[1] + digits, base) % 2**32
+
+
+def _hip(value: str | None, gpus: list[DeviceReading]) -> _Filtered:
+    if value is None:
+        return _Filtered(gpus)
+    numbers = {str(position): position for position in range(len(gpus))}
+    sure, certain = _sure_count(gpus, hip=True), True
+    positions: dict[int, None] = {}
+    rejected = None
+    for entry in value.removesuffix(",").split(","):
+        by_uuid = (n for n, gpu in enumerate(gpus) if (gpu.device.uuid or "GPU-XX").startswith(entry))
+        position = next(by_uuid, None) if entry.startswith("GPU-") else numbers.get(entry)
+        if position is None:
+            rejected = entry
+            break
+        certain &= entry not in numbers or position < sure
+        positions[position] = None
+    # Counting up through all of them hides none, however many there turn out to be.
+    certain |= value == ",".join(numbers) and not any(gpu.extra.get("misnumbered") for gpu in gpus)
+    return _Filtered([gpus[position] for position in positions], rejected, certain)
+
+
+def _sure_count(gpus: Sequence[DeviceReading], *, hip: bool) -> int:
+    """How many GPUs come before the first that ROCm may leave out of its numbering.
+
+    A release drops a GPU that is too old for it after ROCr's filter, and before HIP's.
+    """
+    mixed = hip and not all(gpu.extra.get("old") for gpu in gpus)
+
+    def counted(gpu: DeviceReading) -> bool:
+        return not (gpu.extra.get("lost") or gpu.extra.get("misnumbered") or (mixed and gpu.extra.get("old")))
+
+    return len(list(takewhile(counted, gpus)))
+
+
+def surely_placed(visible: Sequence[str], report: DriverReport) -> Sequence[str]:
+    """Those of a runtime's devices whose place in its list is known."""
+    by_id = {reading.device.id: reading for reading in report.readings}
+    gpus = [by_id[id_] for id_ in visible if id_ in by_id]
+    return visible[: _sure_count(gpus, hip=True)] if visible[1:] else visible
+
+
+def _findings(name: str, mask: Mask, result: _Filtered) -> list[Finding]:
+    value = mask.get(name)
+    if value is None:
+        return []
+    shown, fix = f"{name}={value!r}", _ROCR_FIX if name == ROCR else MASK_FIX
+    if not result.certain:
+        message = f"Which GPUs {shown} means cannot be told, because ROCm may not count a lost or old GPU."
+        return [Finding("mask.ambiguous", "warning", message, "Where it is set, use UUIDs.")]
+    if name != ROCR and mask.get(ROCR) is not None:
+        shown += f", which counts within {ROCR}={mask[ROCR]!r},"
+    if not result.gpus:
+        return [Finding("mask.hides-all", "warning", f"{shown} hides every AMD GPU.", fix)]
+    if result.rejected is not None:
+        return [Finding("mask.invalid", "warning", f"ROCm ignores {shown} from {result.rejected!r} on.", fix)]
+    return []
+
+
+def _contradiction(mask: Mask) -> list[Finding]:
+    hip, cuda = mask.get(HIP), mask.get(CUDA)
+    if not hip or not cuda or hip == cuda:
+        return []
+    message = f"{HIP}={hip!r} and {CUDA}={cuda!r} differ: ROCm follows the first, and vLLM refuses to start."
+    return [Finding("mask.contradiction", "warning", message, "Set both alike, as %accel pin does.")]
+
+
+def plan(chosen: Sequence[Device], inherited: Sequence[Mask], report: DriverReport) -> PinPlan:
+    if not chosen:
+        # vLLM takes an empty value for an unset one.
+        return PinPlan(_both("-1", report))
+    outer = inherited[-1].get(ROCR)
+    gpus, ids = _rocr(outer, report).gpus, [device.id for device in chosen]
+    order = [gpu.device.id for gpu in gpus]
+    if hidden := [id_ for id_ in ids if id_ not in order]:
+        raise PinError(
+            f"{ROCR}={outer!r} hides {listed(hidden)}, and a pin can only choose among what it leaves "
+            f"({listed(order)}). Change that variable where it is set."
+        )
+    # Numbers come first, because vLLM takes nothing else and partitions can share a UUID.
+    forms = [[str(order.index(id_)) for id_ in ids], [device.uuid or "" for device in chosen]]
+    # Unless an APU could shift them: nothing in sysfs tells whether it is too new for this ROCm to count.
+    after_apu = any(gpu.integrated for gpu in gpus[: max(map(order.index, ids))])
+    for entries in reversed(forms) if after_apu else forms:
+        value = ",".join(entries)
+        result = _hip(value, gpus)
+        if result.certain and [gpu.device.id for gpu in result.gpus] == ids:
+            is_unsure = after_apu and entries is forms[0]
+            return PinPlan(_both(value, report), warnings=(_BEHIND_APU,) * is_unsure)
+    raise PinError(
+        f"ROCm may not count a lost or old GPU here, so no number is sure to mean {listed(ids)}, and the "
+        f"driver gives no UUID that does. Hide that GPU with {ROCR} before the kernel starts."
+    )
+
+
+def identify(identities: Sequence[str], report: DriverReport) -> tuple[str, ...] | None:
+    """Identities are PCI addresses without the function, so they do not tell partitions apart."""
+    found = [[d.id for d in report.devices if (d.pci or "").startswith(f"{slot}.")] for slot in identities]
+    return tuple(ids[0] for ids in found) if all(len(ids) == 1 for ids in found) else None
+
+
+class AmdPinning(Pinning):
+    runtime_name = "ROCm"
+    visibility = staticmethod(visibility)
+    plan = staticmethod(plan)
+    identify = staticmethod(identify)
+    _was_hidden = False
+
+    def runtime(self) -> RuntimeStatus:
+        """HIP is never asked, since any call to it starts it."""
+        # ROCr opens this node as it starts, even under a mask that hides every GPU, and keeps it open.
+        if not descriptors.own_nodes(kfd.DEVICE):
+            self.mask_changed()
+            return RuntimeStatus("absent")
+        slots = _slots_in_torch()
+        if slots is None and self._was_hidden and hides_everything(os.environ):
+            return RuntimeStatus("started", ())
+        return RuntimeStatus("started", slots)
+
+    def mask_changed(self) -> None:
+        """A runtime that sees no GPU cannot be asked, so only the masks around its start can say so."""
+        self._was_hidden = hides_everything(os.environ)
+
+    def torch_names(self, visible: Sequence[str], mask: Mask, report: DriverReport) -> Mapping[str, str]:
+        return super().torch_names(surely_placed(visible, report), mask, report)
+
+
+def _slots_in_torch() -> tuple[str, ...] | None:
+    """The PCI slots of torch's GPUs, once it has initialised them. Properties create no context."""
+    torch = sys.modules.get("torch")
+    try:
+        if torch is None or not torch.version.hip or not torch.cuda.is_initialized():
+            return None
+        # torch.cuda.device_count() may go by the present variables.
+        gpus = map(torch.cuda.get_device_properties, range(torch._C._cuda_getDeviceCount()))
+        return tuple(f"{gpu.pci_domain_id:04x}:{gpu.pci_bus_id:02x}:{gpu.pci_device_id:02x}" for gpu in gpus)
+    except Exception:  # An older torch has no such properties, and a half-imported one has nothing.
+        log.swallowed()
+        return None

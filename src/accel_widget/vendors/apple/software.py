@@ -1,0 +1,91 @@
+"""Which torch can use MPS on this release of macOS, and its memory figures."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import re
+import sys
+from typing import Any
+
+from accel_widget import log, system
+from accel_widget.frameworks.contract import Allocator, KnownError, Pool, pool
+from accel_widget.frameworks.torch_build import WRONG_BUILD, TorchBuild
+from accel_widget.model import Finding
+from accel_widget.system.packages import release
+from accel_widget.vendors.apple import VENDOR, VERSION_FILE
+from accel_widget.vendors.readings import DriverReport
+from accel_widget.vendors.software import Software
+
+# The macOS that MPS needs, from each torch on. Before the last of these, torch had no MPS.
+# Sources: pytorch/pytorch#162921, #139425 and #78343.
+MACOS_FOR_MPS = (((2, 9), (14, 0)), ((2, 5), (13, 0)), ((1, 12), (12, 3)))
+
+
+class AppleSoftware(Software):
+    torch_fix = "Update macOS, run %pip install -U torch"
+    preference = 1
+    no_device_fix = "Update macOS, and use a Python built for arm64."
+    errors = (
+        KnownError(
+            r"\bMPS backend out of memory|RuntimeError: Invalid buffer size: [\d.]{1,20} Gi?B",
+            "mps",
+            "out of memory",
+        ),
+        KnownError(
+            r"not linked with support for mps|MPS backend is supported on",
+            "mps",
+            causes=("torch.no-mps", *WRONG_BUILD),
+        ),
+    )
+
+    def works_with(self, torch: TorchBuild) -> bool:
+        return VENDOR.present() and _has_mps(torch.version)
+
+    def why_unsuited(self, report: DriverReport, torch: TorchBuild) -> Finding:
+        """Macs have one build, which has the backend or not."""
+        message = f"torch {torch.version} has no MPS backend that runs on this version of macOS."
+        return Finding("torch.no-mps", "warning", message, self.install_torch(report, torch))
+
+    def allocator(self) -> Allocator | None:
+        module: Any = sys.modules.get("torch.mps")
+
+        def read(ordinal: int) -> Pool:
+            return pool("torch", module.current_allocated_memory(), module.driver_allocated_memory())
+
+        is_usable = module and _metal_has_started() and not module._is_in_bad_fork()
+        return Allocator(1, read, module.empty_cache) if is_usable else None
+
+
+def _has_mps(torch_version: str) -> bool:
+    """An x86_64 build has it under Rosetta too, though it may refuse newer features (pytorch#146236)."""
+    torch = release(torch_version)[:2]
+    needed = next((macos for first, macos in MACOS_FOR_MPS if torch and torch >= first), None)
+    match = re.search(r">ProductVersion</key>\s*<string>(.*?)<", system.text(system.path(VERSION_FILE)) or "")
+    running = release(match[1])[:2] if match else ()
+    # A Python that was built for an old macOS is told 10.16, whichever later one it runs on.
+    return needed is not None and (len(running) < 2 or running == (10, 16) or running >= needed)
+
+
+def _metal_has_started() -> bool:
+    """torch.mps cannot say, and each of its calls would start it. But macOS loads the GPU's driver then."""
+    loader = _loader()
+    return loader is not None and _has_driver(loader._dyld_image_count())
+
+
+@functools.cache
+def _loader() -> Any:
+    try:
+        loader = ctypes.CDLL(None)
+        loader._dyld_get_image_name.restype = ctypes.c_char_p
+    except (AttributeError, OSError, TypeError):  # Not macOS.
+        log.swallowed()
+        return None
+    return loader
+
+
+@functools.lru_cache(maxsize=1)
+def _has_driver(images: int) -> bool:
+    """There are about a thousand images, so they are read again only when their number changes."""
+    name = _loader()._dyld_get_image_name
+    return any(b"/AGXMetal" in (name(index) or b"") for index in reversed(range(images)))

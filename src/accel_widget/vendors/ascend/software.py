@@ -1,0 +1,75 @@
+"""Whether torch-npu suits the installed CANN."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from accel_widget import system
+from accel_widget.frameworks.contract import Allocator, KnownError
+from accel_widget.frameworks.torch import caching_allocator
+from accel_widget.frameworks.torch_build import WRONG_BUILD, WRONG_PLUGIN, TorchBuild
+from accel_widget.system import packages
+from accel_widget.vendors.ascend import PLUGIN
+from accel_widget.vendors.readings import DriverReport
+from accel_widget.vendors.software import Software
+from accel_widget.wording import RESTART
+
+# The CANN for which each release of torch-npu was made. Source: COMPATIBILITY.md in Ascend/pytorch.
+CANN_FOR_NPU = {
+    release: cann
+    for cann, releases in {
+        (9, 1): "2.12.0.post2 2.12.0 2.11.0.post2 2.11.0 2.10.0.post6 2.10.0.post4 2.9.0.post8 2.9.0.post6 "
+        "2.7.1.post10 2.7.1.post8",
+        (9, 0): "2.10.0 2.9.0.post2 2.8.0.post4 2.7.1.post4",
+        (8, 5): "2.9.0 2.8.0.post2 2.7.1.post2 2.6.0.post5",
+        (8, 3): "2.8.0 2.7.1 2.6.0.post3 2.1.0.post17",
+        (8, 2): "2.6.0 2.5.1.post1 2.1.0.post13",
+        (8, 1): "2.5.1",
+    }.items()
+    for release in releases.split()
+}
+
+
+class AscendSoftware(Software):
+    preference = 2
+    errors = (
+        KnownError(r"\bNPU out of memory", "npu", "out of memory"),
+        KnownError(
+            r"No module named 'torch_npu'|at start of device string: npu|'torch' has no attribute 'npu'",
+            "npu",
+            causes=WRONG_BUILD,
+        ),
+        KnownError(r"torch_npu.{0,300}undefined symbol", causes=WRONG_PLUGIN),
+    )
+
+    def works_with(self, torch: TorchBuild) -> bool:
+        return packages.distribution(PLUGIN.distribution) is not None
+
+    def install_torch(self, report: DriverReport, torch: TorchBuild) -> str:
+        pair = PLUGIN.release_for(torch.version)
+        return f"Run %pip install 'torch=={pair}.*' 'torch-npu=={pair}.*' and {RESTART}"
+
+    def check_plugin(
+        self, version: str, environ: Mapping[str, str], report: DriverReport
+    ) -> tuple[str, str] | None:
+        needs, have = CANN_FOR_NPU.get(version.partition("+")[0]), _cann_version(environ)
+        if needs is None or not () < packages.release(have)[:2] < needs:
+            return None
+        cann = f"CANN {packages.dotted(needs)}"
+        fix = f"Install {cann} with its driver, or the torch-npu that Ascend lists for CANN {have}."
+        return f"{cann}, but CANN is {have}", fix
+
+    def allocator(self) -> Allocator | None:
+        return caching_allocator("torch_npu.npu")
+
+
+def _cann_version(environ: Mapping[str, str]) -> str | None:
+    """The version of the Ascend toolkit that this environment is set up for."""
+    home = environ.get("ASCEND_HOME_PATH") or environ.get("ASCEND_TOOLKIT_HOME")
+    for folder in system.entries(Path(home), r".+-linux") if home else ():
+        info = system.text(folder / "ascend_toolkit_install.info") or ""
+        if match := re.search(r"^version=([\w.]+)", info, re.M):
+            return match[1]
+    return None

@@ -1,0 +1,62 @@
+"""Whether Intel's plugin for torch suits the Gaudi driver, and its memory figures."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from accel_widget.frameworks.contract import Allocator, KnownError, Pool, pool
+from accel_widget.frameworks.torch_build import WRONG_BUILD, TorchBuild
+from accel_widget.system import packages
+from accel_widget.system.packages import dotted, release
+from accel_widget.vendors.gaudi import PLUGIN
+from accel_widget.vendors.readings import DriverReport
+from accel_widget.vendors.software import Software
+
+
+class GaudiSoftware(Software):
+    torch_fix = "Use Intel's Gaudi PyTorch image, or add habana-torch-plugin with Intel's installer"
+    preference = 4
+    bindings = ("habana-pyhlml",)
+    errors = (
+        KnownError(r"PT_DEVMEM Allocation failed", "hpu", "out of memory"),
+        KnownError(
+            r"Device acquire failed",
+            "hpu",
+            "device taken",
+            ("vendor", "mask.invalid", "torch.plugin-driver-mismatch"),
+        ),
+        KnownError(
+            r"No module named '(torch\.hpu|habana_frameworks)'|not linked with support for hpu",
+            "hpu",
+            causes=WRONG_BUILD,
+        ),
+    )
+
+    def works_with(self, torch: TorchBuild) -> bool:
+        return packages.distribution(PLUGIN.distribution) is not None
+
+    def check_plugin(
+        self, version: str, environ: Mapping[str, str], report: DriverReport
+    ) -> tuple[str, str] | None:
+        own = release(version)[:2]
+        for text in report.versions:
+            driver = release(text.removeprefix("driver "))[:2]
+            # The driver that comes with Linux has the number of Linux, which is past the table.
+            if driver != own and all((1, 0) <= known <= PLUGIN.newest for known in (own, driver)):
+                return (
+                    f"driver {dotted(own)}, but the driver is {dotted(driver)}",
+                    f"Use Intel's Gaudi image for {dotted(driver)}, or have driver {dotted(own)} installed.",
+                )
+        return None
+
+    def allocator(self) -> Allocator | None:
+        module: Any = sys.modules.get("habana_frameworks.torch.hpu")
+
+        def read(ordinal: int) -> Pool:
+            stats = module.memory_stats()
+            return pool("torch", stats["InUse"], stats["Limit"], up_front=True)
+
+        # Any other call of this module would take a card.
+        return Allocator(1, read) if module and module.is_initialized() else None

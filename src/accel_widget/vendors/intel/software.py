@@ -1,0 +1,113 @@
+"""Which torch suits an Intel GPU, and the memory figures that it has where the driver has none."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from accel_widget import log
+from accel_widget.frameworks.contract import Allocator, KnownError
+from accel_widget.frameworks.torch import caching_allocator
+from accel_widget.frameworks.torch_build import NO_DEVICE, WHEEL_INDEX, WRONG_BUILD, TorchBuild
+from accel_widget.model import Device, Finding, Memory
+from accel_widget.system import packages
+from accel_widget.vendors.intel import checks, runtime
+from accel_widget.vendors.readings import DriverReport
+from accel_widget.vendors.software import FrameworkMemory, Software
+
+# torch's total leaves out about a twentieth of the card, and its free figure stops at that total.
+_HELD_BACK = 0.07
+# torch.xpu.mem_get_info needs this torch, built with this SYCL compiler.
+# Sources: pytorch/pytorch#141230 and #162564.
+_MEMORY_FROM_TORCH, _MEMORY_FROM_SYCL = (2, 6), 20250000
+
+
+def measure(report: DriverReport, visible: Sequence[str]) -> FrameworkMemory:
+    """mem_get_info creates a context, so it is asked only where torch has one already."""
+    xpu: Any = sys.modules.get("torch.xpu")
+    taken = list(runtime.torch_names(visible, report))
+    wanted = [
+        d for d in report.devices if d.id in taken and d.memory.used is None and d.state != "unavailable"
+    ]
+    try:
+        # With another count, torch's numbers are not the ones that we think.
+        if not wanted or xpu is None or not xpu.is_initialized() or xpu.device_count() != len(taken):
+            return FrameworkMemory()
+        reserved = {device.id: xpu.memory_reserved(taken.index(device.id)) for device in wanted}
+    except Exception:  # A torch that is half imported, or too old to count its memory.
+        log.swallowed()
+        return FrameworkMemory()
+    memory: dict[str, Memory] = {}
+    failures: dict[str, str] = {}
+    for device in (device for device in wanted if reserved[device.id]):
+        try:
+            free, total = xpu.mem_get_info(taken.index(device.id))
+            memory[device.id] = _checked(device, int(free), int(total), reserved[device.id])
+        except Exception as error:  # Absent before torch 2.6, and refused by some builds and cards.
+            log.swallowed()
+            failures[device.id] = str(error).strip().partition("\n")[0][:200] or type(error).__name__
+    return FrameworkMemory(memory, (checks.torch_cannot_measure(failures),) if failures else ())
+
+
+def _checked(device: Device, free: int, total: int, reserved: int) -> Memory:
+    """On some cards the free figure never changes."""
+    if not 0 < free < total or not reserved <= min(total, total - free + _HELD_BACK * total):
+        raise ValueError("its figure does not count the memory that torch itself holds")
+    if not device.memory.shared and total < 0.75 * (device.memory.total or 0):
+        raise ValueError("it sees only part of the card")
+    used = max(total - free, reserved)
+    return Memory(total, used, total - used, device.memory.shared)
+
+
+class IntelSoftware(Software):
+    torch_fix = f"Run %pip install --force-reinstall torch --index-url {WHEEL_INDEX}/xpu"
+    preference = 3
+    no_device_fix = "Install Intel's compute runtime for Level Zero (libze-intel-gpu1 and libze1 on Ubuntu)."
+    frameworks = ("dpctl",)
+    mask_words = (
+        "level_zero",
+        "ext_oneapi_level_zero",
+        "opencl",
+        "hip",
+        "fpga",
+        "FLAT",
+        "COMPOSITE",
+        "COMBINED",
+    )
+    errors = (
+        KnownError(r"\bXPU out of memory|_ERROR_OUT_OF_DEVICE_MEMORY", "xpu", "out of memory"),
+        KnownError(
+            r"Torch not compiled with XPU enabled|not linked with support for xpu",
+            "xpu",
+            causes=(*WRONG_BUILD, "vendor"),
+        ),
+        KnownError(r"No XPU devices are available|XPU device count is zero", "xpu", causes=NO_DEVICE),
+        KnownError(
+            r"'torch\.xpu' has no attribute 'mem_get_info'|SYCL compiler version 2025",
+            causes=("torch.xpu-no-memory",),
+        ),
+    )
+    measure = staticmethod(measure)
+
+    def works_with(self, torch: TorchBuild) -> bool:
+        # Early builds do not name their toolkit, and before those the backend came with Intel's extension.
+        return (
+            torch.xpu is not None
+            or (torch.folder / "lib/libtorch_xpu.so").exists()
+            or "xpu" in (packages.version("intel-extension-for-pytorch") or "")
+        )
+
+    def check_torch(self, report: DriverReport, torch: TorchBuild) -> Iterator[Finding]:
+        if () < packages.release(torch.version) < _MEMORY_FROM_TORCH:
+            why = f"it came with torch {packages.dotted(_MEMORY_FROM_TORCH)}"
+        elif re.fullmatch(r"\d{8}", torch.xpu or "") and int(torch.xpu or "") < _MEMORY_FROM_SYCL:
+            why = "it needs a build made with oneAPI 2025.0 or later"
+        else:
+            return
+        message = f"torch {torch.version} has no working torch.xpu.mem_get_info(): {why}."
+        yield Finding("torch.xpu-no-memory", "warning", message, self.install_torch(report, torch))
+
+    def allocator(self) -> Allocator | None:
+        return caching_allocator("torch.xpu")

@@ -1,0 +1,187 @@
+"""CUDA_VISIBLE_DEVICES, read as the driver reads it and written so that it cannot be misread.
+
+The rules are those of NVIDIA's CUDA programming guide ("Environment Variables") and, where that is
+silent, those that PyTorch matched to the driver in pytorch/pytorch#92315.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+from accel_widget.model import Device, Finding, PinError
+from accel_widget.vendors.findings import MASK_FIX
+from accel_widget.vendors.nvidia import MASK, ORDER, cuda
+from accel_widget.vendors.pinning import Mask, Pinning, PinPlan, Visibility
+from accel_widget.vendors.readings import DeviceReading, DriverReport
+
+_UUID_KINDS = ("GPU-", "MIG-")
+# Before this driver, a process sees one MIG slice and nothing else.
+_SEVERAL_SLICES_FROM = 570
+
+
+def visibility(mask: Mask, report: DriverReport) -> Visibility:
+    value = mask.get(MASK)
+    # CUDA does not count a GPU that the process may not open.
+    gpus = [r for r in report.readings if r.device.parent is None and r.extra.get("access") != "denied"]
+    gpus = _in_bus_order(gpus)
+    names = {gpu.device.name for gpu in gpus if not _is_lost(gpu)}
+    # The default order is fastest first, which only for equal GPUs is known to be the bus's.
+    ordered = mask.get(ORDER) == "PCI_BUS_ID" or (len(names) <= 1 and (len(gpus) == 1 or None not in names))
+    if value is None:
+        return _exposed(gpus, report, ordered)
+
+    entries = value.split(",")
+    by_uuid = value.startswith(_UUID_KINDS)
+    named = _by_uuid(entries, report.readings) if by_uuid else _by_index(entries, gpus)
+    findings = _mask_findings(value, entries, named)
+    if by_uuid:
+        unlisted = any(entries[len(named) :]) and any(
+            _is_lost(gpu) and (value.startswith("MIG-") or not gpu.device.uuid) for gpu in gpus
+        )
+        if unlisted or any(map(_is_lost, named)):
+            # What the driver makes of a lost GPU's entry is unknown, but the other entries are still ours.
+            named = [
+                reading for entry in dict.fromkeys(entries) for reading in _by_uuid([entry], report.readings)
+            ]
+            return replace(_exposed(named, report, True), visible=None)
+        return _exposed(named, report, True, findings)
+    last = max((gpus.index(gpu) for gpu in named), default=-1)
+    if named and len(named) < len(gpus) and (not ordered or any(map(_is_lost, gpus[: last + 1]))):
+        return Visibility(None, None, findings=(_ambiguous(value, ordered),))
+    return _exposed(named, report, ordered or not named, findings)
+
+
+def _is_lost(reading: DeviceReading) -> bool:
+    """Lost to the driver, or silent to the probe. Whether CUDA still counts it is unknown."""
+    return reading.extra.get("access") in ("lost", "silent")
+
+
+def _in_bus_order(gpus: list[DeviceReading]) -> list[DeviceReading]:
+    if all(gpu.device.pci for gpu in gpus):
+        return sorted(gpus, key=lambda gpu: (gpu.device.pci or "").zfill(16))
+    return gpus
+
+
+def _by_index(entries: list[str], gpus: list[DeviceReading]) -> list[DeviceReading]:
+    indices: list[int] = []
+    for entry in entries:
+        # The driver uses strtoul, so "1gpu2" is 1 and "0-2" is 0.
+        digits = re.match(r"\s*([+-]?)0*([0-9]{1,12})", entry)
+        index = int(digits[1] + digits[2]) if digits else -1
+        if index in indices:
+            return []
+        if not 0 <= index < len(gpus):
+            break
+        indices.append(index)
+    return [gpus[index] for index in indices]
+
+
+def _by_uuid(entries: list[str], readings: Sequence[DeviceReading]) -> list[DeviceReading]:
+    named: list[DeviceReading] = []
+    for entry in entries:
+        matches = [
+            r for r in readings if (r.device.uuid or "").startswith(entry) or r.extra.get("alias") == entry
+        ]
+        if not entry.startswith(_UUID_KINDS) or entry[:4] != entries[0][:4] or len(matches) != 1:
+            break
+        if matches[0] in named:
+            return []
+        named += matches
+    return named
+
+
+def _exposed(
+    named: list[DeviceReading], report: DriverReport, ordered: bool, findings: tuple[Finding, ...] = ()
+) -> Visibility:
+    """Put a split GPU's slices in its place, and apply MIG's limit."""
+    usable: list[DeviceReading] = []
+    for reading in named:
+        slices = [r for r in report.readings if r.device.parent == reading.device.id]
+        usable += slices if reading.split else [reading]
+    allowed = tuple(dict.fromkeys(reading.device.id for reading in usable))
+    slices = [reading for reading in usable if reading.device.parent]
+    if not slices:
+        visible = tuple(reading.device.id for reading in usable if reading.extra.get("access") != "lost")
+        is_shifted = any(_is_lost(one) and not _is_lost(after) for one, after in pairwise(usable))
+        return Visibility(allowed, visible, ordered and not is_shifted, findings=findings)
+    old_driver = (slices[0].extra.get("driver") or _SEVERAL_SLICES_FROM) < _SEVERAL_SLICES_FROM
+    certain = len(usable) == 1 or (old_driver and ordered)
+    return Visibility(allowed, (slices[0].device.id,) if certain else None, findings=findings)
+
+
+def _mask_findings(value: str, entries: list[str], named: list[DeviceReading]) -> tuple[Finding, ...]:
+    if not named:
+        return (Finding("mask.hides-all", "warning", f"{MASK}={value!r} hides every NVIDIA GPU.", MASK_FIX),)
+    if any(entries[len(named) :]):
+        message = f"CUDA ignores {MASK}={value!r} from {entries[len(named)]!r} on."
+        return (Finding("mask.invalid", "warning", message, MASK_FIX),)
+    return ()
+
+
+def _ambiguous(value: str, ordered: bool) -> Finding:
+    cause = "a GPU is lost" if ordered else f"the GPUs differ and {ORDER} is not PCI_BUS_ID"
+    return Finding(
+        "mask.ambiguous",
+        "warning",
+        f"Which GPUs {MASK}={value!r} means cannot be told, because {cause}.",
+        f"Where it is set, use UUIDs{'' if ordered else f' or add {ORDER}=PCI_BUS_ID'}.",
+    )
+
+
+def plan(chosen: Sequence[Device], inherited: Sequence[Mask], report: DriverReport) -> PinPlan:
+    if not chosen:
+        # On Windows, an empty variable is an unset one.
+        return PinPlan({MASK: "-1" if os.name == "nt" else ""})
+    slices = [device for device in chosen if device.parent]
+    if slices and len(chosen) > 1:
+        example = min(slices, key=lambda device: device.state != "free").id
+        raise PinError(
+            f"CUDA is only sure to see a MIG slice if it is pinned alone, as in %accel pin {example}"
+        )
+    # Integers come first, because vLLM up to 0.20 and DeepSpeed's launcher crash on UUIDs.
+    if _integers_are_safe(inherited, report):
+        order = [gpu.device.id for gpu in _in_bus_order(list(report.readings))]
+        entries = [str(order.index(device.id)) for device in chosen]
+    else:
+        entries = [device.uuid for device in chosen if device.uuid]
+        if len(entries) < len(chosen):
+            raise PinError("This pin needs UUIDs, and the driver does not give them. See %accel info.")
+    return PinPlan({MASK: ",".join(entries), ORDER: "PCI_BUS_ID"})
+
+
+def smallest_pin(chosen: Sequence[Device], report: DriverReport) -> Sequence[Device]:
+    """A slice is pinned alone."""
+    return () if len(chosen) > 1 and any(device.parent for device in chosen) else chosen
+
+
+def _integers_are_safe(inherited: Sequence[Mask], report: DriverReport) -> bool:
+    if any((mask.get(MASK) or "").startswith(_UUID_KINDS) for mask in inherited):
+        return False
+    several = len(report.readings) > 1
+    return not any(
+        r.split or r.extra.get("access") or r.extra.get("mps") or (several and r.device.pci is None)
+        for r in report.readings
+    )
+
+
+def identify(identities: Sequence[str], report: DriverReport) -> tuple[str, ...] | None:
+    ids = {
+        r.device.uuid[4:].replace("-", ""): r.device.id
+        for r in report.readings
+        if r.device.uuid and not r.split
+    }
+    return tuple(ids[uuid] for uuid in identities) if all(uuid in ids for uuid in identities) else None
+
+
+class NvidiaPinning(Pinning):
+    runtime_name = "CUDA"
+    visibility = staticmethod(visibility)
+    plan = staticmethod(plan)
+    smallest_pin = staticmethod(smallest_pin)
+    identify = staticmethod(identify)
+    runtime = staticmethod(cuda.runtime)
+    mask_changed = staticmethod(cuda.forget_device_count)

@@ -1,0 +1,164 @@
+"""Which builds of torch and JAX suit the driver and its GPUs.
+
+A version newer than its table gives no finding.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from accel_widget.frameworks.contract import KnownError
+from accel_widget.frameworks.jax import JaxBuild
+from accel_widget.frameworks.torch_build import INSTALL_PAGE, NO_CODE, NO_DEVICE, WHEEL_INDEX, TorchBuild
+from accel_widget.model import Finding, Severity
+from accel_widget.system.packages import dotted, release
+from accel_widget.vendors.findings import GPU_ACCESS_FIX
+from accel_widget.vendors.readings import DriverReport
+from accel_widget.vendors.software import Software, severity_for
+from accel_widget.wording import RESTART
+
+# The oldest driver for each major version of CUDA. Within a major version, any toolkit runs.
+# Source: docs.nvidia.com/deploy/cuda-compatibility/minor-version-compatibility.html
+OLDEST_DRIVER = {11: 450, 12: 525, 13: 580}
+# Compute capabilities, as in sm_90. Source: DEVICE_REQUIREMENT in torch/cuda/__init__.py of torch 2.14.1.
+NEWEST_CAPABILITY = 121
+# Those of the Jetsons, whose code is theirs alone. 101 was renamed to 110.
+JETSONS = ({53}, {62}, {72}, {87}, {101, 110})
+# From this CUDA on, these Jetsons also run the code of ordinary GPUs.
+UNIFIED_FROM, UNIFIED_JETSONS = (13, 2), (72, 87)
+# PyTorch's CUDA wheels for x86-64, best first: index, CUDA and code. They serve only to choose a fix.
+# Sources: PYTORCH_RELEASES_CODE_CC in that file; for cu128 and cu118, the lists that torch 2.7 prints.
+CUDA_WHEELS = (
+    ("cu130", (13, 0), (75, 80, 86, 90, 100, 120)),
+    ("cu126", (12, 6), (50, 60, 70, 75, 80, 86, 90)),
+    ("cu128", (12, 8), (75, 80, 86, 90, 100, 120)),
+    ("cu118", (11, 8), (37, 50, 60, 70, 75, 80, 86, 90)),
+)
+_JAX_CUDA_MAJORS = (12, 13)
+
+
+class NvidiaSoftware(Software):
+    preference = 0
+    no_device_fix = GPU_ACCESS_FIX
+    jax_plugin = "cuda"
+    bindings = ("nvidia-ml-py",)
+    mask_words = ("void", "NoDevFiles", "PCI_BUS_ID", "FASTEST_FIRST")
+    errors = (
+        # On a MIG slice or a Jetson, torch can raise this when it is out of memory (pytorch/pytorch#112377).
+        KnownError(
+            r"NVML_SUCCESS == r INTERNAL ASSERT FAILED.{0,200}?CUDACachingAllocator",
+            "cuda",
+            "maybe out of memory",
+        ),
+        KnownError(
+            r"\bCUDA(?: error:)? out of memory|CUBLAS_STATUS_ALLOC_FAILED|CUDA_ERROR_OUT_OF_MEMORY"
+            r"|cudaErrorMemoryAllocation",
+            "cuda",
+            "out of memory",
+        ),
+        KnownError(r"CUDA-capable device(?:s are|\(s\) is/are) busy or unavailable", "cuda", "device taken"),
+        KnownError(r"no kernel image is available", "cuda", causes=NO_CODE),
+        KnownError(
+            r"NVIDIA driver on your system is too old|CUDA driver version is insufficient",
+            "cuda",
+            causes=("torch.restart-needed", "torch.driver-too-old", "jax.driver-too-old", "vendor"),
+        ),
+        KnownError(
+            r"Found no NVIDIA driver|No CUDA GPUs are available|no CUDA-capable device"
+            r"|error from cudaGetDeviceCount|CUDA unknown error",
+            "cuda",
+            causes=NO_DEVICE,
+        ),
+    )
+
+    def works_with(self, torch: TorchBuild) -> bool:
+        return torch.cuda is not None
+
+    def install_torch(self, report: DriverReport, torch: TorchBuild) -> str:
+        if wheel := _best_wheel(report):
+            return f"Run %pip install --force-reinstall torch --index-url {WHEEL_INDEX}/{wheel} and {RESTART}"
+        return f"Install a build for these GPUs and their driver (see {INSTALL_PAGE}) and {RESTART}"
+
+    def check_torch(self, report: DriverReport, torch: TorchBuild) -> Iterator[Finding]:
+        if clauses := _outdates(release(torch.cuda), report):
+            cause, update = clauses
+            start = f"{self.install_torch(report, torch)} Or have" if _best_wheel(report) else "Have"
+            message = f"torch {torch.version} {cause}."
+            yield Finding("torch.driver-too-old", severity_for(report), message, f"{start} {update}.")
+
+    def has_code(
+        self, code: Sequence[str], architecture: str, torch: TorchBuild, environ: Mapping[str, str]
+    ) -> bool | None:
+        return runs(code, architecture, release(torch.cuda))
+
+    def install_jax(self, report: DriverReport) -> str:
+        return f"%pip install -U 'jax[cuda{_jax_cuda(report)}]' and {RESTART}"
+
+    def check_jax(self, report: DriverReport, jax: JaxBuild, severity: Severity) -> Iterator[Finding]:
+        needed = min(
+            (release(name.partition("cuda")[2]) for name in jax.plugins if "cuda" in name), default=()
+        )
+        if clauses := _outdates(needed, report):
+            cause, update = clauses
+            remove = f"%pip uninstall -y jax-cuda{needed[0]}-plugin jax-cuda{needed[0]}-pjrt"
+            has_older = (_jax_cuda(report),) <= _driver_cuda(report)
+            start = f"Run {remove} and {self.install_jax(report)} Or have" if has_older else "Have"
+            yield Finding("jax.driver-too-old", severity, f"JAX {jax.version} {cause}.", f"{start} {update}.")
+
+    def is_safe_to_list(self, report: DriverReport) -> bool:
+        # Under MPS, a client's first call starts a server that takes the GPUs.
+        return not any(reading.extra.get("mps") for reading in report.readings)
+
+
+def _driver_cuda(report: DriverReport) -> tuple[int, ...]:
+    """The newest CUDA that the driver knows. Empty: unknown."""
+    number = next(filter(None, (reading.extra.get("cuda") for reading in report.readings)), None)
+    return (number // 1000, number % 1000 // 10) if isinstance(number, int) else ()
+
+
+def _jax_cuda(report: DriverReport) -> int:
+    return max((m for m in _JAX_CUDA_MAJORS if (m,) <= _driver_cuda(report)), default=min(_JAX_CUDA_MAJORS))
+
+
+def _outdates(needed: tuple[int, ...], report: DriverReport) -> tuple[str, str] | None:
+    """For a CUDA that is too new for the driver: a clause that says so, and the driver that it needs."""
+    driver = _driver_cuda(report)
+    if not needed or not driver or needed[0] <= driver[0] or needed[0] not in OLDEST_DRIVER:
+        return None
+    return (
+        f"is built for CUDA {dotted(needed)}, but the driver ends at CUDA {dotted(driver)}",
+        f"the driver updated to {OLDEST_DRIVER[needed[0]]} or later",
+    )
+
+
+def _best_wheel(report: DriverReport) -> str | None:
+    """The best of PyTorch's wheels that the driver can run, and that has code for every GPU in sight."""
+    driver = _driver_cuda(report)
+    needed = set(filter(None, (report.architecture(r.device) for r in report.in_sight or report.working)))
+    for wheel, cuda, capabilities in CUDA_WHEELS:
+        code = [f"sm_{capability}" for capability in capabilities]
+        if driver and cuda[0] <= driver[0] and all(runs(code, name, cuda) for name in needed):
+            return wheel
+    return None
+
+
+def runs(code: Sequence[str], architecture: str, cuda: tuple[int, ...]) -> bool | None:
+    """`code` is the build's list, as in sm_90 or compute_90. None: it cannot be told."""
+    device = re.fullmatch(r"sm_([0-9]{2,3})", architecture)
+    parts = [re.fullmatch(r"(sm|compute)_([0-9]{2,3})([af]?)", name) for name in code]
+    if device is None or int(device[1]) > NEWEST_CAPABILITY or not parts or not all(parts):
+        return None
+    return any(_fits(part[1], int(part[2]), part[3], int(device[1]), cuda) for part in parts if part)
+
+
+def _fits(kind: str, code: int, suffix: str, device: int, cuda: tuple[int, ...]) -> bool:
+    if code == device or any({code, device} <= names for names in JETSONS):
+        return True
+    if suffix == "a" or code > device:
+        return False
+    if kind == "compute" and not suffix:
+        return True  # The driver compiles PTX for any later GPU.
+    apart = {number for names in JETSONS for number in names}
+    unified = device in UNIFIED_JETSONS and cuda >= UNIFIED_FROM
+    return code // 10 == device // 10 and code not in apart and (unified or device not in apart)

@@ -1,0 +1,119 @@
+"""What a vendor's reader provides, and the records in which it answers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from accel_widget.model import Device, Finding, Holder
+from accel_widget.wording import MIB
+
+_SMALLEST_JOB = 128 * MIB
+# In percent of load. An idle desktop stays below this, and a job seldom does.
+_WORKING = 25
+
+
+@dataclass(frozen=True)
+class DeviceReading:
+    """A device as the probe read it, before anything is known of pins."""
+
+    device: Device
+    # Memory that the driver counts as used on an idle device.
+    baseline: int = 0
+    # True for a device that is usable only through its slices.
+    split: bool = False
+    # True for a device that is unavailable only for a moment, so that a pin of it still makes sense.
+    recovering: bool = False
+    # True for a GPU that is part of the processor. Bare numbers and `auto` prefer any other accelerator.
+    integrated: bool = False
+    # What the vendor's reader tells the vendor's visibility rules. JSON values only.
+    extra: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_down(self) -> bool:
+        """Whether it is unavailable for more than a moment."""
+        return self.device.state == "unavailable" and not self.recovering
+
+    @property
+    def unattributed(self) -> int:
+        """Memory in use that no listed holder explains."""
+        device = self.device
+        return (device.memory.used or 0) - self.baseline - sum(h.memory or 0 for h in device.holders or ())
+
+    @property
+    def has_unseen_holder(self) -> bool:
+        """Whether the device is busy with more than its listed holders account for."""
+        device = self.device
+        if device.state != "busy" or not device.holders:
+            return device.state == "busy"
+        measured = not device.memory.shared and all(holder.memory is not None for holder in device.holders)
+        return measured and self.unattributed >= _SMALLEST_JOB
+
+
+@dataclass(frozen=True)
+class DriverReport:
+    """All that one vendor's driver said in one pass."""
+
+    vendor: str
+    readings: tuple[DeviceReading, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    versions: tuple[str, ...] = ()
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        return tuple(reading.device for reading in self.readings)
+
+    @property
+    def working(self) -> tuple[DeviceReading, ...]:
+        return tuple(reading for reading in self.readings if not reading.is_down)
+
+    @property
+    def in_sight(self) -> tuple[DeviceReading, ...]:
+        """The working devices that no mask is known to hide."""
+        return tuple(reading for reading in self.working if reading.device.visible is not False)
+
+    @property
+    def integrated(self) -> bool:
+        return all(reading.integrated for reading in self.working)
+
+    @property
+    def has_fault(self) -> bool:
+        return any(finding.severity != "info" for finding in self.findings)
+
+    def architecture(self, device: Device) -> str | None:
+        """As in sm_90 or gfx942. A slice has its GPU's."""
+        family = (r for r in self.readings if r.device.id in (device.id, device.parent))
+        return next(filter(None, (r.extra.get("architecture") for r in family)), None)
+
+
+class Probe(Protocol):
+    """What the probe offers a vendor's reader."""
+
+    @property
+    def timeout(self) -> float:
+        """Seconds of silence after which the supervisor gives up on the probe."""
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """The kernel's present values of the vendor's `settings` and `layout_variables`, by name."""
+
+    def enter(self, index: int | None) -> bool:
+        """Announce the device about to be read, or None for none. False: it hung or crashed; leave it.
+
+        A negative index stands for a library that the reader can do without.
+        """
+
+    def holder(self, pid: int, memory: int | None) -> Holder:
+        """Describe the process that has this PID in our own namespace."""
+
+
+class Reader(Protocol):
+    """Runs in the probe alone, since it loads the vendor's libraries."""
+
+    def read(self, probe: Probe) -> DriverReport: ...
+
+
+def is_working(utilization: int | None) -> bool:
+    """What a device's load says of its state, where its memory says nothing."""
+    return utilization is not None and utilization >= _WORKING

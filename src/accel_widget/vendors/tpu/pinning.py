@@ -1,0 +1,191 @@
+"""libtpu's variables. It is closed source, so the rules are those of its callers: JAX, torch-xla and Ray.
+
+A list says which chips a process takes, and the bounds give the shape of the grid that they must form.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+
+from accel_widget import log
+from accel_widget.model import Device, Finding, PinError
+from accel_widget.vendors.pinning import Mask, Pinning, PinPlan, Visibility, by_index
+from accel_widget.vendors.readings import DriverReport
+from accel_widget.vendors.tpu import CHIP_BOUNDS, CHIPS, OLD_CHIPS, PATHS, PROCESS_BOUNDS, VARIABLES, started
+from accel_widget.wording import listed
+
+_SHAPES = {1: "1,1,1", 2: "1,2,1", 4: "2,2,1"}
+_FIX = "Correct it where it is set, or let %accel pin write these variables."
+
+
+class _Unclear(Exception):
+    def __init__(self, message: str, code: str = "mask.invalid") -> None:
+        self.finding = Finding(code, "warning", message, _FIX)
+
+
+def visibility(mask: Mask, report: DriverReport) -> Visibility:
+    allowed = None
+    try:
+        named = _named(mask, report)
+        allowed = (
+            tuple(r.device.id for r in report.readings if r.extra["reachable"]) if named is None else named
+        )
+        _check_bounds(mask, len(allowed), exact=named is not None)
+    except _Unclear as unclear:
+        log.swallowed()
+        return Visibility(allowed, None, findings=(unclear.finding,))
+    widths = _widths(report)
+    hints = {id_: f"and xla:{2 * place + 1}" for place, id_ in enumerate(allowed) if widths[id_] == 2}
+    return Visibility(allowed, allowed, hints=hints)
+
+
+def _named(mask: Mask, report: DriverReport) -> tuple[str, ...] | None:
+    """The chips that the lists name, or None without a list. libtpu 0.0.21 says that the paths win."""
+    if (paths := mask.get(PATHS)) is not None:
+        found = identify(paths.split(","), report)
+        if found is None:
+            raise _Unclear(f"{PATHS}={paths!r} is not a list of the nodes of this machine's chips.")
+        return found
+    lists = {
+        _numbered(name, value, report) for name in (CHIPS, OLD_CHIPS) if (value := mask.get(name)) is not None
+    }
+    if len(lists) > 1:
+        both = f"{CHIPS}={mask[CHIPS]!r} and its old spelling {OLD_CHIPS}={mask[OLD_CHIPS]!r}"
+        raise _Unclear(f"{both} name different chips.", "mask.contradiction")
+    return next(iter(lists), None)
+
+
+def _numbered(name: str, value: str, report: DriverReport) -> tuple[str, ...]:
+    if not value.strip():
+        raise _Unclear(f"{name} is empty, and it is not known whether libtpu then takes no chip or all.")
+    readings = {str(reading.device.index): reading for reading in report.readings}
+    entries = [entry.strip() for entry in value.split(",")]
+    for entry in entries:
+        if entry not in readings:
+            raise _Unclear(f"{name}={value!r} names {entry!r}, which is not a chip of this machine.")
+    if len(set(entries)) < len(entries):
+        repeated = next(entry for place, entry in enumerate(entries) if entry in entries[:place])
+        raise _Unclear(f"{name}={value!r} names {repeated!r} twice.")
+    is_all = len(entries) == len(readings) and all(r.extra["reachable"] for r in report.readings)
+    for entry in () if is_all else entries:
+        if not readings[entry].extra["numbered"]:
+            raise _Unclear(
+                f"Which chip {entry!r} is in {name} cannot be told: nodes are missing or out of order."
+            )
+    return tuple(reading.device.id for number, reading in readings.items() if number in entries)
+
+
+def _check_bounds(mask: Mask, count: int, exact: bool) -> None:
+    """Without a list, bounds that are too small leave open which of the chips are taken."""
+    name = next((name for name in CHIP_BOUNDS if mask.get(name)), None)
+    if name is None:
+        return
+    size = _size(mask[name])
+    if size is None:
+        raise _Unclear(f"{name}={mask[name]!r} is not a shape such as 2,2,1.")
+    if size < count or (exact and size != count):
+        message = f"{name}={mask[name]!r} is a grid of {size}, but the number of visible chips is {count}."
+        raise _Unclear(message, "mask.contradiction")
+
+
+def _size(bounds: str | None) -> int | None:
+    # On 7x, a fourth number counts the devices within a chip.
+    match = re.fullmatch(r"([0-9]{1,4}),([0-9]{1,4}),([0-9]{1,4})(?:,[12])?", (bounds or "").replace(" ", ""))
+    return math.prod(map(int, match.groups())) if match else None
+
+
+def plan(chosen: Sequence[Device], inherited: Sequence[Mask], report: DriverReport) -> PinPlan:
+    if not chosen:
+        raise PinError(
+            "No setting is known to hide every TPU chip. To leave them free, set PJRT_DEVICE=CPU for "
+            "torch-xla or JAX_PLATFORMS=cpu for JAX."
+        )
+    ids, indices = tuple(device.id for device in chosen), tuple(device.index for device in chosen)
+    unmasked: Mask = dict.fromkeys(VARIABLES)
+    is_all = ids == visibility(unmasked, report).visible
+    if is_all or indices not in _parts(report):
+        # The host's own bounds describe its place in a pod, and whoever launched us may know more shapes.
+        for mask in (*reversed(inherited), unmasked) if is_all else inherited[:1]:
+            if visibility(mask, report).visible == ids:
+                return PinPlan({**unmasked, **mask})
+        raise PinError(_refusal(chosen, report))
+    variables = {
+        CHIPS: ",".join(map(str, indices)),
+        **dict.fromkeys(CHIP_BOUNDS, _SHAPES[len(indices)]),
+        **dict.fromkeys(PROCESS_BOUNDS, "1,1,1"),
+        OLD_CHIPS: None,
+        PATHS: None,
+    }
+    warnings = []
+    if len(indices) == 4:
+        warnings.append("Four chips of eight are known to work only beside a process on the other four.")
+    if any((_size(mask.get(name)) or 1) > 1 for mask in inherited for name in PROCESS_BOUNDS):
+        warnings.append(
+            "This kernel was set up as one process of a larger job, which the pin takes it out of."
+        )
+    note = "torch_xla.launch and xmp.spawn start just one process under this pin."
+    return PinPlan(variables, (note,), tuple(warnings))
+
+
+def _parts(report: DriverReport) -> list[tuple[int, ...]]:
+    """The parts of this host that form a grid: neighbours, starting at a multiple of their number."""
+    readings = report.readings
+    if any(reading.extra["xla_devices"] is None for reading in readings):
+        return []
+    sizes = {4: (1, 2), 8: (1, 2, 4)}.get(len(readings), (1,))
+    return [
+        tuple(range(start, start + size))
+        for size in sizes
+        for start in range(0, len(readings), size)
+        # JAX's multi-process tests note that half of a v5e host fails.
+        if not (size == 4 and readings[start].device.model == "v5e")
+        and all(reading.extra["numbered"] for reading in readings[start : start + size])
+    ]
+
+
+def smallest_pin(chosen: Sequence[Device], report: DriverReport) -> Sequence[Device]:
+    indices = {device.index for device in chosen}
+    part = next((part for part in _parts(report) if indices <= set(part)), None)
+    return [device for device in report.devices if part is None or device.index in part]
+
+
+def _refusal(chosen: Sequence[Device], report: DriverReport) -> str:
+    names = listed(device.id for device in chosen)
+    if not all(report.readings[device.index].extra["numbered"] for device in chosen):
+        why = (
+            f"libtpu's numbers for {names} cannot be told, because nodes in /dev are missing or out of order."
+        )
+    else:
+        why = f"libtpu is not known to run on {names} alone: a process's chips must form a grid."
+    parts = [",".join(map(str, part)) for part in _parts(report)]
+    return f"{why} You can pin: {'; '.join([*parts, 'all'])}."
+
+
+def identify(identities: Sequence[str], report: DriverReport) -> tuple[str, ...] | None:
+    ids = {node: reading.device.id for reading in report.readings for node in reading.extra["nodes"]}
+    if not all(node in ids for node in identities):
+        return None
+    return tuple(dict.fromkeys(id_ for node, id_ in ids.items() if node in identities))
+
+
+def torch_names(visible: Sequence[str], mask: Mask, report: DriverReport) -> Mapping[str, str]:
+    """A chip with two XLA devices goes by the first of them."""
+    widths = _widths(report)
+    return {id_: f"xla:{place * width}" for place, id_ in enumerate(visible) if (width := widths.get(id_))}
+
+
+def _widths(report: DriverReport) -> dict[str, int | None]:
+    return {reading.device.id: reading.extra["xla_devices"] for reading in report.readings}
+
+
+class TpuPinning(Pinning):
+    runtime_name = "The XLA runtime"
+    visibility = staticmethod(visibility)
+    plan = staticmethod(plan)
+    smallest_pin = staticmethod(smallest_pin)
+    identify = staticmethod(identify)
+    torch_names = staticmethod(torch_names)
+    in_runtime_order = staticmethod(by_index)
+    runtime = staticmethod(started.runtime)

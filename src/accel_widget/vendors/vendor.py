@@ -1,0 +1,91 @@
+"""Who a vendor is. Every machine loads this much of every vendor, so the rest waits until it is needed."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from accel_widget.frameworks.contract import TorchPlugin
+    from accel_widget.vendors.pinning import Pinning
+    from accel_widget.vendors.readings import Reader
+    from accel_widget.vendors.simulation import Simulation
+    from accel_widget.vendors.software import Software
+    from accel_widget.vendors.verification import Verification
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Vendor:
+    """A vendor's folder has this in its __init__.py, as VENDOR, and a module for each further part.
+
+    For acme, read.py has AcmeReader, pinning.py AcmePinning, software.py AcmeSoftware, verification.py
+    AcmeVerification, and demo.py SIMULATIONS. All but the reader may be left out.
+    """
+
+    name: str
+    title: str
+    # Whether to start a probe. It loads nothing, and errs towards yes.
+    present: Callable[[], bool]
+    # The device type in torch's names, as in cuda:0.
+    torch_type: str
+    torch_plugin: TorchPlugin | None = None
+    # What the frameworks call its platform, in the spelling of PJRT_DEVICE.
+    platform: str | None = None
+    # Whether people call these devices gpu0, gpu1 and so on.
+    is_gpu: bool = False
+    # Every variable that its pins read or write. Empty for a vendor that cannot be pinned.
+    variables: tuple[str, ...] = ()
+    # Those of them that decide how the hardware is divided into devices.
+    layout_variables: tuple[str, ...] = ()
+    # Those of them that are another vendor's, and that a pin leaves alone where that vendor is present.
+    borrowed_variables: tuple[str, ...] = ()
+    # Whether a process takes just one device of its mask and leaves the rest to its ranks.
+    one_per_process: bool = False
+    # The traits of `Accel` that the reader needs.
+    settings: tuple[str, ...] = ()
+    # Its own launchers, each with the options that give the number of processes.
+    launchers: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    _parts: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def noun(self) -> str:
+        return f"{self.title} {'GPUs' if self.is_gpu else 'devices'}"
+
+    @property
+    def reader(self) -> Reader:
+        """For the probe alone, since it loads the vendor's libraries."""
+        return self._part("read", "Reader")  # type: ignore[no-any-return]
+
+    @property
+    def pinning(self) -> Pinning:
+        return self._part("pinning", "Pinning", self.torch_type)  # type: ignore[no-any-return]
+
+    @property
+    def software(self) -> Software:
+        return self._part("software", "Software")  # type: ignore[no-any-return]
+
+    @property
+    def verification(self) -> Verification:
+        """For verify's throwaway process alone."""
+        return self._part("verification", "Verification")  # type: ignore[no-any-return]
+
+    @property
+    def simulations(self) -> Mapping[str, Simulation]:
+        """The machines of `%accel demo`, by name."""
+        return getattr(self._own_module("demo"), "SIMULATIONS", {})
+
+    def _part(self, module: str, kind: str, *arguments: object) -> Any:
+        if kind not in self._parts:
+            if own := self._own_module(module):
+                part = getattr(own, f"{self.name.capitalize()}{kind}")
+            else:
+                part = getattr(importlib.import_module(f"{__package__}.{module}"), kind)
+            self._parts[kind] = part(*arguments)
+        return self._parts[kind]
+
+    def _own_module(self, module: str) -> object:
+        name = f"{__package__}.{self.name}.{module}"
+        return importlib.util.find_spec(name) and importlib.import_module(name)

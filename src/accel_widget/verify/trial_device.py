@@ -1,0 +1,62 @@
+"""What the checks in one throwaway process share: the device, the framework, and how far they have come."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from accel_widget.session.kernel import session
+from accel_widget.state import MachineState
+from accel_widget.vendors.readings import DeviceReading, DriverReport
+from accel_widget.vendors.vendor import Vendor
+from accel_widget.vendors.verification import FailedError, SkippedError
+
+# Seconds for which a driver's figure may lag behind an allocation.
+_LAG = 3.0
+
+
+class TrialDevice:
+    def __init__(self, vendor: Vendor) -> None:
+        self.vendor = vendor
+        self.verification = vendor.verification
+        # The id of the pinned device, and torch's name for it.
+        self.device: str | None = None
+        self.torch_device = ""
+        # None unless an installed torch can use the device.
+        self.torch: Any = None
+        # The error of a torch that was imported, and then could not use the device.
+        self.torch_fault = ""
+        # Whether the runtime has started, and has not been seen to get another device.
+        self.is_started = False
+        # Whether the runtime is known to have a device that was free. Until then, nothing is allocated.
+        self.may_allocate = False
+        self.is_filled = False
+        self.tensor: Any = None
+        self.has_failed_call = False
+
+    def refresh(self) -> MachineState:
+        return session().refresh(patient=True)
+
+    def report(self, machine: MachineState) -> DriverReport:
+        """The vendor's devices as the cards show them."""
+        reports = (state.report for state in machine.vendors if state.vendor is self.vendor)
+        return next(reports, DriverReport(self.vendor.name))
+
+    def reading(self, machine: MachineState) -> DeviceReading:
+        for reading in self.report(machine).readings:
+            if reading.device.id == self.device:
+                return reading
+        raise FailedError("The driver no longer lists the device.")
+
+    def settled(self, condition: Callable[[MachineState], bool]) -> MachineState:
+        """The first machine that meets a condition, or the last one that was waited for."""
+        end = time.monotonic() + _LAG
+        while not condition(machine := self.refresh()) and time.monotonic() < end:
+            time.sleep(0.2)
+        return machine
+
+    def need_device(self) -> str:
+        if self.device is None:
+            raise SkippedError("No device was pinned.")
+        return self.device
