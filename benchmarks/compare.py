@@ -5,6 +5,7 @@ import os
 import platform
 import sys
 from importlib.metadata import version
+from unittest import mock
 
 from accel_widget.system.host import read_host
 
@@ -22,15 +23,23 @@ def costs(machine, count, options):
     """Returns the CPU time of a frame."""
     first = measures.first_answer(machine, count, options.repeats)
     ratio = first["ours"] / first["nvitop"]
-    theirs = (f"{first[tool]:.0f} ms" for tool in measures.COMMANDS)
+    theirs = [f"{first[tool]:.0f} ms" for tool in measures.COMMANDS]
     ours = f"{first['ours']:.0f} ms, {ratio:.2f} ×"
     row("`%load_ext` and the first `%accel info`", "≤ 0.75 × `nvitop -1`", ours, ratio <= 0.75, *theirs)
+    ratio = first["shell"] / first["nvitop"]
+    row(
+        "`accel-widget info`",
+        "≤ 1 × `nvitop -1`",
+        f"{first['shell']:.0f} ms, {ratio:.2f} ×",
+        ratio <= 1,
+        *theirs,
+    )
 
     kernel, probe, added, resident = measures.our_frames(machine, count, options.frames)
     polled = [measures.their_frames(machine, count, options.frames, tool) for tool in measures.QUERIES]
     ratio = (kernel + probe) / polled[0][0]
     ours = f"{kernel + probe:.1f} ms (kernel {kernel:.1f}, probe {probe:.1f}), {ratio:.2f} ×"
-    row("CPU for a live frame", "≤ 0.5 × nvitop", ours, ratio <= 0.5, *(f"{cpu:.1f} ms" for cpu, _ in polled))
+    row("CPU for a live frame", "≤ 0.4 × nvitop", ours, ratio <= 0.4, *(f"{cpu:.1f} ms" for cpu, _ in polled))
 
     cell = measures.added_to_a_cell(machine, options.repeats)
     row("Added to each cell", "≤ 1 ms", f"{cell:.2f} ms", cell <= 1)
@@ -61,6 +70,24 @@ def scaling(machine, cost, options):
     row(f"A frame beside {options.crowd:,} other processes", "≤ 2 × that without", ours, cpu <= 2 * cost)
 
 
+def slow_machines(machine, options):
+    with machines.stand_in(8, pci_functions=0) as small, machines.stand_in(8, pci_functions=400) as large:
+        without, beside = measures.later_answers((small, large), options.repeats)
+    ours = f"{beside:.1f} ms, {beside / without:.2f} ×"
+    row(
+        "A second `%accel info` beside 400 PCI functions",
+        "≤ 1.2 × that without",
+        ours,
+        beside <= 1.2 * without,
+    )
+
+    with mock.patch.dict(machine.env, NVML_MICROSECONDS="20000"):
+        first = measures.first_answer(machine, 8, 3, tools=("nvitop",))
+    ratio = first["ours"] / first["nvitop"]
+    ours, theirs = f"{first['ours']:.0f} ms, {ratio:.2f} ×", f"{first['nvitop']:.0f} ms"
+    row("The first `%accel info`, if a call takes 20 ms", "≤ 1 × `nvitop -1`", ours, ratio <= 1, theirs)
+
+
 def faults(machine):
     for fault, verb in (("hang", "hangs"), ("crash", "segfaults")):
         took, shown = measures.healthy_shown(machine, fault)
@@ -70,7 +97,7 @@ def faults(machine):
 
 def main():
     parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__)
-    parser.add_argument("--repeats", type=int, default=5, help="fresh kernels for the first answer")
+    parser.add_argument("--repeats", type=int, default=9, help="fresh kernels for the first answer")
     parser.add_argument("--frames", type=int, default=10, help="frames over which CPU time is averaged")
     parser.add_argument("--long-run", type=int, default=20_000, help="frames over which memory must be flat")
     parser.add_argument("--crowd", type=int, default=5000, help="unrelated processes")
@@ -95,6 +122,7 @@ def main():
         else:
             cost = costs(machine, 8, options)
         scaling(machine, cost, options)
+        slow_machines(machine, options)
         faults(machine)
 
 

@@ -42,8 +42,8 @@ def real():
 
 
 @contextlib.contextmanager
-def stand_in(count):
-    """Two holders on each GPU."""
+def stand_in(count, pci_functions=None):
+    """Two holders on each GPU. The bus is the real one, unless a number of functions is given for it."""
     with _empty() as machine:
         library = machine.libraries / "nvidia/libnvidia-ml.so.1"
         library.parent.mkdir()
@@ -53,12 +53,23 @@ def stand_in(count):
         shutil.rmtree(machine.root / "proc")
         for name in ("proc", "sys", "etc", "usr"):
             (machine.root / name).symlink_to(f"/{name}")
+        if pci_functions is not None:
+            _fill_bus(machine, pci_functions)
         machine.nvidia(count, buses=range(count))
         with open(machine.root / "dev/nvidia0") as node, idlers(2 * count, stdout=node) as pids:
             for index in range(count):
                 holders = " ".join(f"{pid}:{20 * GIB}" for pid in pids[2 * index : 2 * index + 2])
                 machine.set(f"nvidia:{index}", used=40 * GIB, compute=holders, mig=0)
             yield machine
+
+
+def _fill_bus(machine, functions):
+    """As on a large server, where most are the processor's own."""
+    (machine.root / "sys").unlink()
+    (machine.root / "sys/bus/pci/devices").mkdir(parents=True)
+    (machine.root / "sys/fs").symlink_to("/sys/fs")
+    for number in range(functions):
+        machine.pci(f"0000:{0x20 + number // 8:02x}:00.{number % 8}", "0x8086", "0x09a2", "0x088000")
 
 
 @contextlib.contextmanager

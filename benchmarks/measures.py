@@ -45,7 +45,7 @@ def _resident(process):
 
 
 def _command(machine, tool, seconds=60):
-    command = [sys.executable, "-m", *COMMANDS[tool]]
+    command = [sys.executable, "-m", *COMMANDS.get(tool, ("accel_widget", "info"))]
     return subprocess.run(command, env=machine.env, capture_output=True, timeout=seconds)
 
 
@@ -56,19 +56,30 @@ def _await_frames(kernel, count):
     return frame
 
 
-def first_answer(machine, count, repeats):
-    times = {tool: [] for tool in ("ours", *COMMANDS)}
+def first_answer(machine, count, repeats, tools=tuple(COMMANDS)):
+    """In a kernel ("ours"), from the command line ("shell"), and of the other tools."""
+    times = {tool: [] for tool in ("ours", "shell", *tools)}
     for _ in range(repeats):
         with _kernel(machine) as kernel:
             kernel.run("pass")
             took, cell = _timed(kernel.run, "%load_ext accel_widget\n%accel info")
         assert f"nvidia:{count - 1}" in cell.displays[0]["text/plain"]
         times["ours"].append(took)
-        for tool in COMMANDS:
+        for tool in ("shell", *tools):
             took, result = _timed(_command, machine, tool)
             assert result.returncode == 0, result.stderr
             times[tool].append(took)
     return {tool: median(found) for tool, found in times.items()}
+
+
+def later_answers(machines, repeats):
+    """A further `%accel info` on each machine, by turns."""
+    with contextlib.ExitStack() as stack:
+        kernels = [stack.enter_context(_kernel(machine)) for machine in machines]
+        for kernel in kernels:
+            kernel.run("%load_ext accel_widget\n%accel info")
+        rounds = [[_timed(kernel.run, "%accel info")[0] for kernel in kernels] for _ in range(6 * repeats)]
+    return [median(times) for times in zip(*rounds, strict=True)]
 
 
 def our_frames(machine, count, frames):

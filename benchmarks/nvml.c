@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static struct hsearch_data table;
 
@@ -23,6 +24,8 @@ __attribute__((constructor)) static void load(void) {
 }
 
 static const char *get(const char *scope, const char *key) {
+    /* Each call asks once whether to fail, and so here a slow driver takes its time. */
+    if (!strcmp(key, "*") && getenv("NVML_MICROSECONDS")) usleep(atoi(getenv("NVML_MICROSECONDS")));
     /* These move, so that no tool can pass off an old answer as a new one. */
     if (!strcmp(key, "load") || !strcmp(key, "power")) {
         static __thread char moving[16];
