@@ -232,7 +232,7 @@ def test_with_no_descriptor_left_the_widget_and_commands_carry_on(machine, kerne
 def test_with_no_descriptor_left_for_a_probe_a_finding_says_so_until_there_is_one(machine, start_kernel):
     machine.nvidia(3)
     kernel = start_kernel()
-    kernel.run("%accel info\n%reload_ext accel_widget")  # Python needs a descriptor to import.
+    kernel.run("%accel info\n%unload_ext accel_widget")  # Python needs a descriptor to import.
     kernel.run(USE_EVERY_DESCRIPTOR)
     (finding,) = kernel.snapshot()["findings"]
     assert (finding["code"], "Too many open files" in finding["message"]) == ("nvidia.probe-failed", True)

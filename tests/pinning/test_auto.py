@@ -75,7 +75,7 @@ def test_a_claimed_device_is_shared_only_by_room_and_only_last():
         (nvidia(used(0, 0)), {"min_free": "100GB"}, r"never fit.*80.0 GiB"),
         (nvidia(), {"launch": {"CUDA_VISIBLE_DEVICES": ""}}, "never fit"),
         (nvidia(*sliced(0, 7)), {"count": 2}, "pinned alone"),
-        (nvidia(), {"latch": [0, 1, 2, 3]}, "Too late"),
+        (nvidia(), {"runtime": [0, 1, 2, 3]}, "Too late"),
     ],
 )
 def test_a_request_that_can_never_fit_fails_at_once(report, asked, why):

@@ -74,7 +74,7 @@ def test_tidying_keeps_what_a_restart_or_a_later_release_needs(folder):
     store.tidy()
     assert sorted(os.listdir(folder)) == ["ended", "kernel-newer.json", "kernel-torn.unread"]
     assert os.listdir(folder / "ended") == ["kernel-ended.json"]
-    (warning,) = store.warnings()
+    (warning,) = store.take_warnings()
     assert "kernel-torn.json is ignored" in warning
 
 
@@ -84,7 +84,7 @@ def test_a_folder_that_others_can_write_is_not_trusted(folder, machine):
     folder.chmod(0o777)
     store = Store(folder)
     assert (store.others(), store.write(store.own)) == ([], False)
-    assert "not this user's alone" in store.warnings()[0]
+    assert "not this user's alone" in store.take_warnings()[0]
 
 
 def test_the_lock_has_a_deadline(folder, monkeypatch):
@@ -93,7 +93,7 @@ def test_the_lock_has_a_deadline(folder, monkeypatch):
     with (folder / "lock").open("w") as held:
         fcntl.flock(held, fcntl.LOCK_EX)
         with store.locked():
-            assert "may choose the same device" in store.warnings()[0]
+            assert "may choose the same device" in store.take_warnings()[0]
 
 
 def test_a_queue_for_the_lock_that_moves_is_waited_out(folder, monkeypatch):
@@ -112,7 +112,7 @@ def test_a_queue_for_the_lock_that_moves_is_waited_out(folder, monkeypatch):
         others.start()
         with store.locked():
             others.join()
-            assert store.warnings() == ()
+            assert store.take_warnings() == ()
 
 
 def test_devices_that_share_an_address_are_told_apart_by_id():

@@ -67,8 +67,8 @@ class Desk:
         self.reports, self.environ = reports, dict(launch)
         self.pins = Pins(ActivePins(self.environ, launch, real=False), Store(None))
 
-    def pin(self, devices, **options):
-        return self.pins.pin(parse(devices, **options), self.reports)
+    def pin(self, devices, force=False, **options):
+        return self.pins.pin(parse(devices, force=force, **options), self.reports)
 
     def unpin(self):
         return self.pins.unpin(self.reports)

@@ -12,6 +12,7 @@ from accel_widget.memory import out_of_memory
 from accel_widget.model import Holder, Memory, Snapshot
 from accel_widget.notes import FailedAllocation, Note
 from accel_widget.state import StartedRuntime
+from accel_widget.ui.table import note_as_html
 
 from rig import GIB, MIB
 from rig.frameworks import IMPORT_TORCH, THIS_KERNEL, cuda, cuda_torch, needs_torch
@@ -257,7 +258,7 @@ def test_the_kernels_own_memory_is_not_blamed_on_others_in_a_container(monkeypat
 
 def test_outside_text_is_escaped():
     note = Note("<i>", ("<script>\x1b[2J",), ("Run `a <b>`.",))
-    assert "&lt;i&gt;</b><br>&lt;script&gt;\ufffd[2J<br>Run <code>a &lt;b&gt;</code>." in note.as_html()
+    assert "&lt;i&gt;</b><br>&lt;script&gt;\ufffd[2J<br>Run <code>a &lt;b&gt;</code>." in note_as_html(note)
     assert "\x1b" not in str(note)
 
 

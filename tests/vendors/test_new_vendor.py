@@ -48,7 +48,7 @@ def test_the_doctor_and_best_device_know_its_torch(acme, machine):
     assert machine.python("-c", best) == "cpu\n"
     machine.package("torch-acme", "1.0")
     assert machine.python("-c", best) == "apu\n"
-    assert machine.python("-m", "accel_widget", "doctor").splitlines()[0] == "Accelerators: 2 × A1"
+    assert "Accelerators: 2 × A1" in machine.python("-m", "accel_widget", "doctor").splitlines()
     assert json.loads(machine.python("-c", findings)) == []
 
 

@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from accel_widget.system import installation
+
 if TYPE_CHECKING:
     from accel_widget.frameworks.contract import TorchPlugin
     from accel_widget.vendors.pinning import Pinning
@@ -88,4 +90,7 @@ class Vendor:
 
     def _own_module(self, module: str) -> object:
         name = f"{__package__}.{self.name}.{module}"
-        return importlib.util.find_spec(name) and importlib.import_module(name)
+        if importlib.util.find_spec(name):
+            return importlib.import_module(name)
+        installation.require_unchanged(ImportError)  # A part that was removed is not one that was left out.
+        return None
