@@ -126,7 +126,7 @@ def growth(machine, frames, cost):
     """Memory that the kernel and the probe gain over many frames. Back to back, one takes half its `cost`."""
     with _kernel(machine) as kernel:
         kernel.run(
-            "from accel_widget.session.settings import Accel; Accel.interval.min = 0\n"
+            "from accel_widget.session.config import Accel; Accel.interval.min = 0\n"
             "%load_ext accel_widget\n"
             f"%config Accel.interval = {cost / 2 / 1000}\n%config Accel.pause_after = 0\n%accel"
         )

@@ -5,15 +5,16 @@ In a notebook: `%load_ext accel_widget`, then `%accel` or `%accel help`.
 
 from __future__ import annotations
 
+import importlib as _importlib
 import warnings as _warnings
 from typing import TYPE_CHECKING, Any
 
-from accel_widget.model import Device, Finding, Holder, Memory, Pin, PinError, Snapshot
 from accel_widget.system.installation import explaining_changes as _explaining_changes
 
 if TYPE_CHECKING:
     from datetime import timedelta
 
+    from accel_widget.model import Device, Finding, Holder, Memory, Pin, PinError, Snapshot
     from accel_widget.pinning.parse import Devices
     from accel_widget.session.kernel import Session
     from accel_widget.ui.widget import AccelWidget
@@ -72,7 +73,7 @@ def pin(
 
     Raises PinError, and changes nothing, if the pin would not be true.
     """
-    with _explaining_changes(PinError):
+    with _explaining_changes(_load("PinError")):
         auto: dict[str, Any] = {"count": count, "min_free": min_free, "wait": wait, "or_cpu": or_cpu}
         result = _session().pin(devices, force=force, on_restart=on_restart, **auto)
     for warning in (*result.notices, *result.reply.warnings):
@@ -85,7 +86,7 @@ def unpin(*, on_restart: bool = False) -> None:
 
     If it is too late, `on_restart` only forgets the saved pin; without it, that raises PinError.
     """
-    with _explaining_changes(PinError):
+    with _explaining_changes(_load("PinError")):
         reply = _session().unpin(on_restart=on_restart)
     for warning in reply.warnings:
         _warnings.warn(warning, stacklevel=2)
@@ -138,7 +139,7 @@ def training_available() -> bool:
 
 
 def load_ipython_extension(ipython: Any) -> None:
-    from accel_widget.probe.process import start_early
+    from accel_widget.probe.launch import start_early
 
     probes = start_early()
     from accel_widget.ui.magics import load  # While the probes start.
@@ -152,12 +153,17 @@ def unload_ipython_extension(ipython: Any) -> None:
     unload(ipython)
 
 
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        if name == "AccelWidget":
-            with _explaining_changes():
-                from accel_widget.ui.widget import AccelWidget
-
-            return AccelWidget
+def _load(name: str) -> Any:
+    """The classes, too, wait until they are used."""
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    with _explaining_changes():
+        module = _importlib.import_module(f"{__name__}.{'ui.widget' if name == 'AccelWidget' else 'model'}")
+    return getattr(module, name)
+
+
+if not TYPE_CHECKING:
+    __getattr__ = _load
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__} - {"AccelWidget"})

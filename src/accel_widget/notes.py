@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from accel_widget.model import Device, printable
 from accel_widget.state import VendorState
@@ -14,8 +14,7 @@ from accel_widget.wording import holder_facts, holder_title, size
 _MOST_HOLDERS = 4
 
 
-@dataclass(frozen=True)
-class Note:
+class Note(NamedTuple):
     headline: str
     # Who holds what.
     facts: tuple[str, ...] = ()
@@ -27,8 +26,7 @@ class Note:
         return "\n".join(map(printable, lines))
 
 
-@dataclass(frozen=True)
-class FailedAllocation:
+class FailedAllocation(NamedTuple):
     """An allocation that failed, as far as the error describes it."""
 
     # The device type in torch's names, if the error says.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from accel_widget.frameworks.contract import Pool
 from accel_widget.model import Device, Finding, Snapshot
@@ -14,8 +14,7 @@ from accel_widget.vendors.readings import DeviceReading, DriverReport
 from accel_widget.vendors.vendor import Vendor
 
 
-@dataclass(frozen=True)
-class StartedRuntime:
+class StartedRuntime(NamedTuple):
     """What a runtime has settled on for the rest of the process."""
 
     visible: tuple[str, ...] | None
@@ -42,8 +41,7 @@ class StartedRuntime:
 Origin = Literal["code", "auto", "click", "restored"]
 
 
-@dataclass(frozen=True)
-class ActivePin:
+class ActivePin(NamedTuple):
     devices: tuple[str, ...]
     # The variables that pins have written, as they were before.
     previous: Mask
@@ -132,8 +130,7 @@ class VendorState:
         return tuple(self.vendor.pinning.in_runtime_order(chosen, self.report))
 
 
-@dataclass(frozen=True)
-class MachineState:
+class MachineState(NamedTuple):
     """The public snapshot, with the private records from which it was made."""
 
     snapshot: Snapshot

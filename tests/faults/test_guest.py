@@ -84,10 +84,11 @@ def test_the_reader_thread_imports_nothing_that_a_fork_could_leave_half_done(mac
 def test_a_write_to_a_dead_probe_raises_no_sigpipe(machine):
     code = """
 import os, signal
+from accel_widget.probe.launch import Launch
 from accel_widget.probe.process import ProbeProcess, ProbeRequest
 from accel_widget.vendors import VENDORS
 signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-probe = ProbeProcess(VENDORS["nvidia"])
+probe = ProbeProcess(Launch(VENDORS["nvidia"]))
 probe._popen.kill(); probe._popen.wait()
 probe.ask(ProbeRequest(1, {}, 5, True, {}))
 probe.end(); print("alive")"""

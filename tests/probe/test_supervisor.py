@@ -2,13 +2,15 @@ import threading
 import time
 
 from accel_widget.probe.supervisor import Supervisor
-from accel_widget.session.settings import Accel
+from accel_widget.session.settings import Settings
 
 from rig import until
 
 
 def test_only_the_last_frame_says_paused_when_the_pause_begins_during_a_frame():
-    supervisor, said = Supervisor(Accel(pause_after=0.3)), []
+    settings = Settings()
+    settings.pause_after = 0.3
+    supervisor, said = Supervisor(settings), []
 
     def slow_frame():
         time.sleep(0.4)

@@ -6,8 +6,7 @@ from rig import codes
 
 SCANS = """
 import json, os, sys
-from accel_widget import system
-from accel_widget.system import descriptors, recent
+from accel_widget.system import descriptors, processes, recent
 descriptors._SHARE = 1
 late, leaving = map(int, sys.argv[1:])
 def scan(live):

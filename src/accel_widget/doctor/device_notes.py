@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from accel_widget.doctor.launchers import Launch
+from accel_widget.doctor.launchers import LauncherCall
 from accel_widget.model import Device
 from accel_widget.notes import Note, holder_lines, move_to, pin_first, roomiest
 from accel_widget.state import MachineState, VendorState
@@ -73,7 +73,7 @@ def renumbered(machine: MachineState) -> Note | None:
     )
 
 
-def too_few(launch: Launch, machine: MachineState) -> Note | None:
+def too_few(launch: LauncherCall, machine: MachineState) -> Note | None:
     """None if the launcher had the devices that it asked for, and so failed for another reason."""
     candidates = [s for s in machine.vendors if any(not r.integrated for r in s.report.readings)]
     candidates = [state for state in candidates if state.vendor.variables]

@@ -49,7 +49,7 @@ _LONGEST = 20_000
 
 
 @dataclass(frozen=True)
-class Launch:
+class LauncherCall:
     launcher: str
     # As it was typed.
     option: str
@@ -83,7 +83,7 @@ def _command(node: ast.AST) -> str | None:
     return None
 
 
-def parse(command: str, namespace: Mapping[str, object]) -> Launch | None:
+def parse(command: str, namespace: Mapping[str, object]) -> LauncherCall | None:
     """None for anything but a launcher with a plain number. No expression is evaluated a second time."""
 
     def value(match: re.Match[str]) -> str:
@@ -123,7 +123,7 @@ def _simple_commands(script: str) -> list[list[str]]:
     return commands
 
 
-def _launch(name: str, arguments: Sequence[str], variables: Mapping[str, str]) -> Launch | None:
+def _launch(name: str, arguments: Sequence[str], variables: Mapping[str, str]) -> LauncherCall | None:
     if _COUNTS[name] is _MPI and not any("python" in word or word.endswith(".py") for word in arguments):
         return None  # Most MPI programs use no accelerator.
     options: dict[str, tuple[str, str]] = {}
@@ -137,5 +137,7 @@ def _launch(name: str, arguments: Sequence[str], variables: Mapping[str, str]) -
         return None
     typed, count = next((options[option] for option in _COUNTS[name] if option in options), ("", ""))
     return (
-        Launch(name, typed, int(count), dict(variables)) if re.fullmatch(r"[1-9][0-9]{0,5}", count) else None
+        LauncherCall(name, typed, int(count), dict(variables))
+        if re.fullmatch(r"[1-9][0-9]{0,5}", count)
+        else None
     )

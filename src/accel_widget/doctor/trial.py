@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from accel_widget import log
-from accel_widget.probe.process import import_paths
+from accel_widget.probe.launch import import_paths
 from accel_widget.system import packages
 
 # Seconds. A first import of torch from a network disk can take most of a minute.

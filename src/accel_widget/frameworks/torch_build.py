@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ast
 import sys
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from accel_widget import log
 from accel_widget.system.packages import module_spec
@@ -14,8 +14,7 @@ WHEEL_INDEX = "https://download.pytorch.org/whl"
 INSTALL_PAGE = "https://pytorch.org/get-started/locally/"
 
 
-@dataclass(frozen=True)
-class TorchBuild:
+class TorchBuild(NamedTuple):
     """`cuda`, `hip` and `xpu` are the toolkit versions that it was built with."""
 
     folder: Path

@@ -9,8 +9,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from accel_widget import log
 from accel_widget.frameworks.contract import Allocator, Framework, KnownError, Pool, TorchPlugin
@@ -43,8 +42,7 @@ PLATFORMS_WITH_FIGURES = ("CUDA", "ROCM", "TPU", "NEURON")
 _RESTART = "after a restart if this kernel has used an XLA device"
 
 
-@dataclass(frozen=True)
-class XlaBuild:
+class XlaBuild(NamedTuple):
     version: str
     libtpu: bool = False
     libneuronxla: bool = False
@@ -60,8 +58,7 @@ class XlaBuild:
         return packages.release(self.version)[:2]
 
 
-@dataclass(frozen=True)
-class XlaDevice:
+class XlaDevice(NamedTuple):
     """`device_type` is spelled as `Vendor.platform` is, so GPU reads as CUDA."""
 
     device_type: str | None = None
@@ -69,7 +66,8 @@ class XlaDevice:
 
 
 def installed() -> XlaBuild | None:
-    found = packages.distribution("torch-xla")
+    # Metadata is slow to search.
+    found = packages.distribution("torch-xla") if packages.module_spec("torch_xla") else None
     if found is None or (version := packages.version("torch-xla")) is None:
         return None
     from importlib.metadata import entry_points

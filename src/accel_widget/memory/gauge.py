@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import replace
+from typing import Literal, TypedDict
 
 from accel_widget.frameworks.contract import Pool
 from accel_widget.model import Holder
@@ -22,8 +22,7 @@ Kind = Literal["own", "cache", "runtime", "other", "unattributed", "driver"]
 _Part = tuple[Kind, str, str, "int | None"]
 
 
-@dataclass(frozen=True)
-class GaugePart:
+class GaugePart(TypedDict):
     kind: Kind
     title: str
     detail: str
@@ -56,7 +55,13 @@ def gauge_parts(reading: DeviceReading, pool: Pool | None, now: float) -> tuple[
     # The gauge is never fuller than the device.
     scale = used / claimed if used is not None and claimed > used else 1
     return tuple(
-        GaugePart(kind, title, detail, size(memory), round((memory or 0) * scale / total, 4) if total else 0)
+        GaugePart(
+            kind=kind,
+            title=title,
+            detail=detail,
+            size=size(memory),
+            fraction=round((memory or 0) * scale / total, 4) if total else 0,
+        )
         for kind, title, detail, memory in parts
     )
 

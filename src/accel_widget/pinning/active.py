@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, MutableMapping, Sequence
-from dataclasses import replace
 
 from accel_widget.frameworks import torch_xla
 from accel_widget.frameworks.torch_build import torch_build
@@ -142,7 +141,7 @@ class ActivePins:
         self._claims[vendor.name] = identities(choice.devices) if choice.claimed else ()
         variables |= self._write(variables, reports)
         names = state.torch_names(choice.ids, pin.written)
-        reply = pin_reply(choice.devices, names, replace(plan, variables=variables), state)
+        reply = pin_reply(choice.devices, names, plan._replace(variables=variables), state)
         return PinResult(Pin(choice.ids, tuple(names.values()), variables), reply)
 
     def undo(self, vendors: Iterable[str], reports: Sequence[DriverReport]) -> Mask:

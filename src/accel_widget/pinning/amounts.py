@@ -7,6 +7,7 @@ import numbers
 import re
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import NamedTuple
 
 from accel_widget import log
 from accel_widget.model import Device, PinError
@@ -29,8 +30,7 @@ def shown(value: object) -> str:
         return "That number"  # Too long for Python to print.
 
 
-@dataclass(frozen=True)
-class FreeMemory:
+class FreeMemory(NamedTuple):
     """Free memory to ask of a device: in bytes, or as a share of its total."""
 
     bytes: float = 0

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import chain, combinations, islice
+from typing import NamedTuple
 
 from accel_widget import log
 from accel_widget.model import Device, PinError, changed
@@ -29,8 +29,7 @@ _LOAD_STEP, _LOAD_OF_A_CLAIM = 10, 50
 Claims = Mapping[str, Sequence[str]]
 
 
-@dataclass(frozen=True)
-class NotEnoughFree:
+class NotEnoughFree(NamedTuple):
     """The request does not fit now, but may later."""
 
     fitting: int

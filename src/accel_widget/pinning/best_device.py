@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from accel_widget.frameworks import ranks, torch_xla
 from accel_widget.frameworks.torch_build import TorchBuild
@@ -15,8 +15,7 @@ from accel_widget.state import MachineState, VendorState
 from accel_widget.wording import count_devices, listed
 
 
-@dataclass(frozen=True)
-class Best:
+class Best(NamedTuple):
     name: str
     # Why the user may not be getting what they expect.
     warning: str | None = None

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypedDict
 
 from accel_widget import log
 from accel_widget.model import Device, PinError
@@ -13,10 +12,11 @@ from accel_widget.pinning.clicks import Click, after_click, can_be_pinned
 from accel_widget.state import MachineState, VendorState
 from accel_widget.wording import listed
 
+ButtonKind = Click | Literal["auto", "free", "unpin-all", "cancel"]
 
-@dataclass(frozen=True)
-class Button:
-    kind: Click | Literal["auto", "free", "unpin-all", "cancel"]
+
+class Button(TypedDict):
+    kind: ButtonKind
     label: str
     # Its name for a screen reader, which says the devices too.
     name: str
@@ -39,12 +39,12 @@ def card_buttons(device: Device, state: VendorState, machine: MachineState) -> t
         if len(named) > 1:
             first, last = (state.readings[id_].device.index for id_ in (named[0], named[-1]))
             label += f" {first}-{last}" if last - first < len(named) else f" {len(named)} more"
-        return [Button(click, label, f"{verb} {listed(named)}{when}")]
+        return [Button(kind=click, label=label, name=f"{verb} {listed(named)}{when}")]
 
     if device.id in pinned:
         return (
             *offer("switch", "Only this", "Pin only"),
-            Button("unpin", "Unpin", f"Unpin {device.id}{when}"),
+            Button(kind="unpin", label="Unpin", name=f"Unpin {device.id}{when}"),
         )
     if pinned:
         return (*offer("add", "Add", "Add"), *offer("switch", "Switch", "Switch to"))
@@ -57,17 +57,21 @@ def footer_buttons(machine: MachineState) -> tuple[Button, ...]:
     def when(states: Sequence[VendorState]) -> str:
         return " after restart" if all(s.vendor.name in machine.after_restart for s in states) else ""
 
-    buttons = [Button("cancel", "Cancel the change", "Cancel the change")] if will_change else []
+    buttons = [_button("cancel", "Cancel the change")] if will_change else []
     pins = [(s, pin) for s in machine.vendors if (pin := machine.wanted_pin(s)) is not None]
     # Where one card's button cannot undo a pin, as when its driver lists no device.
     if any(len(pin) != 1 or pin[0] not in state.readings for state, pin in pins):
         label = f"Unpin all{when([state for state, _ in pins])}"
-        buttons.append(Button("unpin-all", label, label))
-    buttons.append(Button("free", "Free memory", "Free memory"))
+        buttons.append(_button("unpin-all", label))
+    buttons.append(_button("free", "Free memory"))
     if (main := _main_vendor(machine)) and main.vendor.variables:
         label = f"Pin a free device{when([main])}"
-        buttons.append(Button("auto", label, label))
+        buttons.append(_button("auto", label))
     return tuple(buttons)
+
+
+def _button(kind: ButtonKind, label: str) -> Button:
+    return Button(kind=kind, label=label, name=label)
 
 
 def _main_vendor(machine: MachineState) -> VendorState | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from accel_widget.model import Device, PinError
 from accel_widget.pinning.amounts import SpellingError
@@ -20,8 +20,7 @@ _NUMBERS = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Choice:
+class Choice(NamedTuple):
     """The devices of a pin, in the order in which the runtime will list them."""
 
     state: VendorState

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from accel_widget.model import Device, printable
 from accel_widget.system import processes
@@ -49,11 +47,12 @@ def kernel_key() -> str | None:
     parent = int(launcher) if os.name == "nt" and launcher.isdecimal() else os.getppid()
     if (birth := processes.birth(parent)) is None:
         return None
+    import hashlib  # It loads OpenSSL, which most kernels and the command line do without.
+
     return hashlib.sha256(os.fsencode(f"{anchor} {parent} {birth}")).hexdigest()[:32]
 
 
-@dataclass(frozen=True)
-class Launcher:
+class Launcher(NamedTuple):
     """The process that restarts a kernel. It keeps the connection file until it shuts the kernel down."""
 
     pid: int
@@ -77,8 +76,7 @@ def notebook_name() -> str | None:
     return printable(os.path.basename(path)) if path.endswith(".ipynb") else None
 
 
-@dataclass(frozen=True)
-class DeviceIdentity:
+class DeviceIdentity(NamedTuple):
     """A device, as a kernel's record names it."""
 
     id: str

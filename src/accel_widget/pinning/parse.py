@@ -5,9 +5,8 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import islice
-from typing import Any, SupportsIndex
+from typing import Any, NamedTuple, SupportsIndex
 
 from accel_widget import log
 from accel_widget.model import Device
@@ -20,8 +19,7 @@ _MOST = 4096
 _EXAMPLES = "Name devices, as in %accel pin 0,1. Only lower-case none hides them all."
 
 
-@dataclass(frozen=True)
-class PinRequest:
+class PinRequest(NamedTuple):
     # The devices as they were named. For auto, one word: "auto", or as in "nvidia:auto".
     words: Sequence[str]
     auto: AutoRequest | None = None

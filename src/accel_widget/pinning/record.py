@@ -6,10 +6,9 @@ docs/development/record.md has the format. Every later release must read each ve
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from accel_widget.model import plain, printable
+from accel_widget.model import printable
 from accel_widget.pinning.identity import DeviceIdentity, Launcher
 from accel_widget.wording import listed
 
@@ -17,8 +16,7 @@ VERSION = 1
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class SavedPin:
+class SavedPin(NamedTuple):
     """A pin to restore. Without devices, it hides them all."""
 
     vendor: str
@@ -35,8 +33,7 @@ class SavedPin:
         return listed(device.id for device in self.devices)
 
 
-@dataclass(frozen=True)
-class KernelRecord:
+class KernelRecord(NamedTuple):
     pid: int
     birth: int | None
     notebook: str | None = None
@@ -55,7 +52,13 @@ class NewerRecordError(ValueError):
 
 
 def encode(record: KernelRecord) -> str:
-    return json.dumps({"version": VERSION, **plain(record)})
+    return json.dumps({"version": VERSION, **_as_json(record)})
+
+
+def _as_json(value: Any) -> Any:
+    if hasattr(value, "_asdict"):
+        return {name: _as_json(item) for name, item in value._asdict().items()}
+    return [_as_json(item) for item in value] if isinstance(value, tuple) else value
 
 
 def decode(text: str) -> KernelRecord:

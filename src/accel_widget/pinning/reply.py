@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from accel_widget.model import Device, Holder, Pin
 from accel_widget.state import VendorState
@@ -14,8 +14,7 @@ from accel_widget.vendors.readings import DeviceReading
 from accel_widget.wording import age, holder_facts, holder_title, listed, size
 
 
-@dataclass(frozen=True)
-class Reply:
+class Reply(NamedTuple):
     lines: tuple[str, ...]
     warnings: tuple[str, ...] = ()
 
@@ -23,8 +22,7 @@ class Reply:
         return "\n".join([*self.lines, *(f"Warning: {warning}" for warning in self.warnings)])
 
 
-@dataclass(frozen=True)
-class PinResult:
+class PinResult(NamedTuple):
     pin: Pin
     reply: Reply
     # Lines of the reply that a caller who shows none of it must still pass on.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 
 from accel_widget.model import Device, Finding
 from accel_widget.pinning.choose import Choice
@@ -77,8 +76,8 @@ class SavedPins:
         lasting = [device for device in claims if device.vendor not in chosen]
         lasting += [device for item in restorable for device in item.devices]
         last_choice = before.last_choice if auto_choice is None else identities(auto_choice)
-        record = replace(before, claims=claims, lasting_claims=tuple(lasting), restarted=False)
-        return self.store.write(replace(record, last_choice=last_choice, saved=saved))
+        record = before._replace(claims=claims, lasting_claims=tuple(lasting), restarted=False)
+        return self.store.write(record._replace(last_choice=last_choice, saved=saved))
 
 
 def to_save(choice: Choice) -> SavedPin:

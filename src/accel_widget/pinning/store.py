@@ -10,7 +10,6 @@ import stat
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from accel_widget import log
@@ -84,10 +83,10 @@ class Store:
         if isinstance(found := self._read(file), ValueError):
             self._set_aside(file, found)
         elif found:
-            self._own = replace(self._own, last_choice=found.last_choice, saved=found.saved)
+            self._own = self._own._replace(last_choice=found.last_choice, saved=found.saved)
             if found.launcher and found.lasting_claims:
                 # Under this process's PID, so that its own scripts and workers know the claims for theirs.
-                self.write(replace(self._own, lasting_claims=found.lasting_claims, restarted=True))
+                self.write(self._own._replace(lasting_claims=found.lasting_claims, restarted=True))
 
     def put_back(self) -> None:
         """Write the record again if it has been deleted, as by a cleaner of /tmp."""
@@ -97,7 +96,7 @@ class Store:
     def write(self, record: KernelRecord) -> bool:
         self.open()
         launcher = identity.launcher() if self.is_lasting else None
-        self._own = replace(record, notebook=identity.notebook_name(), launcher=launcher)
+        self._own = record._replace(notebook=identity.notebook_name(), launcher=launcher)
         if self._file is None:
             return False
         draft = self._file.with_suffix(f".{os.getpid()}.draft")
@@ -109,7 +108,7 @@ class Store:
             draft.replace(self._file)
         except OSError as error:
             log.swallowed()
-            self._own, self._is_written = replace(self._own, saved=()), False
+            self._own, self._is_written = self._own._replace(saved=()), False
             # An older record must not bring back a pin that has since been replaced.
             with log.suppress(OSError):
                 self._file.unlink()
@@ -126,7 +125,7 @@ class Store:
     def others(self) -> list[KernelRecord]:
         """The records of the user's other kernels that claim something. Safe in the reader thread."""
         records = [
-            record if _is_running(record) else replace(record, claims=(), restarted=True)
+            record if _is_running(record) else record._replace(claims=(), restarted=True)
             for _, record in self._other_records()
             if not _has_ended(record)
         ]

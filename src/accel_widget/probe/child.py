@@ -15,6 +15,7 @@ from collections.abc import Mapping
 from accel_widget import log
 from accel_widget.probe import faults
 from accel_widget.probe.faults import Cause, Fault
+from accel_widget.probe.launch import Launch
 from accel_widget.probe.process import ProbeProcess, ProbeRequest, readable
 from accel_widget.system import installation
 from accel_widget.vendors.readings import DriverReport
@@ -73,9 +74,9 @@ class Child:
     def deadline(self) -> float:
         return min(map(self._deadline, self.processes), default=math.inf)
 
-    def adopt(self, process: ProbeProcess) -> None:
+    def adopt(self, launch: Launch) -> None:
         """One that was started ahead of the first question. Only while no reader thread runs."""
-        self._main = process
+        self._main = ProbeProcess(launch)
 
     def advance(self, wanted: int, commanded: int, timeout: float) -> None:
         """Act on deadlines, and ask for the round `wanted`. `commanded` is the last that a command awaits."""
@@ -224,7 +225,7 @@ class Child:
         return {index: fault.cause for index, fault in self._faults.items() if index is not None}
 
     def _ask_main(self) -> None:
-        if self._main is not None and self._main.is_outdated:
+        if self._main is not None and not self._main.was_asked and self._main.launch.is_outdated:
             self._end(self._main)
         now, stuck = time.monotonic(), self._stuck()
         if self._main is None and (stuck >= _MOST_STUCK or (stuck and None in self._faults)):
@@ -284,7 +285,7 @@ class Child:
             self._relief = None
 
     def _stuck(self) -> int:
-        self._ended = [process for process in self._ended if process.status is None]
+        self._ended = [process for process in self._ended if process.launch.status is None]
         return len(self._ended)
 
     def _back_off(self, device: int | None, cause: Cause) -> None:
@@ -302,7 +303,7 @@ def _start(vendor: Vendor) -> ProbeProcess | Cause:
     if installation.has_changed():
         return faults.UPGRADED
     try:
-        return ProbeProcess(vendor)
+        return ProbeProcess(Launch(vendor))
     except OSError as error:
         log.swallowed()
         return faults.no_start(error)
@@ -310,5 +311,5 @@ def _start(vendor: Vendor) -> ProbeProcess | Cause:
 
 def _why_it_ended(process: ProbeProcess) -> Cause:
     if not process.booting:
-        return faults.crash(process.status)
-    return faults.own_failure(process.last_words or f"status {process.status}")
+        return faults.crash(process.launch.status)
+    return faults.own_failure(process.last_words or f"status {process.launch.status}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from accel_widget.model import Device, Finding, Memory, State, printable
 from accel_widget.system import installation
@@ -14,8 +15,7 @@ _FIRST_WAIT, _LONGEST_WAIT = 2.0, 60.0
 _RETRIED = "It is tried again by itself; dmesg may say what is wrong."
 
 
-@dataclass(frozen=True)
-class Cause:
+class Cause(NamedTuple):
     """Why a probe gave no answer. `what` completes "The probe of nvidia:0 ..."."""
 
     kind: str

@@ -10,13 +10,13 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from accel_widget import log
 from accel_widget.probe import faults
 from accel_widget.probe.child import BOOT_ALLOWANCE, START_ALLOWANCE, Child
-from accel_widget.probe.process import EarlyProbes, readable
+from accel_widget.probe.launch import EarlyProbes
+from accel_widget.probe.process import readable
 from accel_widget.system.host import Host, read_host
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
@@ -40,8 +40,7 @@ class Timing(Protocol):
     def timeout(self) -> float: ...
 
 
-@dataclass(frozen=True)
-class ProbeResults:
+class ProbeResults(NamedTuple):
     """What the probes have read, before anything is known of pins."""
 
     time: float
@@ -98,12 +97,12 @@ class Supervisor:
     def adopt(self, probes: EarlyProbes) -> None:
         """Take over the probes that were started ahead of the first question. They end at the pause."""
         with self._lock:
-            for vendor, process in probes.items():
-                child = self._children.setdefault(vendor.name, Child(vendor, self._timing))
-                if process and self._is_running():
-                    process.end()
-                elif process:
-                    child.adopt(process)
+            for name, launch in probes.items():
+                child = self._children.setdefault(name, Child(VENDORS[name], self._timing))
+                if launch and self._is_running():
+                    launch.end()
+                elif launch:
+                    child.adopt(launch)
             self._touch()
 
     def read(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from dataclasses import replace
 
 from accel_widget.frameworks.contract import Pool
 from accel_widget.model import Memory
@@ -46,7 +45,7 @@ class DemoSession:
             for device in report.devices
             if (memory := sum(holder.memory or 0 for holder in device.holders or () if holder.own))
         }
-        probes = ProbeResults(now, replace(_HOST, memory=ram), (report,))
+        probes = ProbeResults(now, _HOST._replace(memory=ram), (report,))
         return describe_machine(self.pins, probes, pools, simulated=True)
 
     latest = refresh

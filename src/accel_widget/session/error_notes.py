@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -82,7 +81,7 @@ class ErrorNotes:
             elif error is None and command and code is not None:
                 note = self._about_command(command, code, look)
             if note is not None and look.cache_info().currsize and look().probes.late:
-                note = replace(note, advice=(*note.advice, _LATE))
+                note = note._replace(advice=(*note.advice, _LATE))
             if note is not None:
                 self._show(note)
 

@@ -18,7 +18,8 @@ from accel_widget import log
 from accel_widget.model import Finding, PinError
 from accel_widget.pinning.reply import Reply
 from accel_widget.pinning.restore import restore
-from accel_widget.probe.process import EarlyProbes
+from accel_widget.probe.launch import EarlyProbes
+from accel_widget.session.config import Accel
 from accel_widget.session.kernel import Session
 from accel_widget.session.software import has_framework
 from accel_widget.vendors.readings import DriverReport
@@ -30,6 +31,7 @@ class Hooks:
         # Told on the main thread, around each cell, whether one is running.
         self.listeners: set[Callable[[bool], None]] = set()
         self._shell: Any = None
+        self._config = Accel(session.settings)
         self._pid = os.getpid()  # A forked process that runs a cell has a session of its own.
         self._may_restore = True
         self._unsaid: Reply | None = None
@@ -43,12 +45,12 @@ class Hooks:
             return
         self.detach()
         try:
-            self._session.settings.update_config(shell.config)
+            self._config.update_config(shell.config)
         except TraitError as error:
             log.swallowed()
             warnings.warn(f"accel_widget ignores a setting: {error}", stacklevel=2)
         self._shell = shell
-        shell.configurables.append(self._session.settings)
+        shell.configurables.append(self._config)
         shell.events.register("pre_run_cell", self._before_cell)
         shell.events.register("post_run_cell", self._after_cell)
         self._session.supervisor.adopt(probes)
@@ -62,7 +64,7 @@ class Hooks:
         if self._shell is not None:
             self._shell.events.unregister("pre_run_cell", self._before_cell)
             self._shell.events.unregister("post_run_cell", self._after_cell)
-            self._shell.configurables.remove(self._session.settings)
+            self._shell.configurables.remove(self._config)
             self._shell = None
         self._session.supervisor.stop()
         self._session.supervisor.busy = False

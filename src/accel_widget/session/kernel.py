@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from accel_widget.frameworks.torch_build import torch_build
-from accel_widget.model import PinError, changed
+from accel_widget.model import PinError
 from accel_widget.pinning.active import ActivePins
 from accel_widget.pinning.amounts import AutoRequest
 from accel_widget.pinning.best_device import Best, best_device
@@ -19,7 +19,7 @@ from accel_widget.pinning.store import Store, folder_for
 from accel_widget.pinning.waiting import until_it_fits
 from accel_widget.probe.supervisor import ProbeResults, Supervisor
 from accel_widget.session.machine import describe_machine
-from accel_widget.session.settings import Accel
+from accel_widget.session.settings import Settings
 from accel_widget.session.software import FrameworkWatcher
 from accel_widget.state import MachineState
 from accel_widget.system import installation
@@ -35,7 +35,7 @@ class Session:
     def __init__(self, at_fork: Mapping[str, str] | None) -> None:
         """A forked process may use what its parent could see, which the environment `at_fork` says."""
         launch = launch_environment()
-        self.settings = Accel()
+        self.settings = Settings()
         self.supervisor = Supervisor(self.settings)
         self.pins = Pins(
             ActivePins(os.environ, launch if at_fork is None else at_fork),
@@ -64,7 +64,7 @@ class Session:
 
     def _describe(self, probes: ProbeResults) -> MachineState:
         frameworks, busy = self.frameworks, self.supervisor.busy
-        probes = changed(probes, reports=tuple(frameworks.completed(r, busy=busy) for r in probes.reports))
+        probes = probes._replace(reports=tuple(frameworks.completed(r, busy=busy) for r in probes.reports))
         return describe_machine(
             self.pins, probes, frameworks.pools(busy=busy), frameworks.xla, frameworks.findings
         )
@@ -80,7 +80,7 @@ class Session:
             self.settings.interval,
         )
         self.update(self.supervisor.reports)
-        return changed(result, reply=Reply(result.reply.lines, result.reply.warnings + request.warnings))
+        return result._replace(reply=Reply(result.reply.lines, result.reply.warnings + request.warnings))
 
     def unpin(self, *, on_restart: bool = False) -> Reply:
         reports = self.supervisor.read().reports

@@ -8,7 +8,6 @@ import re
 from pathlib import Path
 
 from accel_widget import log
-from accel_widget.model import Memory
 
 _LIBRARY_FOLDERS = (
     "/usr/lib",
@@ -64,20 +63,3 @@ def has_library(name: str) -> bool:
     if any(os.path.exists(folder / name) for folder in folders):
         return True
     return f"/{name}\0" in (text(path("/etc/ld.so.cache")) or "")
-
-
-def system_memory() -> Memory:
-    """The machine's RAM, whatever limit this container has."""
-    found = dict(re.findall(r"Mem(Total|Available): +(\d+) kB", text(path("/proc/meminfo")) or ""))
-    if len(found) == 2:
-        total, free = int(found["Total"]) * 1024, int(found["Available"]) * 1024
-    else:
-        try:
-            import psutil
-
-            memory = psutil.virtual_memory()
-        except OSError:  # No descriptor is left.
-            log.swallowed()
-            return Memory()
-        total, free = memory.total, memory.available
-    return Memory(total, total - free, free)

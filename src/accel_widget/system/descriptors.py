@@ -6,7 +6,7 @@ import errno
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from accel_widget import log, system
 from accel_widget.system import container, processes, recent
@@ -17,15 +17,13 @@ _UNITS = {"": 1, "KiB": 1024, "MiB": MIB, "GiB": GIB}
 _SHARE = 200
 
 
-@dataclass(frozen=True)
-class Descriptor:
+class Descriptor(NamedTuple):
     pid: int
     number: int
     node: str
 
 
-@dataclass(frozen=True)
-class Scan:
+class Scan(NamedTuple):
     descriptors: tuple[Descriptor, ...]
     # False where some process is hidden from us, as other users' are, so that no match proves nothing.
     complete: bool
@@ -102,8 +100,7 @@ def _descriptors(pid: int, pattern: str, numbers: Iterable[str]) -> list[Descrip
     return found
 
 
-@dataclass(frozen=True)
-class DrmClient:
+class DrmClient(NamedTuple):
     """One user of a DRM device, as its fdinfo describes it (the kernel's gpu/drm-usage-stats.rst)."""
 
     pid: int

@@ -9,12 +9,12 @@ import re
 import sys
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from accel_widget import log, system
 from accel_widget.model import Memory, printable
+from accel_widget.system.ram import system_memory
 
 # Where each version of cgroups is mounted, its limit and usage files, and its reclaimable cache.
 _V2 = ("/sys/fs/cgroup", "memory.max", "memory.current", "inactive_file")
@@ -22,8 +22,7 @@ _V1 = ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes"
 _LIMITS_SECONDS = 10
 
 
-@dataclass(frozen=True)
-class Host:
+class Host(NamedTuple):
     name: str
     processor: str
     threads: int | None
@@ -74,7 +73,7 @@ class _Limit(NamedTuple):
 
 def _memory(limits: list[_Limit]) -> Memory:
     """The machine's RAM, or the tightest limit of a container or a job."""
-    machine = system.system_memory()
+    machine = system_memory()
     tightest = min(limits, key=lambda limit: limit.size, default=None)
     if tightest is None or tightest.size >= (machine.total or 0):
         return machine

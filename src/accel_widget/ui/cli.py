@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import gc
 from collections.abc import Sequence
 
-from accel_widget.probe.process import start_early
+from accel_widget.probe.launch import start_early
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,7 +26,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     verify.add_argument("--json", action="store_true", help="print the checks as JSON")
     arguments = parser.parse_args(argv)
 
+    gc.disable()  # Imports make no garbage.
     probes = {} if arguments.version else start_early()
     from accel_widget.ui.commands import run  # While the probes start.
 
+    gc.freeze()
+    gc.enable()
     return run(arguments, probes)

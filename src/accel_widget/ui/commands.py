@@ -7,7 +7,7 @@ import io
 import sys
 
 from accel_widget import log
-from accel_widget.probe.process import EarlyProbes
+from accel_widget.probe.launch import EarlyProbes
 from accel_widget.session.kernel import session
 from accel_widget.system import packages
 from accel_widget.ui.table import as_text, snapshot_as_json

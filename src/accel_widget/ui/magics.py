@@ -15,7 +15,7 @@ from accel_widget.model import Device, PinError
 from accel_widget.notes import Note
 from accel_widget.pinning.amounts import SpellingError
 from accel_widget.pinning.parse import spell
-from accel_widget.probe.process import EarlyProbes
+from accel_widget.probe.launch import EarlyProbes
 from accel_widget.session.demo import DemoSession, simulations
 from accel_widget.session.error_notes import ErrorNotes
 from accel_widget.session.hooks import hooks_of

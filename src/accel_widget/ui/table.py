@@ -25,52 +25,56 @@ _CELL = 'style="text-align:left;vertical-align:top;padding:4px 10px"'
 
 
 def _title(view: View) -> str:
-    return "Simulated accelerators" if view.simulated else "Accelerators"
+    return "Simulated accelerators" if view["simulated"] else "Accelerators"
 
 
 def _facts(view: View) -> str:
-    return " · ".join(filter(None, (view.summary, view.ram)))
+    return " · ".join(filter(None, (view["summary"], view["ram"])))
 
 
 def _state(card: Card) -> str:
-    state = "starting" if card.late and card.starting else card.state
-    return f"{state}, pinned" if card.pinned else state
+    state = "starting" if card["late"] and card["starting"] else card["state"]
+    return f"{state}, pinned" if card["pinned"] else state
 
 
 def _blocks(gauge: Gauge) -> tuple[str, str]:
     """The gauge in characters, which outlast a page that strips all styles."""
-    if gauge.used is None or not gauge.total:
+    if gauge["used"] is None or not gauge["total"]:
         return "", ""
-    filled = min(round(_BLOCKS * gauge.used / gauge.total), _BLOCKS)
+    filled = min(round(_BLOCKS * gauge["used"] / gauge["total"]), _BLOCKS)
     return "█" * filled, "░" * (_BLOCKS - filled)
 
 
 def _share(share: GaugePart) -> str:
-    return f"{share.title}{f' ({share.detail})' if share.detail else ''}: {share.size}"
+    detail = f" ({share['detail']})" if share["detail"] else ""
+    return f"{share['title']}{detail}: {share['size']}"
 
 
 def _holders(card: Card) -> list[str]:
-    lines = [_share(share) for share in card.shares if share.kind != "driver" and card.state != "host"]
-    return [*lines, *card.remarks]
+    lines = [
+        _share(share) for share in card["shares"] if share["kind"] != "driver" and card["state"] != "host"
+    ]
+    return [*lines, *card["remarks"]]
 
 
 def as_text(view: View) -> str:
     rows = [_COLUMNS]
-    for card in view.cards:
-        memory = f"{''.join(_blocks(card.gauge))} {card.gauge.text}".strip()
-        code = " ".join(filter(None, (card.code, card.note)))
-        rows.append((card.id, card.name, _state(card), memory, ", ".join(card.metrics), code))
+    for card in view["cards"]:
+        memory = f"{''.join(_blocks(card['gauge']))} {card['gauge']['text']}".strip()
+        code = " ".join(filter(None, (card["code"], card["note"])))
+        rows.append((card["id"], card["name"], _state(card), memory, ", ".join(card["metrics"]), code))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     header, *body = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
     lines = [f"{_title(view)}: {_facts(view)}", header]
-    for line, card in zip(body, view.cards, strict=True):
+    for line, card in zip(body, view["cards"], strict=True):
         lines += [line, *(f"{'':{widths[0]}}  {holder}" for holder in _holders(card))]
-    lines += [view.calm] if view.calm else []
+    lines += [view["calm"]] if view["calm"] else []
     lines += [
-        f"{finding.severity.capitalize()}: {finding.message} {finding.fix}" for finding in view.findings
+        f"{finding['severity'].capitalize()}: {finding['message']} {finding['fix']}"
+        for finding in view["findings"]
     ]
-    lines += [f"Current pin: {magic}" for magic in view.magics]
-    lines += view.changes
+    lines += [f"Current pin: {magic}" for magic in view["magics"]]
+    lines += view["changes"]
     return "\n".join(lines)
 
 
@@ -78,12 +82,12 @@ def as_html(view: View, *, css_class: str = "", hint: str = "") -> str:
     """`hint` is markup of our own; all that comes from the view is escaped."""
     header = "".join(f"<th {_CELL}>{column}</th>" for column in (*_COLUMNS, "Holders"))
     rows = "".join(
-        f"<tr>{''.join(f'<td {_CELL}>{cell}</td>' for cell in _cells(c))}</tr>" for c in view.cards
+        f"<tr>{''.join(f'<td {_CELL}>{cell}</td>' for cell in _cells(c))}</tr>" for c in view["cards"]
     )
-    notes = [escape(view.calm)] if view.calm else []
-    notes += [f"<b>{escape(finding.message)}</b> {escape(finding.fix)}" for finding in view.findings]
-    notes += [f"Current pin: <code>{escape(magic)}</code>" for magic in view.magics]
-    notes += map(escape, view.changes)
+    notes = [escape(view["calm"])] if view["calm"] else []
+    notes += [f"<b>{escape(finding['message'])}</b> {escape(finding['fix'])}" for finding in view["findings"]]
+    notes += [f"Current pin: <code>{escape(magic)}</code>" for magic in view["magics"]]
+    notes += map(escape, view["changes"])
     notes += [f"<small>{hint}</small>"] if hint else []
     # Without the first two classes, MathJax would typeset a process named $x$.
     return (
@@ -96,15 +100,15 @@ def as_html(view: View, *, css_class: str = "", hint: str = "") -> str:
 
 
 def _cells(card: Card) -> tuple[str, ...]:
-    colour = _COLOURS.get("pinned" if card.pinned else card.state, _COLOURS[""])
-    code = f"<code>{escape(card.code)}</code> " if card.code else ""
+    colour = _COLOURS.get("pinned" if card["pinned"] else card["state"], _COLOURS[""])
+    code = f"<code>{escape(card['code'])}</code> " if card["code"] else ""
     return (
-        f"<b>{escape(card.id)}</b>",
-        _unbroken(card.name),
+        f"<b>{escape(card['id'])}</b>",
+        _unbroken(card["name"]),
         f'<b style="color:{colour}">{_state(card)}</b>',
-        f"{_meter(card)}{_unbroken(card.gauge.text)}",
-        ", ".join(map(_unbroken, card.metrics)),
-        f"{code}{escape(card.note)}",
+        f"{_meter(card)}{_unbroken(card['gauge']['text'])}",
+        ", ".join(map(_unbroken, card["metrics"])),
+        f"{code}{escape(card['note'])}",
         "<br>".join(map(escape, _holders(card))),
     )
 
@@ -114,13 +118,14 @@ def _unbroken(text: str) -> str:
 
 
 def _meter(card: Card) -> str:
-    gauge, (filled, empty) = card.gauge, _blocks(card.gauge)
+    gauge, (filled, empty) = card["gauge"], _blocks(card["gauge"])
     if not filled + empty:
         return ""
-    colour = _COLOURS["pinned" if card.pinned else ""]
+    colour = _COLOURS["pinned" if card["pinned"] else ""]
+    name, used, total, text = escape(card["id"]), gauge["used"], gauge["total"], escape(gauge["text"])
     return (
-        f'<span role="meter" aria-label="{escape(card.id)} memory" aria-valuemin="0" '
-        f'aria-valuemax="{gauge.total}" aria-valuenow="{gauge.used}" aria-valuetext="{escape(gauge.text)}" '
+        f'<span role="meter" aria-label="{name} memory" aria-valuemin="0" '
+        f'aria-valuemax="{total}" aria-valuenow="{used}" aria-valuetext="{text}" '
         'style="white-space:nowrap;font-family:monospace;font-size:9px">'
         f'<span style="color:{colour};background-color:{colour}">{filled}</span>'
         f'<span style="color:transparent;background-color:rgba(125,136,150,0.25)">{empty}</span></span><br>'

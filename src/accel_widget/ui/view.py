@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, TypedDict
 
 from accel_widget.memory.gauge import GaugePart, gauge_parts
-from accel_widget.model import Device, Finding, Memory
+from accel_widget.model import Device, Memory, plain
 from accel_widget.pinning.buttons import (
     Button,
     card_buttons,
@@ -23,14 +22,12 @@ from accel_widget.vendors.readings import DeviceReading
 from accel_widget.wording import GIB, count_cards, listed, size
 
 
-@dataclass(frozen=True)
-class AfterRestart:
+class AfterRestart(TypedDict):
     state: Literal["pinned", "hidden", "not pinned"]
     code: str | None
 
 
-@dataclass(frozen=True)
-class Gauge:
+class Gauge(TypedDict):
     used: int | None
     total: int | None
     figure: str
@@ -38,40 +35,38 @@ class Gauge:
     text: str
 
 
-@dataclass(frozen=True)
-class Card:
+class Card(TypedDict):
     id: str
     name: str
     tooltip: str
     state: str
     gauge: Gauge
     load: int | None
-    metrics: tuple[str, ...] = ()
-    shares: tuple[GaugePart, ...] = ()
-    pinned: bool = False
+    metrics: tuple[str, ...]
+    shares: tuple[GaugePart, ...]
+    pinned: bool
     # Held by this notebook and nobody else.
-    own: bool = False
-    outside: bool = False
-    late: bool = False
-    starting: bool = False
-    buttons: tuple[Button, ...] = ()
+    own: bool
+    outside: bool
+    late: bool
+    starting: bool
+    buttons: tuple[Button, ...]
     # What it will be then. Only once it is too late for the buttons to change it sooner.
-    after_restart: AfterRestart | None = None
+    after_restart: AfterRestart | None
     # Who else has pinned it.
-    remarks: tuple[str, ...] = ()
-    code: str | None = None
-    note: str = ""
+    remarks: tuple[str, ...]
+    code: str | None
+    note: str
 
 
-@dataclass(frozen=True)
-class View:
+class View(TypedDict):
     summary: str
     ram: str
     simulated: bool
     # The line for a machine that has no accelerator and no fault, or whose driver has yet to list them.
     calm: str | None
     cards: tuple[Card, ...]
-    findings: tuple[Finding, ...]
+    findings: list[dict[str, Any]]
     magics: tuple[str, ...]
     # The lines for a first cell. Where a restart will change the pin, they are those of the new one.
     to_copy: tuple[str, ...]
@@ -92,7 +87,7 @@ def build_view(machine: MachineState, cpu_load: int | None = None) -> View:
         simulated=snapshot.simulated,
         calm=_calm(machine),
         cards=tuple(cards if cards or machine.probes.unheard else [_host_card(machine, cpu_load)]),
-        findings=snapshot.findings,
+        findings=plain(snapshot.findings),
         magics=tuple(shortest_magic(s.pin, s, machine) for s in states if s.pin is not None),
         to_copy=tuple(
             shortest_magic(pin, s, machine) for s in states if (pin := machine.wanted_pin(s)) is not None
@@ -126,14 +121,20 @@ def _used_of(memory: Memory) -> str:
 def _gauge(memory: Memory) -> Gauge:
     shared = " shared" if memory.shared else ""
     if not memory.total:
-        return Gauge(None, None, "Unknown", "memory", "unknown")
+        return Gauge(used=None, total=None, figure="Unknown", caption="memory", text="unknown")
     if memory.free is None:
         figure, caption = "Unknown", f"use of {size(memory.total)}{shared}"
     else:
         same_unit = memory.free >= GIB
         total = f"{memory.total / GIB:.1f}" if same_unit else size(memory.total)
         figure, caption = size(memory.free), f"free of {total}{shared}"
-    return Gauge(memory.used, memory.total, figure, caption, f"{_used_of(memory)}{shared}")
+    return Gauge(
+        used=memory.used,
+        total=memory.total,
+        figure=figure,
+        caption=caption,
+        text=f"{_used_of(memory)}{shared}",
+    )
 
 
 def _cards(state: VendorState, machine: MachineState) -> Iterator[Card]:
@@ -149,7 +150,7 @@ def _after_restart(state: VendorState, machine: MachineState) -> Mapping[str, Af
     names = torch_names_if_pinned(state, pin or ())
     return {
         id_: AfterRestart(
-            "not pinned" if pin is None else "pinned" if id_ in pin else "hidden", names.get(id_)
+            state="not pinned" if pin is None else "pinned" if id_ in pin else "hidden", code=names.get(id_)
         )
         for id_, reading in state.readings.items()
         if not reading.split
@@ -162,7 +163,7 @@ def _card(device: Device, state: VendorState, machine: MachineState, later: Afte
         name = name.removeprefix(f"{parent.device.name} ")
     name = re.sub(r"\((R|TM)\)", "", name).removeprefix(f"{state.vendor.title} ")
     code, note = _in_code(device, reading, state)
-    is_wanted = device.pinned or (later is not None and later.state == "pinned")
+    is_wanted = device.pinned or (later is not None and later["state"] == "pinned")
     outside = device.allocated is False and not is_wanted and not device.visible
     remarks = [f"pinned by {', '.join(machine.claims[device.id])}"] if device.id in machine.claims else []
     return Card(
@@ -232,6 +233,23 @@ def _host_card(machine: MachineState, cpu_load: int | None) -> Card:
             for figure, unit in ((cpu_load, "% load"), (host.threads, " threads"))
             if figure is not None
         ),
-        shares=(GaugePart("other", "RAM in use", "", size(host.memory.used), round(fraction, 4)),),
+        shares=(
+            GaugePart(
+                kind="other",
+                title="RAM in use",
+                detail="",
+                size=size(host.memory.used),
+                fraction=round(fraction, 4),
+            ),
+        ),
         code="cpu",
+        note="",
+        pinned=False,
+        own=False,
+        outside=False,
+        late=False,
+        starting=False,
+        buttons=(),
+        after_restart=None,
+        remarks=(),
     )

@@ -13,7 +13,7 @@ from IPython.core.getipython import get_ipython
 from IPython.display import display
 
 from accel_widget import log
-from accel_widget.model import PinError, plain, printable
+from accel_widget.model import PinError, printable
 from accel_widget.session.clicks import carry_out
 from accel_widget.session.demo import DemoSession
 from accel_widget.session.hooks import hooks_of
@@ -101,7 +101,7 @@ class AccelWidget(anywidget.AnyWidget):
 
     def _build_frame(self, machine: MachineState, *, pushed: bool = False) -> dict[str, Any]:
         supervisor, view = self._supervisor, self._build_view(machine)
-        loads = {card.id: None if card.late else card.load for card in view.cards}
+        loads = {card["id"]: None if card["late"] else card["load"] for card in view["cards"]}
         self._history.add(machine.snapshot.time, supervisor.interval, loads)
         if paused := supervisor.paused:
             self._history.interrupt()
@@ -115,7 +115,7 @@ class AccelWidget(anywidget.AnyWidget):
             "snapshotClass": self._snapshot_class,
             "answer": self._answer,
             "history": self._history.recent(),
-            "view": plain(view),
+            "view": view,
         }
 
     @property

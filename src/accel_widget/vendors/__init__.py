@@ -30,7 +30,3 @@ class _Vendors(Mapping[str, Vendor]):
 
 
 VENDORS = _Vendors()
-
-
-def present_vendors() -> list[Vendor]:
-    return [vendor for vendor in VENDORS.values() if vendor.present()]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from accel_widget.model import Device, Finding, PinError
 from accel_widget.vendors.readings import DriverReport
@@ -27,8 +27,7 @@ class Visibility:
     findings: tuple[Finding, ...] = ()
 
 
-@dataclass(frozen=True)
-class PinPlan:
+class PinPlan(NamedTuple):
     """The variables that make a pin, and what the reply must add."""
 
     variables: Mask
@@ -38,8 +37,7 @@ class PinPlan:
     requirement: str | None = None
 
 
-@dataclass(frozen=True)
-class RuntimeStatus:
+class RuntimeStatus(NamedTuple):
     """How far the vendor's runtime has come in this process.
 
     `loaded` is a runtime that may have tried to start and found no device, which leaves no trace.

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import importlib.util
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from accel_widget.system import installation
 
@@ -19,8 +20,7 @@ if TYPE_CHECKING:
     from accel_widget.vendors.verification import Verification
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Vendor:
+class Vendor(NamedTuple):
     """A vendor's folder has this in its __init__.py, as VENDOR, and a module for each further part.
 
     For acme, read.py has AcmeReader, pinning.py AcmePinning, software.py AcmeSoftware, verification.py
@@ -49,8 +49,7 @@ class Vendor:
     # The traits of `Accel` that the reader needs.
     settings: tuple[str, ...] = ()
     # Its own launchers, each with the options that give the number of processes.
-    launchers: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    _parts: dict[str, Any] = field(default_factory=dict)
+    launchers: Mapping[str, tuple[str, ...]] = MappingProxyType({})
 
     @property
     def noun(self) -> str:
@@ -59,38 +58,37 @@ class Vendor:
     @property
     def reader(self) -> Reader:
         """For the probe alone, since it loads the vendor's libraries."""
-        return self._part("read", "Reader")  # type: ignore[no-any-return]
+        return _part(self.name, "read", "Reader")  # type: ignore[no-any-return]
 
     @property
     def pinning(self) -> Pinning:
-        return self._part("pinning", "Pinning", self.torch_type)  # type: ignore[no-any-return]
+        return _part(self.name, "pinning", "Pinning", self.torch_type)  # type: ignore[no-any-return]
 
     @property
     def software(self) -> Software:
-        return self._part("software", "Software")  # type: ignore[no-any-return]
+        return _part(self.name, "software", "Software")  # type: ignore[no-any-return]
 
     @property
     def verification(self) -> Verification:
         """For verify's throwaway process alone."""
-        return self._part("verification", "Verification")  # type: ignore[no-any-return]
+        return _part(self.name, "verification", "Verification")  # type: ignore[no-any-return]
 
     @property
     def simulations(self) -> Mapping[str, Simulation]:
         """The machines of `%accel demo`, by name."""
-        return getattr(self._own_module("demo"), "SIMULATIONS", {})
+        return getattr(_own_module(self.name, "demo"), "SIMULATIONS", {})
 
-    def _part(self, module: str, kind: str, *arguments: object) -> Any:
-        if kind not in self._parts:
-            if own := self._own_module(module):
-                part = getattr(own, f"{self.name.capitalize()}{kind}")
-            else:
-                part = getattr(importlib.import_module(f"{__package__}.{module}"), kind)
-            self._parts[kind] = part(*arguments)
-        return self._parts[kind]
 
-    def _own_module(self, module: str) -> object:
-        name = f"{__package__}.{self.name}.{module}"
-        if importlib.util.find_spec(name):
-            return importlib.import_module(name)
-        installation.require_unchanged(ImportError)  # A part that was removed is not one that was left out.
-        return None
+@functools.cache
+def _part(vendor: str, module: str, kind: str, *arguments: object) -> Any:
+    if own := _own_module(vendor, module):
+        return getattr(own, f"{vendor.capitalize()}{kind}")(*arguments)
+    return getattr(importlib.import_module(f"{__package__}.{module}"), kind)(*arguments)
+
+
+def _own_module(vendor: str, module: str) -> object:
+    name = f"{__package__}.{vendor}.{module}"
+    if importlib.util.find_spec(name):
+        return importlib.import_module(name)
+    installation.require_unchanged(ImportError)  # A part that was removed is not one that was left out.
+    return None

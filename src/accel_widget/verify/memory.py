@@ -9,7 +9,7 @@ from typing import Any
 
 import psutil
 
-from accel_widget import log, system
+from accel_widget import log
 from accel_widget.doctor import errors
 from accel_widget.memory.gauge import gauge_parts
 from accel_widget.memory.out_of_memory import out_of_memory_note
@@ -17,6 +17,7 @@ from accel_widget.memory.release import release
 from accel_widget.model import Holder
 from accel_widget.state import MachineState
 from accel_widget.system.processes import is_held_here
+from accel_widget.system.ram import system_memory
 from accel_widget.vendors.verification import FailedError, SkippedError
 from accel_widget.verify.trial_device import TrialDevice
 from accel_widget.wording import GIB, MIB, size
@@ -162,7 +163,8 @@ def _check_share(trial: TrialDevice, device: str, kind: str, word: str) -> None:
     if pool.up_front or not (total := reading.device.memory.total):
         return
     drawn = (
-        sum(share.fraction for share in gauge_parts(reading, pool, time.time()) if share.kind == kind) * total
+        sum(part["fraction"] for part in gauge_parts(reading, pool, time.time()) if part["kind"] == kind)
+        * total
     )
     if abs(drawn - counted) > _SLACK:
         if not is_held_here(reading.device) and trial.verification.may_hide_holders(reading):
@@ -177,7 +179,7 @@ def out_of_memory(trial: TrialDevice) -> str:
     trial.tensor = None
     # One request that is refused outright. Windows and WSL spill into host memory, so it exceeds that too.
     total = trial.reading(trial.refresh()).device.memory.total
-    request = 2 * ((total or 0) + (system.system_memory().total or 0))
+    request = 2 * ((total or 0) + (system_memory().total or 0))
     try:
         _run_out(trial, request)
     except Exception as error:

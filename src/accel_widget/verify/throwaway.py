@@ -13,7 +13,8 @@ from typing import Any
 
 from accel_widget import log
 from accel_widget.doctor import trial
-from accel_widget.probe.process import import_paths, readable
+from accel_widget.probe.launch import import_paths
+from accel_widget.probe.process import readable
 from accel_widget.verify.check import Check
 
 # Seconds for one step. It grows with Accel.timeout, since a step waits for the driver several times.

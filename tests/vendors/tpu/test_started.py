@@ -79,7 +79,7 @@ def test_torch_can_use_the_chips_only_with_libtpu_and_its_own_torch_xla(machine)
     )
     steps = (
         lambda: machine.torch("2.9.1"),
-        lambda: machine.package("torch-xla", "2.9.0"),
+        lambda: machine.package("torch-xla", "2.9.0", files={"torch_xla/__init__.py": ""}),
         lambda: machine.package("libtpu", "0.0.21"),
         lambda: machine.torch("2.10.0"),
     )

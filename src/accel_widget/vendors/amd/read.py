@@ -10,6 +10,7 @@ from pathlib import Path
 
 from accel_widget import system
 from accel_widget.model import Device, Finding, Memory
+from accel_widget.system.ram import system_memory
 from accel_widget.vendors.amd import amdgpu, checks, kfd, occupancy
 from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe, is_working
 
@@ -170,5 +171,5 @@ def _memory(node: kfd.Node, card: _Card, split: bool, computing: Mapping[int, in
     total = total or node.memory
     if total is None or used is None or used > total:
         return Memory(total, shared=shared)
-    free = min(total - used, system.system_memory().free or 0) if shared else total - used
+    free = min(total - used, system_memory().free or 0) if shared else total - used
     return Memory(total, used, free, shared)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from accel_widget import log, system
 from accel_widget.model import Device, Finding, Memory
 from accel_widget.system import tools
+from accel_widget.system.ram import system_memory
 from accel_widget.vendors.apple import checks, ioreg, metal
 from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe
 
@@ -89,6 +90,6 @@ def _memory(ram: int | None, allocated: int | None, working_set: int | None) -> 
     if ram is None or allocated is None:
         return Memory(ram, shared=True)
     # Allocations can be swapped out, and so exceed the RAM. What the CPU uses is not free either.
-    used, available = min(allocated, ram), system.system_memory().free
+    used, available = min(allocated, ram), system_memory().free
     room = max(min(ram, working_set or ram) - used, 0)
     return Memory(ram, used, None if available is None else min(room, available), shared=True)

@@ -6,9 +6,10 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from accel_widget import log, system
+from accel_widget import log
 from accel_widget.model import Device, Finding, Memory, State
 from accel_widget.system import descriptors
+from accel_widget.system.ram import system_memory
 from accel_widget.vendors.intel import checks, clients, layout, sysfs
 from accel_widget.vendors.intel.source import Figures, Gpu, Part, Source, SourceError
 from accel_widget.vendors.intel.sycl import Sycl
@@ -124,7 +125,7 @@ def _in_use(
     used = None if part.total is None or part.free is None else part.total - part.free
     memory = Memory(part.total, used, part.free)
     if reading.integrated:
-        memory = Memory(system.system_memory().total, shared=True)
+        memory = Memory(system_memory().total, shared=True)
     if used is not None and used <= IDLE_LEVEL:
         # Where the kernel counts no client's memory, a runtime would seem to hold every GPU that it sees.
         users = [user for user in users if user.memory is not None]

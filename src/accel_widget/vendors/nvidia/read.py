@@ -14,6 +14,7 @@ import pynvml
 from accel_widget import log, system
 from accel_widget.model import Device, Finding, Memory
 from accel_widget.system import pci_bus, recent
+from accel_widget.system.ram import system_memory
 from accel_widget.vendors.nvidia import cards_on_bus, checks, is_jetson
 from accel_widget.vendors.nvidia.calls import Calls
 from accel_widget.vendors.nvidia.occupancy import Process, occupancy
@@ -177,7 +178,7 @@ def _memory(calls: Calls, handle: Any, name: str | None) -> Memory:
         return Memory(memory.total, used, memory.free)
     unsupported = calls.code == checks.NOT_SUPPORTED and v2_code in (calls.code, checks.FUNCTION_NOT_FOUND)
     if unsupported and _shares_system_memory(name):
-        return replace(system.system_memory(), shared=True)
+        return replace(system_memory(), shared=True)
     return Memory()
 
 
@@ -223,7 +224,7 @@ def _slices(calls: Calls, handle: Any, whole: DeviceReading, probe: Probe) -> It
 def _bare_jetson() -> DeviceReading:
     """JetPack 5 has no NVML, but a Jetson always has one GPU, on the system's memory."""
     name = system.text(system.path("/proc/device-tree/model"))
-    memory = replace(system.system_memory(), shared=True)
+    memory = replace(system_memory(), shared=True)
     return DeviceReading(
         Device("nvidia:0", "nvidia", 0, name=name, model=name and model_of(name), memory=memory)
     )
