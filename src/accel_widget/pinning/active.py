@@ -51,8 +51,9 @@ class ActivePins:
         with self.lock:
             for report in reports:
                 self._watchers[report.vendor].remember(report)
-                if any(value is not None for value in self._launch[report.vendor].values()):
-                    self._allocations[report.vendor] = self._allocation(report)
+                found = VENDORS[report.vendor].pinning.visibility(self._launch[report.vendor], report)
+                if found.allowed:
+                    self._allocations[report.vendor] = found
 
     def update(self, reports: Sequence[DriverReport]) -> dict[str, VendorState]:
         """Take in new reports, for a command. Returns the states of the vendors that are there."""
@@ -71,23 +72,23 @@ class ActivePins:
 
     def _state(self, report: DriverReport, unpinned: Mask) -> VendorState:
         vendor = VENDORS[report.vendor]
-        mask = mask_of(vendor, self.environ)
+        mask, launch = mask_of(vendor, self.environ), self._launch[vendor.name]
+        current = vendor.pinning.visibility(mask, report)
+        allocation = current if mask == launch else vendor.pinning.visibility(launch, report)
         return describe(
             vendor,
             report,
-            launch=self._launch[vendor.name],
+            launch=launch,
             mask=mask,
             unpinned=mask_of(vendor, {**mask, **unpinned}),
-            allocation=self._allocation(report),
+            allocation=self._allocations.get(vendor.name, allocation)
+            if allocation.allowed is None
+            else allocation,
+            current=current,
             runtime=self._watchers[vendor.name].started(report),
             active_pin=self._pins.get(vendor.name),
             in_torch=vendor.name not in self._not_in_torch,
         )
-
-    def _allocation(self, report: DriverReport) -> Visibility:
-        found = VENDORS[report.vendor].pinning.visibility(self._launch[report.vendor], report)
-        known = self._allocations.get(report.vendor)
-        return known if found.allowed is None and known and known.allowed else found
 
     def fingerprint(self) -> object:
         """A value that changes whenever a pin may have come undone."""

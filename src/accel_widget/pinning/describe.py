@@ -21,12 +21,12 @@ def describe(
     mask: Mask,
     unpinned: Mask,
     allocation: Visibility,
+    current: Visibility,
     runtime: StartedRuntime | None,
     active_pin: ActivePin | None,
     in_torch: bool,
 ) -> VendorState:
     readings = {reading.device.id: reading for reading in report.readings}
-    current = vendor.pinning.visibility(mask, report)
     pin = active_pin.devices if active_pin and _holds(active_pin, runtime, mask, current, report) else None
     state = VendorState(
         vendor,

@@ -6,11 +6,10 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TypeVar
 
 from accel_widget import log, system
-from accel_widget.model import Holder
+from accel_widget.model import Holder, changed
 from accel_widget.system import processes, recent
 
 T = TypeVar("T")
@@ -27,7 +26,7 @@ class Holders:
     def describe(self, pid: int, memory: int | None) -> Holder:
         look = _from_proc if sys.platform == "linux" else _from_psutil
         holder = recent.answer(("holder", pid), lambda: look(pid, self._kernel))
-        return replace(holder or Holder(pid), memory=memory)
+        return changed(holder or Holder(pid), memory=memory)
 
 
 def _notebook(session: str) -> str | None:

@@ -33,6 +33,7 @@ class ProbeProcess:
         self.launch = launch
         self.last_words = ""  # The last line on its stderr.
         self._partial = b""
+        self._report: DriverReport | None = None
         self.was_asked = False
         self.booting = True
         self.starting = True  # The driver has yet to come as far as a device or a report.
@@ -109,7 +110,8 @@ class ProbeProcess:
                 self.starting = False
             if "report" in message:
                 self.request = None
-                return decode_report(message["report"], escapes=b"\\" in line)
+                self._report = decode_report(message["report"], self._report, escapes=b"\\" in line)
+                return self._report
         return None
 
     def end(self) -> None:

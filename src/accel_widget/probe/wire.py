@@ -1,10 +1,10 @@
-"""Turns a probe's JSON back into records."""
+"""How a report crosses from the probe to the kernel: as JSON, and of each device only what has changed."""
 
 from __future__ import annotations
 
 from typing import Any, TypeVar
 
-from accel_widget.model import Device, Finding, Holder, Memory, printable
+from accel_widget.model import Device, Finding, Holder, Memory, changed, printable
 from accel_widget.vendors.readings import DeviceReading, DriverReport
 
 T = TypeVar("T")
@@ -13,31 +13,47 @@ T = TypeVar("T")
 GREETING = b"accel_widget probe"
 
 
-def decode_report(data: dict[str, Any], *, escapes: bool) -> DriverReport:
+def encode_report(report: DriverReport, last: DriverReport | None) -> dict[str, Any]:
+    """The result still has records in it, whose attributes are their fields."""
+    earlier = {reading.device.id: reading for reading in last.readings} if last else {}
+    readings = []
+    for reading in report.readings:
+        old = earlier.get(reading.device.id)
+        device = _changes(reading.device, old and old.device) | {"id": reading.device.id}
+        readings.append(_changes(reading, old) | {"device": device})
+    return vars(report) | {"readings": readings}
+
+
+def _changes(new: object, old: object) -> dict[str, Any]:
+    if old is None:
+        return vars(new)
+    before = vars(old)
+    return {name: value for name, value in vars(new).items() if name == "device" or value != before[name]}
+
+
+def decode_report(data: dict[str, Any], last: DriverReport | None, *, escapes: bool) -> DriverReport:
     """Every name from a driver or a process passes here, so this is where it is made safe to print.
 
     JSON without `escapes` holds nothing but printable ASCII.
     """
 
-    def record(kind: type[T], fields: dict[str, Any]) -> T:
+    def record(kind: type[T], fields: dict[str, Any], old: T | None = None) -> T:
         if escapes:
             fields = {
                 key: printable(value) if isinstance(value, str) else value for key, value in fields.items()
             }
-        # The probe sends every field, and a frozen record's __init__ is slow.
-        made = object.__new__(kind)
-        vars(made).update(fields)
-        return made
+        # Between them they have every field, and a frozen record's __init__ is slow.
+        return changed(old or object.__new__(kind), **fields)
 
+    earlier = {reading.device.id: reading for reading in last.readings} if last else {}
+    readings = []
     for reading in data["readings"]:
-        device = reading["device"]
-        device["memory"] = record(Memory, device["memory"])
-        if device["holders"] is not None:
+        device, old = reading["device"], earlier.get(reading["device"]["id"])
+        if "memory" in device:
+            device["memory"] = record(Memory, device["memory"])
+        if device.get("holders") is not None:
             device["holders"] = tuple(record(Holder, holder) for holder in device["holders"])
-        reading["device"] = record(Device, device)
-    return DriverReport(
-        data["vendor"],
-        tuple(record(DeviceReading, reading) for reading in data["readings"]),
-        tuple(record(Finding, finding) for finding in data["findings"]),
-        tuple(map(printable, data["versions"])),
-    )
+        reading["device"] = record(Device, device, old.device if old else None)
+        readings.append(record(DeviceReading, reading, old))
+    findings = tuple(record(Finding, finding) for finding in data["findings"])
+    return DriverReport(data["vendor"], tuple(readings), findings, tuple(map(printable, data["versions"])))

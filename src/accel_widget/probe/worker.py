@@ -6,6 +6,7 @@ import gc
 import importlib
 import json
 import os
+import select
 import signal
 import sys
 import threading
@@ -16,13 +17,12 @@ from typing import Any, NoReturn
 from accel_widget import log
 from accel_widget.model import Finding, Holder
 from accel_widget.probe.holders import Holders
-from accel_widget.probe.wire import GREETING
+from accel_widget.probe.wire import GREETING, encode_report
 from accel_widget.system import recent
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.vendor import Vendor
 
-# A record's attributes are its fields.
 _encode = json.JSONEncoder(default=vars, separators=(",", ":")).encode
 
 
@@ -30,13 +30,20 @@ class _Channel:
     def __init__(self, descriptor: int) -> None:
         self._file = open(descriptor, "wb")  # noqa: SIM115 - open for the probe's whole life
         self._sent_at = time.monotonic()
+        self._last: DriverReport | None = None
         # The line break ends whatever a preloaded library printed before boot.py took the channel.
         self._write(b"\n" + GREETING)
 
-    def send(self, key: str, value: object) -> None:
+    def announce(self, index: int | None) -> None:
+        self._send("device", "null" if index is None else str(index))
+
+    def report(self, report: DriverReport) -> None:
+        self._send("report", _encode(encode_report(report, self._last)))
+        self._last = report
+
+    def _send(self, key: str, as_json: str) -> None:
         """`after` is timed here, because the kernel may come to read many lines at once."""
-        after = round(time.monotonic() - self._sent_at, 3)
-        self._write(_encode({key: value, "after": after}).encode())
+        self._write(f'{{"{key}":{as_json},"after":{time.monotonic() - self._sent_at:.3f}}}'.encode())
         self._sent_at = time.monotonic()
 
     def _write(self, line: bytes) -> None:
@@ -52,7 +59,7 @@ class _Pass:
 
     def enter(self, index: int | None) -> bool:
         allowed = index not in self._skip
-        self._channel.send("device", index if allowed else None)
+        self._channel.announce(index if allowed else None)
         return allowed
 
     def holder(self, pid: int, memory: int | None) -> Holder:
@@ -71,13 +78,13 @@ def serve(name: str, kernel: int, answers: int) -> NoReturn:
         for line in sys.stdin:
             request = json.loads(line)
             log.copy_to_stderr(request["debug"])
-            channel.send("device", None)  # Tells a silent driver from a probe that was stopped.
+            channel.announce(None)  # Tells a silent driver from a probe that was stopped.
             recent.begin_pass(live=not request["fresh"])
             try:
-                channel.send("report", vendor.reader.read(_Pass(channel, holders, request)))
+                channel.report(vendor.reader.read(_Pass(channel, holders, request)))
             except Exception as error:
                 log.swallowed()
-                channel.send("report", DriverReport(vendor.name, findings=(_failure(vendor, error),)))
+                channel.report(DriverReport(vendor.name, findings=(_failure(vendor, error),)))
             gc.enable()
     except Exception:
         sys.excepthook(*sys.exc_info())  # _leave() gives Python no time to.
@@ -119,6 +126,8 @@ def _watch(kernel: int) -> None:
             time.sleep(0.5)
     else:
         parent = os.getppid()
+        with log.suppress(AttributeError, OSError):  # Only Linux 5.3 and later can wait without waking.
+            select.select([os.pidfd_open(kernel)], [], [])
         try:
             while os.getppid() == parent:
                 os.kill(kernel, 0)  # For a kernel that died before we first looked.

@@ -38,6 +38,7 @@ def _makers(bus: Path, addresses: tuple[str, ...]) -> list[tuple[str, str | None
     return [(name, system.text(f"{bus}/{name}/vendor")) for name in sorted(addresses)]
 
 
+@functools.lru_cache(1024)
 def address(spelling: str | None) -> str | None:
     """An address as sysfs spells it. NVML pads the domain to eight digits and uses capitals."""
     match = re.fullmatch(r"([0-9a-f]{4,8}):([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])", (spelling or "").lower())

@@ -13,6 +13,8 @@ from accel_widget.vendors.nvidia import checks
 
 # These say that a figure does not exist here, which is no fault.
 _ABSENT = (checks.NOT_SUPPORTED, checks.NO_PERMISSION, checks.NOT_FOUND, checks.FUNCTION_NOT_FOUND)
+# What never changes, by UUID and figure.
+_fixed: dict[tuple[str | None, str], Any] = {}
 
 
 class Calls:
@@ -57,3 +59,9 @@ class Calls:
         if uuid is None:
             return self.get(figure, name, *args)
         return recent.answer((uuid, figure), lambda: self.get(figure, name, *args))
+
+    def get_once(self, uuid: str | None, figure: str, name: str, *args: Any) -> Any:
+        """For a figure that never changes. A failure is asked for again."""
+        if uuid is None or _fixed.get((uuid, figure)) is None:
+            _fixed[uuid, figure] = self.get(figure, name, *args)
+        return _fixed[uuid, figure]

@@ -110,12 +110,12 @@ def _gpu(index: int, probe: Probe, machine: _Fields, findings: list[Finding]) ->
 
 def _identity(calls: Calls, handle: Any) -> _Fields:
     uuid = calls.get("UUID", "nvmlDeviceGetUUID", handle) or None
-    name = calls.get_recent(uuid, "name", "nvmlDeviceGetName", handle) or None
+    name = calls.get_once(uuid, "name", "nvmlDeviceGetName", handle) or None
     return {"name": name, "model": name and model_of(name), "uuid": uuid}
 
 
 def _pci_address(calls: Calls, handle: Any, uuid: str | None) -> str | None:
-    info = calls.get_recent(uuid, "PCI address", "nvmlDeviceGetPciInfo", handle)
+    info = calls.get_once(uuid, "PCI address", "nvmlDeviceGetPciInfo", handle)
     try:
         return None if info is None else pci_bus.address(info.busId)
     except UnicodeDecodeError:  # The bindings decode a field only as it is read.
@@ -124,7 +124,7 @@ def _pci_address(calls: Calls, handle: Any, uuid: str | None) -> str | None:
 
 
 def _architecture(calls: Calls, handle: Any, uuid: str | None) -> str | None:
-    capability = calls.get_recent(uuid, "architecture", "nvmlDeviceGetCudaComputeCapability", handle)
+    capability = calls.get_once(uuid, "architecture", "nvmlDeviceGetCudaComputeCapability", handle)
     major, minor = capability or (0, 0)
     return f"sm_{major}{minor}" if major > 0 else None
 
