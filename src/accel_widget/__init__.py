@@ -1,4 +1,4 @@
-"""Live accelerator cards for Jupyter, with pins that are true or refused.
+"""See which GPUs are free, and choose the ones your notebook uses.
 
 In a notebook: `%load_ext accel_widget`, then `%accel` or `%accel help`.
 """
