@@ -4,72 +4,77 @@
 // Nothing is sent past the pause either, since that would keep an idle machine from shutting down.
 
 import type { AnyModel } from "@anywidget/types";
+import { Delivery } from "./delivery";
 import type { Answer, Button, Frame } from "./frame";
-import { Polling } from "./polling";
 
 export type Model = AnyModel<{ _frame: Frame; _busy: boolean }>;
-export type Liveness = "live" | "paused" | "stale" | "disconnected";
 
-interface Click {
-  id: string;
-  kind: Button["kind"];
-  // A device's id, or the kind where there is no device.
-  target: string;
-  sent: boolean;
-  // When it was sent or, if later, when the kernel was last busy.
-  dueFrom: number;
-}
+type KernelState =
+  | "busy" // From any state, when a cell starts. → settling, when it ends
+  | "settling" // This may be the instant between two cells of Run All. → idle, after SETTLE_MS
+  | "idle"; // Only now may anything be sent.
+
+// From any state, a frame leads to live or paused, whichever it says.
+type Liveness =
+  | "live" // → stale, when a frame is overdue
+  | "paused" // Also when polling reaches the pause. → resuming, by a wake, a click or a cell
+  | "resuming" // Still shown as paused. → stale, when a frame is overdue
+  | "stale"
+  | "disconnected"; // From any state, when the kernel ends or a request cannot be sent.
+
+type ClickState =
+  | "held" // → sent, when it is first in line and the kernel is idle; or it is taken back or replaced
+  | "sent"; // It ends with its answer, or is lost after ANSWER_MS.
+type Click = { id: string; kind: Button["kind"]; target: string; state: ClickState };
 
 const GRACE_MS = 3000;
-// Between two cells of Run All, the kernel is idle for an instant.
 const SETTLE_MS = 500;
 const ANSWER_MS = 60_000;
 const uniqueId = () => Math.random().toString(36).slice(2);
 
 export class Link {
   frame: Frame;
-  liveness: Liveness = "live";
   answer: Answer | null = null;
 
   private readonly page = uniqueId();
   private readonly views = new Set<() => void>();
+  private readonly delivery = new Delivery(() => this.poll());
+  private state: Liveness = "live";
+  private announcedOpen = false;
   private clicks: Click[] = [];
-  private announced = false;
-  private wokeAt = Date.now();
-  private idleSince: number | null = null;
   private staleTimer: number | undefined;
+  private readonly cell = { running: true, endedAt: 0 };
+  private wokeAt = Date.now();
   private clickedAt = 0;
   private receivedAt = 0;
-  // Whether pushed frames arrive, and what the kernel has been told of that.
-  private hears = false;
-  private saidHears = false;
-  private readonly polling = new Polling({
-    mayAsk: () => this.mayPoll(),
-    ask: () => {
-      this.hears = this.saidHears = false;
-      this.send({ kind: "poll" });
-    },
-  });
+  private busyFrameAt = 0;
 
   constructor(private readonly model: Model) {
     this.frame = model.get("_frame");
     this.receive();
     if (!this.frame.pushed) this.follow(model.get("_busy"));
     // An old frame is a saved notebook's. If the clocks merely differ, the next frame sets this right.
-    if (!this.frame.paused && Math.abs(Date.now() / 1000 - this.frame.time) > 60) this.liveness = "stale";
+    if (!this.frame.paused && Math.abs(Date.now() / 1000 - this.frame.time) > 60) this.state = "stale";
     model.on("change:_frame", () => this.receive());
     // Until it knows that its frames arrive, the kernel also tells of each cell from its main thread.
     model.on("change:_busy", () => {
       this.follow(model.get("_busy"));
-      if (this.liveness === "paused" && this.staleTimer === undefined) this.expectFrame();
-      this.polling.expect(this.frame);
+      if (this.state === "paused") this.become("resuming");
+      this.delivery.expect(this.frame);
     });
     // ipywidgets raises this when the kernel restarts or dies.
     model.on("comm_live_update", () => {
-      this.clicks = [];
       this.answer = null;
       this.become("disconnected");
     });
+  }
+
+  get liveness(): Exclude<Liveness, "resuming"> {
+    return this.state === "resuming" ? "paused" : this.state;
+  }
+
+  get isCutOff(): boolean {
+    return this.delivery.isPolling && this.kernel === "busy";
   }
 
   watch(redraw: () => void): () => void {
@@ -79,14 +84,10 @@ export class Link {
       this.views.delete(redraw);
       // A cell that is moved loses its view and gets a new one at once.
       setTimeout(() => {
-        if (this.views.size === 0) this.clicks = this.clicks.filter((click) => click.sent);
+        if (this.views.size === 0) this.clicks = this.clicks.filter((click) => click.state === "sent");
         this.flush();
       }, 100);
     };
-  }
-
-  get isCutOff(): boolean {
-    return this.polling.active && this.idleSince === null;
   }
 
   pending(target: string): Click["kind"] | undefined {
@@ -95,10 +96,10 @@ export class Link {
 
   /** A second click takes back one that is still held here. One on the card's other button replaces it. */
   click(kind: Click["kind"], target: string): void {
-    if (this.liveness === "disconnected") return;
+    if (this.state === "disconnected") return;
     const isRepeated = this.pending(target) === kind;
-    this.clicks = this.clicks.filter((click) => click.target !== target || click.sent);
-    if (!isRepeated) this.clicks.push({ id: uniqueId(), kind, target, sent: false, dueFrom: 0 });
+    this.clicks = this.clicks.filter((click) => click.target !== target || click.state === "sent");
+    if (!isRepeated) this.clicks.push({ id: uniqueId(), kind, target, state: "held" });
     this.answer = null;
     this.flush();
     this.redraw();
@@ -106,25 +107,48 @@ export class Link {
 
   /** The user is here: resume, or put off the pause. */
   wake(): void {
-    const { pauseAfter } = this.frame;
-    const live = this.liveness === "live";
-    if (!this.maySend() || (live && !pauseAfter)) return;
-    if (Date.now() - this.wokeAt < (live ? pauseAfter * 500 : this.liveness === "paused" ? 500 : 5000))
-      return;
+    const { liveness, frame } = this;
+    if (!this.maySend() || (liveness === "live" && !frame.pauseAfter)) return;
+    const gap = liveness === "live" ? frame.pauseAfter * 500 : liveness === "paused" ? 500 : 5000;
+    if (Date.now() - this.wokeAt < gap) return;
     this.wokeAt = Date.now();
     this.send({ kind: "wake" });
-    if (!live) this.polling.expect(this.frame);
-    if (this.liveness === "paused" && this.staleTimer === undefined) this.expectFrame();
+    if (liveness !== "live") this.delivery.expect(frame);
+    if (this.state === "paused") this.become("resuming");
+  }
+
+  private get kernel(): KernelState {
+    if (this.cell.running) return "busy";
+    return Date.now() - this.cell.endedAt < SETTLE_MS ? "settling" : "idle";
+  }
+
+  private follow(busy: boolean): void {
+    if (this.kernel === "busy" && !busy) {
+      this.cell.endedAt = Date.now();
+      setTimeout(() => this.flush(), SETTLE_MS + 20);
+    }
+    this.cell.running = busy;
+  }
+
+  private become(state: Liveness): void {
+    this.state = state;
+    clearTimeout(this.staleTimer);
+    if (state === "live" || state === "resuming") {
+      this.staleTimer = setTimeout(() => this.become("stale"), this.frame.interval * 2000 + GRACE_MS);
+    }
+    if (state === "disconnected") this.clicks = [];
+    this.redraw();
   }
 
   private receive(): void {
     const pins = String([this.frame.view.magics, this.frame.view.changes]);
     this.frame = this.model.get("_frame");
-    const { answer, busy, paused, pushed, view } = this.frame;
-    this.hears ||= pushed && !busy; // A host may pass them on only during a cell.
-    this.follow(busy);
+    const { answer, busy, paused, view } = this.frame;
     this.receivedAt = Date.now();
-    this.polling.received(this.frame);
+    if (busy) this.busyFrameAt = Date.now();
+    this.follow(busy);
+    this.delivery.received(this.frame);
+    this.delivery.expect(this.frame);
     if (answer && answer.id === this.clicks[0]?.id) {
       this.clicks.shift();
       this.answer = answer;
@@ -133,74 +157,55 @@ export class Link {
     }
     this.giveUpOnLostClick();
     this.become(paused ? "paused" : "live");
-    if (!paused) this.expectFrame();
     this.flush();
   }
 
-  private follow(busy: boolean): void {
-    if (busy) {
-      this.idleSince = null;
-    } else if (this.idleSince === null) {
-      this.idleSince = Date.now();
-      setTimeout(() => this.flush(), SETTLE_MS + 20);
-    }
-  }
-
-  /** The frame that says paused is dropped like the rest, so the view keeps the time itself. */
-  private mayPoll(): boolean {
-    if (this.views.size === 0 || this.idleSince === null || this.liveness === "disconnected") return false;
+  private poll(): void {
+    if (this.delivery.state === "awaited") return; // Never with a request still open.
+    if (this.views.size === 0 || this.kernel === "busy" || this.state === "disconnected") return;
     const { pauseAfter, paused } = this.frame;
-    const activeAt = Math.max(this.idleSince, this.wokeAt, this.clickedAt);
-    if (paused && activeAt <= this.receivedAt) return false;
+    const activeAt = Math.max(this.cell.endedAt, this.wokeAt, this.clickedAt);
+    if (paused && activeAt <= this.receivedAt) return;
+    // The frame that says paused is dropped like the rest, so the view keeps the time itself.
     if (pauseAfter && Date.now() - activeAt >= pauseAfter * 1000) {
-      if (this.polling.active) this.become("paused");
-      return false;
+      if (this.delivery.isPolling) this.become("paused");
+    } else if (this.kernel === "settling") {
+      this.delivery.expect(this.frame);
+    } else {
+      this.delivery.asked();
+      this.send({ kind: "poll" });
     }
-    if (!this.maySend()) this.polling.expect(this.frame);
-    return this.maySend();
   }
 
   private giveUpOnLostClick(): void {
     const click = this.clicks[0];
-    if (!click?.sent) return;
-    if (this.idleSince === null) click.dueFrom = Date.now();
-    if (Date.now() - click.dueFrom < ANSWER_MS) return;
+    if (click?.state !== "sent") return;
+    // A click can wait in the kernel behind a cell, so that time does not count.
+    if (Date.now() - Math.max(this.clickedAt, this.busyFrameAt) < ANSWER_MS) return;
     this.clicks = [];
     const text = "The kernel did not answer the click. Use the magic in a cell instead.";
     this.answer = { id: click.id, tone: "error", text };
   }
 
-  private expectFrame(): void {
-    this.staleTimer = setTimeout(() => this.become("stale"), this.frame.interval * 2000 + GRACE_MS);
-  }
-
-  private become(liveness: Liveness): void {
-    clearTimeout(this.staleTimer);
-    this.staleTimer = undefined;
-    this.liveness = liveness;
-    this.redraw();
-  }
-
   private maySend(): boolean {
-    const settled = this.idleSince !== null && Date.now() - this.idleSince >= SETTLE_MS;
-    return settled && this.liveness !== "disconnected";
+    return this.kernel === "idle" && this.state !== "disconnected";
   }
 
   private flush(): void {
     if (!this.maySend()) return;
     const open = this.views.size > 0;
-    if (open !== this.announced || (open && this.hears && !this.saidHears && !this.frame.paused)) {
-      this.announced = open;
-      this.saidHears = this.hears;
-      this.send({ kind: "views", page: this.page, open, hears: this.hears });
+    if (open !== this.announcedOpen || (open && this.delivery.state === "pushed" && !this.frame.paused)) {
+      this.announcedOpen = open;
+      this.delivery.toldKernel();
+      this.send({ kind: "views", page: this.page, open, hears: this.delivery.state === "confirmed" });
     }
     // One at a time, since a frame carries one answer.
     const click = this.clicks[0];
-    if (click && !click.sent) {
-      click.sent = true;
-      click.dueFrom = this.clickedAt = Date.now();
+    if (click?.state === "held") {
+      click.state = "sent";
+      this.clickedAt = Date.now();
       this.send({ kind: click.kind, device: click.target, id: click.id });
-      if (this.staleTimer === undefined && this.liveness === "paused") this.expectFrame();
+      if (this.state === "paused") this.become("resuming");
     }
   }
 
@@ -208,7 +213,6 @@ export class Link {
     try {
       this.model.send(request);
     } catch {
-      this.clicks = [];
       this.become("disconnected");
     }
   }

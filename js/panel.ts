@@ -3,9 +3,9 @@
 import { drawButton } from "./button";
 import { drawCard, drawCollapsedCard } from "./card";
 import { h } from "./dom";
-import type { Link, Liveness } from "./link";
+import type { Link } from "./link";
 
-const LIVENESS: Record<Liveness, [label: string, explanation: string]> = {
+const LIVENESS: Record<Link["liveness"], [label: string, explanation: string]> = {
   live: ["● Live", ""],
   paused: ["○ Paused", "Paused while the notebook is idle. Move the pointer or run a cell to resume."],
   stale: ["○ Stale", "The kernel has stopped answering, so these figures are old."],
