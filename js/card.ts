@@ -12,7 +12,7 @@ const STATES: Record<Card["state"], string> = {
   split: "Split",
   host: "Host",
 };
-// ui/history.py keeps this many samples.
+// usage/recent_load.py keeps this many samples.
 const SAMPLES = 60;
 
 export interface CardState extends ButtonState {

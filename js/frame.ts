@@ -1,4 +1,4 @@
-// What the kernel sends. It mirrors ui/view.py, ui/buttons.py and ui/widget.py.
+// What the kernel sends, as JSON text. It mirrors ui/view.py, pinning/buttons.py and ui/widget.py.
 
 export type Tone = "error" | "warning" | "info";
 

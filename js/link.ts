@@ -7,7 +7,7 @@ import type { AnyModel } from "@anywidget/types";
 import { Delivery } from "./delivery";
 import type { Answer, Button, Frame } from "./frame";
 
-export type Model = AnyModel<{ _frame: Frame; _busy: boolean }>;
+export type Model = AnyModel<{ _frame: string; _busy: boolean }>;
 
 type KernelState =
   | "busy" // From any state, when a cell starts. → settling, when it ends
@@ -50,7 +50,7 @@ export class Link {
   private busyFrameAt = 0;
 
   constructor(private readonly model: Model) {
-    this.frame = model.get("_frame");
+    this.frame = JSON.parse(model.get("_frame"));
     this.receive();
     if (!this.frame.pushed) this.follow(model.get("_busy"));
     // An old frame is a saved notebook's. If the clocks merely differ, the next frame sets this right.
@@ -142,7 +142,7 @@ export class Link {
 
   private receive(): void {
     const pins = String([this.frame.view.magics, this.frame.view.changes]);
-    this.frame = this.model.get("_frame");
+    this.frame = JSON.parse(this.model.get("_frame"));
     const { answer, busy, paused, view } = this.frame;
     this.receivedAt = Date.now();
     if (busy) this.busyFrameAt = Date.now();

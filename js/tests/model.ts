@@ -44,8 +44,8 @@ export class FakeModel {
 
   constructor(private readonly traits: { _frame: Frame; _busy: boolean }) {}
 
-  get(name: "_frame" | "_busy"): Frame | boolean {
-    return this.traits[name];
+  get(name: "_frame" | "_busy"): string | boolean {
+    return name === "_frame" ? JSON.stringify(this.traits._frame) : this.traits._busy;
   }
 
   on(event: string, listener: () => void): void {

@@ -139,12 +139,12 @@ def training_available() -> bool:
 
 
 def load_ipython_extension(ipython: Any) -> None:
-    from accel_widget.probe.launch import start_early
+    from accel_widget.probe.launch import early_probes
 
-    probes = start_early()
-    from accel_widget.ui.magics import load  # While the probes start.
+    with early_probes() as probes:
+        from accel_widget.ui.magics import load
 
-    load(ipython, probes)
+        load(ipython, probes)
 
 
 def unload_ipython_extension(ipython: Any) -> None:

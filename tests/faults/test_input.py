@@ -74,7 +74,13 @@ def test_malformed_messages_from_the_browser_change_nothing(kernel):
 
 
 def test_a_page_cannot_stop_the_frames_by_writing_the_state(kernel):
-    for state in ({"_frame": None}, {"_frame": {"view": 1}}, {"_busy": "x"}, {"unknown": 1}):
+    for state in (
+        {"_frame": None},
+        {"_frame": {"view": 1}},
+        {"_frame": "null"},
+        {"_busy": "x"},
+        {"unknown": 1},
+    ):
         content = {"comm_id": kernel.widget, "data": {"method": "update", "state": state}}
         kernel.client.shell_channel.send(kernel.client.session.msg("comm_msg", content))
     kernel.run("pass")

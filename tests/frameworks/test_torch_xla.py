@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from accel_widget.frameworks.torch_xla import XlaBuild, XlaDevice, follow_pin, read
 
 LOOK = """
-import dataclasses, json, sys
+import json, sys
 from accel_widget.frameworks import torch_xla as xla
 found = xla.installed()
 assert not {"torch", "torch_xla", "libtpu"} & set(sys.modules)
-print(json.dumps(found and dataclasses.asdict(found)))
+print(json.dumps(found and found._asdict()))
 """
 
 

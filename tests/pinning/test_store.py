@@ -60,7 +60,7 @@ def test_a_claim_lapses_with_its_process_even_if_the_pid_is_used_again(folder, m
     pid = machine.start()
     other = KernelRecord(pid, processes.birth(pid), claims=(MARK,))
     (folder / "process-1.json").write_text(encode(other))
-    (folder / "process-2.json").write_text(encode(replace(other, birth=other.birth - 1)))
+    (folder / "process-2.json").write_text(encode(other._replace(birth=other.birth - 1)))
     assert Store(folder).others() == [other]
 
 

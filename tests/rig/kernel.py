@@ -1,6 +1,7 @@
 """A real ipykernel on a stand-in machine."""
 
 import ast
+import json
 import queue
 import time
 import uuid
@@ -84,8 +85,9 @@ class Kernel:
     def _next(self, timeout):
         message = self.client.get_iopub_msg(timeout=timeout)
         content = message["content"]
-        if message["msg_type"] in ("comm_open", "comm_msg") and "_frame" in content["data"].get("state", {}):
-            self.frames.append((content["comm_id"], content["data"]["state"]["_frame"]))
+        if message["msg_type"] in ("comm_open", "comm_msg"):
+            if isinstance(frame := content["data"].get("state", {}).get("_frame"), str):
+                self.frames.append((content["comm_id"], json.loads(frame)))
         elif message["msg_type"] == "comm_close":
             self.closed_widgets.append(content["comm_id"])
         return message

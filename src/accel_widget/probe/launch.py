@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator
 from typing import IO
 
 from accel_widget import log
@@ -128,13 +129,21 @@ class Launch:
 
 
 # By the name of each vendor that is present. None where it failed, which the first question will report.
-EarlyProbes = Mapping[str, Launch | None]
+EarlyProbes = dict[str, Launch | None]
 
 
-def start_early() -> EarlyProbes:
-    """Let the probes import while this process does. They call no driver until they are asked."""
-    probes: dict[str, Launch | None] = {name: None for name, vendor in VENDORS.items() if vendor.present()}
-    for name in probes:
-        with log.suppress(OSError):
-            probes[name] = Launch(VENDORS[name])
-    return probes
+@contextlib.contextmanager
+def early_probes() -> Iterator[EarlyProbes]:
+    """Let the probes import while this process does. They call no driver until they are asked.
+
+    `Supervisor.adopt` takes out those that it wants. The rest are ended, as after an Interrupt.
+    """
+    probes: EarlyProbes = {name: None for name, vendor in VENDORS.items() if vendor.present()}
+    try:
+        for name in probes:
+            with log.suppress(OSError):
+                probes[name] = Launch(VENDORS[name])
+        yield probes
+    finally:
+        for launch in filter(None, probes.values()):
+            launch.end()

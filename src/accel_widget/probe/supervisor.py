@@ -97,11 +97,9 @@ class Supervisor:
     def adopt(self, probes: EarlyProbes) -> None:
         """Take over the probes that were started ahead of the first question. They end at the pause."""
         with self._lock:
-            for name, launch in probes.items():
+            for name in list(probes):
                 child = self._children.setdefault(name, Child(VENDORS[name], self._timing))
-                if launch and self._is_running():
-                    launch.end()
-                elif launch:
+                if not self._is_running() and (launch := probes.pop(name)):
                     child.adopt(launch)
             self._touch()
 

@@ -17,7 +17,7 @@ from accel_widget.vendors import VENDORS
 from accel_widget.vendors.simulation import Simulation
 from accel_widget.wording import GIB
 
-_HOST = Host("demo", "simulated", None, Memory(224 * GIB, 41 * GIB, 183 * GIB), 0, 0)
+_HOST = Host("demo", "simulated", None, Memory(224 * GIB, 41 * GIB, 183 * GIB))
 
 
 def simulations() -> dict[str, Simulation]:

@@ -27,20 +27,20 @@ class Host(NamedTuple):
     processor: str
     threads: int | None
     memory: Memory
-    # Seconds of CPU time since boot, in all and idle: the load is the change between two readings.
-    cpu_time: float
-    cpu_idle: float
 
 
 def read_host(*, live: bool = False) -> Host:
     """For a `live` frame, the memory limits themselves may be some seconds old."""
     period = int(time.monotonic() // _LIMITS_SECONDS)
     limits = _recent_limits(period) if live else _limits()
-    return Host(printable(platform.node()), _processor(), os.cpu_count(), _memory(limits), *_cpu_seconds())
+    return Host(printable(platform.node()), _processor(), _threads(), _memory(limits))
 
 
-def _cpu_seconds() -> tuple[float, float]:
-    """In all and idle. Zeros, which give no load, where they cannot be read."""
+_threads = functools.cache(os.cpu_count)
+
+
+def cpu_seconds() -> tuple[float, float]:
+    """Since boot, in all and idle. Zeros, which give no load, where they cannot be read."""
     if sys.platform != "linux":
         import psutil
 

@@ -10,11 +10,9 @@ from accel_widget.model import Memory
 
 def system_memory() -> Memory:
     """The machine's RAM, whatever limit this container has."""
-    found = dict(
-        re.findall(r"Mem(Total|Available): +(\d+) kB", system.text(system.path("/proc/meminfo")) or "")
-    )
-    if len(found) == 2:
-        total, free = int(found["Total"]) * 1024, int(found["Available"]) * 1024
+    meminfo = system.text(system.path("/proc/meminfo")) or ""
+    if match := re.search(r"MemTotal: +(\d+) kB.*?MemAvailable: +(\d+) kB", meminfo, re.S):
+        total, free = int(match[1]) * 1024, int(match[2]) * 1024
     else:
         try:
             import psutil

@@ -6,7 +6,8 @@ import argparse
 import gc
 from collections.abc import Sequence
 
-from accel_widget.probe.launch import start_early
+from accel_widget.probe.launch import early_probes
+from accel_widget.system import packages
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -26,10 +27,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     verify.add_argument("--json", action="store_true", help="print the checks as JSON")
     arguments = parser.parse_args(argv)
 
+    if arguments.version:
+        print(f"accel-widget {packages.version('accel-widget') or '(not installed)'}")
+        return 0
     gc.disable()  # Imports make no garbage.
-    probes = {} if arguments.version else start_early()
-    from accel_widget.ui.commands import run  # While the probes start.
+    with early_probes() as probes:
+        from accel_widget.ui.commands import run
 
-    gc.freeze()
-    gc.enable()
-    return run(arguments, probes)
+        gc.freeze()
+        gc.enable()
+        return run(arguments, probes)

@@ -9,7 +9,6 @@ import sys
 from accel_widget import log
 from accel_widget.probe.launch import EarlyProbes
 from accel_widget.session.kernel import session
-from accel_widget.system import packages
 from accel_widget.ui.table import as_text, snapshot_as_json
 from accel_widget.ui.view import build_view
 
@@ -21,9 +20,6 @@ def run(arguments: argparse.Namespace, probes: EarlyProbes) -> int:
     """Returns the exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Not every console has the gauge's blocks.
-    if arguments.version:
-        print(f"accel-widget {packages.version('accel-widget') or '(not installed)'}")
-        return 0
     session().supervisor.adopt(probes)
     if arguments.command == "verify":
         from accel_widget.ui.verify import show_verification

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import threading
 import time
 from pathlib import Path
@@ -26,6 +27,7 @@ from accel_widget.usage.recent_load import RecentLoad
 
 _STATIC = Path(__file__).parent / "static"
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+_as_json = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
 _HINT = (
     "A snapshot from {when}. For live cards, run the cell in a notebook. If you have just installed "
     "accel_widget, reload the page first. If the cards still do not show, run "
@@ -38,8 +40,9 @@ class AccelWidget(anywidget.AnyWidget):
 
     _esm = (_STATIC / "widget.js").read_text(encoding="utf-8")
     _css = (_STATIC / "widget.css").read_text(encoding="utf-8")
-    # The whole state in one trait, so that a dropped frame is made good by the next.
-    _frame = traitlets.Dict().tag(sync=True)
+    # The whole state in one trait, so that a dropped frame is made good by the next. It is JSON text, because
+    # ipywidgets would search every value of a dict for binary data.
+    _frame = traitlets.Unicode().tag(sync=True)
     # Sent by the cell hooks, to a view that may not hear the reader thread.
     _busy = traitlets.Bool().tag(sync=True)
 
@@ -97,15 +100,16 @@ class AccelWidget(anywidget.AnyWidget):
         self._busy = busy
 
     def _build_view(self, machine: MachineState) -> View:
-        return build_view(machine, self._history.cpu_load(machine.probes.host))
+        # The CPU has a card only where there is no other.
+        return build_view(machine, None if machine.snapshot.devices else self._history.update_cpu_load())
 
-    def _build_frame(self, machine: MachineState, *, pushed: bool = False) -> dict[str, Any]:
+    def _build_frame(self, machine: MachineState, *, pushed: bool = False) -> str:
         supervisor, view = self._supervisor, self._build_view(machine)
         loads = {card["id"]: None if card["late"] else card["load"] for card in view["cards"]}
         self._history.add(machine.snapshot.time, supervisor.interval, loads)
         if paused := supervisor.paused:
             self._history.interrupt()
-        return {
+        frame = {
             "time": machine.snapshot.time,
             "interval": supervisor.interval,
             "pauseAfter": session().settings.pause_after,
@@ -117,6 +121,7 @@ class AccelWidget(anywidget.AnyWidget):
             "history": self._history.recent(),
             "view": view,
         }
+        return _as_json(frame)
 
     @property
     def _snapshot_class(self) -> str:
@@ -178,7 +183,7 @@ class AccelWidget(anywidget.AnyWidget):
                 self._refresh()
             except Exception:
                 log.swallowed()
-                self._frame = {**self._frame, "answer": self._answer}
+                self._frame = _as_json({**json.loads(self._frame), "answer": self._answer})
 
     def _ipython_display_(self, **_: object) -> None:
         # Two outputs, because a front end that cannot draw a widget does not fall back to the HTML

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Mapping
 
-from accel_widget.system.host import Host
+from accel_widget.system.host import cpu_seconds
 
 LENGTH = 60
 
@@ -14,7 +14,7 @@ class RecentLoad:
     def __init__(self) -> None:
         self._loads: dict[str, deque[int | None]] = {}
         self._sampled_at = 0.0
-        self._host: Host | None = None
+        self._cpu_seconds: tuple[float, float] | None = None
         self._cpu_load: int | None = None
 
     def add(self, now: float, interval: float, loads: Mapping[str, int | None]) -> None:
@@ -31,15 +31,16 @@ class RecentLoad:
     def recent(self) -> dict[str, list[int | None]]:
         return {card: list(samples) for card, samples in self._loads.items() if set(samples) != {None}}
 
-    def cpu_load(self, host: Host) -> int | None:
+    def update_cpu_load(self) -> int | None:
         """The load since the last reading that is far enough back to give a steady figure."""
-        if self._host is None:
-            self._host = host
-        elif (elapsed := host.cpu_time - self._host.cpu_time) >= 0.5:
-            idle = host.cpu_idle - self._host.cpu_idle
-            self._host, self._cpu_load = host, min(max(round(100 * (1 - idle / elapsed)), 0), 100)
+        now = total, idle = cpu_seconds()
+        if self._cpu_seconds is None:
+            self._cpu_seconds = now
+        elif (elapsed := total - self._cpu_seconds[0]) >= 0.5:
+            share = 1 - (idle - self._cpu_seconds[1]) / elapsed
+            self._cpu_seconds, self._cpu_load = now, min(max(round(100 * share), 0), 100)
         return self._cpu_load
 
     def interrupt(self) -> None:
         """After a pause, the mean over the whole pause would pass for the present load."""
-        self._host = self._cpu_load = None
+        self._cpu_seconds = self._cpu_load = None

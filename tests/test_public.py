@@ -1,0 +1,16 @@
+"""The names that `import accel_widget` gives."""
+
+import dataclasses
+
+import pytest
+
+import accel_widget
+
+
+def test_every_public_name_is_there_and_the_records_are_dataclasses():
+    found = {name: getattr(accel_widget, name) for name in accel_widget.__all__}
+    records = [name for name, value in found.items() if dataclasses.is_dataclass(value)]
+    assert records == ["Device", "Finding", "Holder", "Memory", "Pin", "Snapshot"]
+    assert {"PinError", "pin", *records} <= set(dir(accel_widget))
+    with pytest.raises(AttributeError, match="no attribute 'Session'"):
+        _ = accel_widget.Session
