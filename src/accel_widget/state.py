@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from accel_widget.frameworks.contract import Pool
@@ -66,8 +65,7 @@ class ActivePin(NamedTuple):
         return self if self.in_code else self.replaced
 
 
-@dataclass(frozen=True)
-class VendorState:
+class VendorState(NamedTuple):
     """One vendor's devices, with what this kernel's variables and runtime make of them."""
 
     vendor: Vendor

@@ -27,7 +27,7 @@ def own(gib):
 
 def pick(report, claims=None, last=(), runtime=None, launch=None, **asked):
     (state,) = Desk(report, **launch or {}).states([report])
-    state = replace(state, runtime=runtime and StartedRuntime(tuple(f"nvidia:{index}" for index in runtime)))
+    state = state._replace(runtime=runtime and StartedRuntime(tuple(f"nvidia:{index}" for index in runtime)))
     result = best_set(state, auto_request(**asked), claims or {}, [state.devices[index] for index in last])
     return result if isinstance(result, NotEnoughFree) else [device.id.partition(":")[2] for device in result]
 

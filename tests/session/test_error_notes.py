@@ -12,7 +12,7 @@ from accel_widget.memory import out_of_memory
 from accel_widget.model import Holder, Memory, Snapshot
 from accel_widget.notes import FailedAllocation, Note
 from accel_widget.state import StartedRuntime
-from accel_widget.ui.table import note_as_html
+from accel_widget.ui.html import note_as_html
 
 from rig import GIB, MIB
 from rig.frameworks import IMPORT_TORCH, THIS_KERNEL, cuda, cuda_torch, needs_torch
@@ -31,7 +31,7 @@ def status(report, pin=None, runtime=None, changes=(), claimed=(), **launch):
     desk = Desk(replace(report, readings=tuple(readings)), **launch)
     if pin is not None:
         desk.pin(pin)
-    (state,) = (replace(s, runtime=runtime) for s in desk.states())
+    (state,) = (s._replace(runtime=runtime) for s in desk.states())
     snapshot = Snapshot("box", 0, False, Memory(), state.devices, ())
     return SimpleNamespace(snapshot=snapshot, vendors=(state,), claims=dict.fromkeys(claimed, ("b.ipynb",)))
 

@@ -7,7 +7,7 @@ from itertools import chain, combinations, islice
 from typing import NamedTuple
 
 from accel_widget import log
-from accel_widget.model import Device, PinError, changed
+from accel_widget.model import Device, PinError
 from accel_widget.pinning.amounts import AutoRequest
 from accel_widget.pinning.check import checked_plan, is_too_late, too_late, unclear_allocation
 from accel_widget.pinning.choose import Choice, auto_vendor, no_device_error
@@ -53,7 +53,7 @@ def choose_free(
     can_do_without = request.or_cpu and all(reading.integrated for reading in state.report.readings)
     with log.suppress(*([PinError] if can_do_without else [])):
         chosen = best_set(
-            changed(state, runtime=None) if may_defer else state,
+            state._replace(runtime=None) if may_defer else state,
             request,
             saved.others_claims(state.devices),
             saved.last_choice(state),

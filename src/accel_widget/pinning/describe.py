@@ -44,8 +44,8 @@ def describe(
         (),
         (),
     )
-    state = changed(state, devices=_devices(state))
-    return changed(state, findings=tuple(_findings(state)))
+    state = state._replace(devices=_devices(state))
+    return state._replace(findings=tuple(_findings(state)))
 
 
 def _holds(

@@ -7,6 +7,7 @@ import gc
 import os
 import sys
 from importlib.machinery import PathFinder
+from importlib.util import module_from_spec
 
 
 def main() -> None:
@@ -22,8 +23,6 @@ def main() -> None:
     assert spec is not None
     assert spec.loader is not None
     sys.path[:] = others
-
-    from importlib.util import module_from_spec
 
     sys.modules[spec.name] = module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])

@@ -23,6 +23,11 @@ from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.vendor import Vendor
 
+if sys.platform == "win32":
+    import psutil
+else:
+    import resource
+
 _encode = json.JSONEncoder(default=vars, separators=(",", ":")).encode
 
 
@@ -96,8 +101,6 @@ def serve(name: str, kernel: int, answers: int) -> NoReturn:
 def _forbid_core_files() -> None:
     """A driver that crashes at each retry would leave them in the notebook's folder."""
     if sys.platform != "win32":
-        import resource
-
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
@@ -120,8 +123,6 @@ def _failure(vendor: Vendor, error: Exception) -> Finding:
 def _watch(kernel: int) -> None:
     """End with the kernel. The end of stdin is not enough: its forked workers may hold the pipe open."""
     if sys.platform == "win32":
-        import psutil
-
         while psutil.pid_exists(kernel):
             time.sleep(0.5)
     else:

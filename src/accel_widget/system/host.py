@@ -16,6 +16,9 @@ from accel_widget import log, system
 from accel_widget.model import Memory, printable
 from accel_widget.system.ram import system_memory
 
+if sys.platform != "linux":
+    import psutil
+
 # Where each version of cgroups is mounted, its limit and usage files, and its reclaimable cache.
 _V2 = ("/sys/fs/cgroup", "memory.max", "memory.current", "inactive_file")
 _V1 = ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")
@@ -42,8 +45,6 @@ _threads = functools.cache(os.cpu_count)
 def cpu_seconds() -> tuple[float, float]:
     """Since boot, in all and idle. Zeros, which give no load, where they cannot be read."""
     if sys.platform != "linux":
-        import psutil
-
         times = psutil.cpu_times()
         return sum(times), times.idle
     try:

@@ -11,6 +11,9 @@ from typing import NamedTuple
 from accel_widget import log, system
 from accel_widget.model import Device, Holder
 
+if sys.platform != "linux":
+    import psutil
+
 _FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC.
 
 
@@ -47,25 +50,19 @@ def ancestors(pid: int) -> Iterator[int]:
             seen.add(pid)
             yield pid
     else:
-        import psutil
-
         with log.suppress(psutil.Error, OSError, ValueError, OverflowError):
             yield from [parent.pid for parent in psutil.Process(pid).parents()]
 
 
 def birth(pid: int) -> int | None:
     """What tells a process from a later one with its PID. None for one that has ended."""
-    if sys.platform == "linux":
-        # In ticks since boot, because psutil's time moves when the clock is set.
-        return found.start if (found := stat(pid)) and not found.is_zombie else None
-    import psutil
-
-    try:
-        process = psutil.Process(pid)
-        return None if process.status() == psutil.STATUS_ZOMBIE else int(process.create_time())
-    except (psutil.Error, OSError, ValueError, OverflowError):
-        log.swallowed()
+    if sys.platform != "linux":
+        with log.suppress(psutil.Error, OSError, ValueError, OverflowError):
+            process = psutil.Process(pid)
+            return None if process.status() == psutil.STATUS_ZOMBIE else int(process.create_time())
         return None
+    # In ticks since boot, because psutil's time moves when the clock is set.
+    return found.start if (found := stat(pid)) and not found.is_zombie else None
 
 
 def open_files(pid: int) -> Iterator[str]:
@@ -101,8 +98,6 @@ def launch_environment() -> Mapping[str, str]:
             with open("/proc/self/environ", "rb") as file:
                 found = parse_environment(file.read())
         else:
-            import psutil
-
             with log.suppress(psutil.Error):
                 found = psutil.Process().environ()
     except OSError:

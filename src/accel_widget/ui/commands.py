@@ -9,7 +9,7 @@ import sys
 from accel_widget import log
 from accel_widget.probe.launch import EarlyProbes
 from accel_widget.session.kernel import session
-from accel_widget.ui.table import as_text, snapshot_as_json
+from accel_widget.ui.text import as_text, snapshot_as_json
 from accel_widget.ui.view import build_view
 
 # A shell's status for Ctrl-C.

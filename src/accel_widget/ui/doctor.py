@@ -11,7 +11,7 @@ from accel_widget.doctor.installed import read_installed, versions
 from accel_widget.doctor.report import markdown
 from accel_widget.model import Snapshot, printable
 from accel_widget.session.kernel import session
-from accel_widget.ui.table import snapshot_as_json
+from accel_widget.ui.text import snapshot_as_json
 from accel_widget.vendors import VENDORS
 from accel_widget.wording import count_cards, count_devices
 

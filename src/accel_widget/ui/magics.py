@@ -22,7 +22,8 @@ from accel_widget.session.hooks import hooks_of
 from accel_widget.session.kernel import session
 from accel_widget.system import installation
 from accel_widget.ui.arguments import expand, split_command, take_options
-from accel_widget.ui.table import as_html, as_text, note_as_html, snapshot_as_json
+from accel_widget.ui.html import as_html, note_as_html
+from accel_widget.ui.text import as_text, snapshot_as_json
 from accel_widget.ui.view import build_view
 
 # Each command's options, with an example for those that take a value, and whether it takes anything else.
@@ -115,7 +116,7 @@ class AccelMagics(Magics):
             case "info":
                 _show_table()
             case "pin":
-                outcome = session().pin(
+                result = session().pin(
                     argument,
                     force="--force" in options,
                     on_restart="--on-restart" in options,
@@ -124,7 +125,7 @@ class AccelMagics(Magics):
                     wait=options.get("--wait"),
                     or_cpu="--or-cpu" in options,
                 )
-                print(outcome.reply)
+                print(result.reply)
             case "unpin":
                 print(session().unpin(on_restart="--on-restart" in options))
             case "vars":

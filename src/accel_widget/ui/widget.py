@@ -20,7 +20,8 @@ from accel_widget.session.demo import DemoSession
 from accel_widget.session.hooks import hooks_of
 from accel_widget.session.kernel import Session, session
 from accel_widget.state import MachineState
-from accel_widget.ui.table import as_html, as_text
+from accel_widget.ui.html import as_html
+from accel_widget.ui.text import as_text
 from accel_widget.ui.view import View, build_view
 from accel_widget.usage import recent_load
 from accel_widget.usage.recent_load import RecentLoad

@@ -1,0 +1,70 @@
+"""A view as a table in text, and a snapshot as JSON. html.py uses the same words."""
+
+from __future__ import annotations
+
+import json
+
+from accel_widget.memory.gauge import GaugePart
+from accel_widget.model import Snapshot
+from accel_widget.ui.view import Card, Gauge, View
+
+COLUMNS = ("Device", "Name", "State", "Memory used", "Activity", "In your code")
+_BLOCKS = 20
+
+
+def title(view: View) -> str:
+    return "Simulated accelerators" if view["simulated"] else "Accelerators"
+
+
+def facts(view: View) -> str:
+    return " · ".join(filter(None, (view["summary"], view["ram"])))
+
+
+def state_of(card: Card) -> str:
+    state = "starting" if card["late"] and card["starting"] else card["state"]
+    return f"{state}, pinned" if card["pinned"] else state
+
+
+def blocks(gauge: Gauge) -> tuple[str, str]:
+    """The gauge in characters, which outlast a page that strips all styles."""
+    if gauge["used"] is None or not gauge["total"]:
+        return "", ""
+    filled = min(round(_BLOCKS * gauge["used"] / gauge["total"]), _BLOCKS)
+    return "█" * filled, "░" * (_BLOCKS - filled)
+
+
+def _share(share: GaugePart) -> str:
+    detail = f" ({share['detail']})" if share["detail"] else ""
+    return f"{share['title']}{detail}: {share['size']}"
+
+
+def holder_rows(card: Card) -> list[str]:
+    lines = [
+        _share(share) for share in card["shares"] if share["kind"] != "driver" and card["state"] != "host"
+    ]
+    return [*lines, *card["remarks"]]
+
+
+def as_text(view: View) -> str:
+    rows = [COLUMNS]
+    for card in view["cards"]:
+        memory = f"{''.join(blocks(card['gauge']))} {card['gauge']['text']}".strip()
+        code = " ".join(filter(None, (card["code"], card["note"])))
+        rows.append((card["id"], card["name"], state_of(card), memory, ", ".join(card["metrics"]), code))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    header, *body = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    lines = [f"{title(view)}: {facts(view)}", header]
+    for line, card in zip(body, view["cards"], strict=True):
+        lines += [line, *(f"{'':{widths[0]}}  {holder}" for holder in holder_rows(card))]
+    lines += [view["calm"]] if view["calm"] else []
+    lines += [
+        f"{finding['severity'].capitalize()}: {finding['message']} {finding['fix']}"
+        for finding in view["findings"]
+    ]
+    lines += [f"Current pin: {magic}" for magic in view["magics"]]
+    lines += view["changes"]
+    return "\n".join(lines)
+
+
+def snapshot_as_json(snapshot: Snapshot) -> str:
+    return json.dumps(snapshot.to_dict(), indent=2)
