@@ -89,7 +89,7 @@ from accel_widget.probe.process import ProbeProcess, ProbeRequest
 from accel_widget.vendors import VENDORS
 signal.signal(signal.SIGPIPE, signal.SIG_DFL)
 probe = ProbeProcess(Launch(VENDORS["nvidia"]))
-probe._popen.kill(); probe._popen.wait()
+probe.launch._popen.kill(); probe.launch._popen.wait()
 probe.ask(ProbeRequest(1, {}, 5, True, {}))
 probe.end(); print("alive")"""
     assert machine.nvidia(1).python("-c", code) == "alive\n"
