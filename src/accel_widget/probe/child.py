@@ -11,12 +11,13 @@ import math
 import os
 import time
 from collections.abc import Mapping
+from enum import Enum, auto
 
 from accel_widget import log
 from accel_widget.probe import faults
 from accel_widget.probe.faults import Cause, Fault
 from accel_widget.probe.launch import Launch
-from accel_widget.probe.process import ProbeProcess, ProbeRequest, readable
+from accel_widget.probe.process import ProbeProcess, ProbeRequest, State, readable
 from accel_widget.system import installation
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.vendor import Vendor
@@ -31,6 +32,12 @@ _SHORTEST_MOMENT = 0.5
 _MOST_STUCK = 4
 
 
+class Relief(Enum):
+    OFF = auto()  # The main probe reads alone.
+    DUE = auto()  # A relief probe is to be asked, and started if there is none.
+    ASKED = auto()  # It has been asked, and nothing has since called for another pass.
+
+
 class Child:
     """Changed by the reader thread alone."""
 
@@ -39,14 +46,13 @@ class Child:
         self.report = DriverReport(vendor.name)
         self.served = 0  # The last round that `report` answers.
         self.read_at = -math.inf
-        self.overdue = False  # The driver is past its deadline, but still given time.
+        self.overdue = False  # From a probe's State.OVERDUE until a whole pass is read or the driver fails.
         self._settings = settings
         self._timeout = 0.0
         self._wanted = self._commanded = 0
         self._main: ProbeProcess | None = None
         self._relief: ProbeProcess | None = None
-        self._relieving = False
-        self._relief_round = 0  # The last that it has been asked for.
+        self._relief_state = Relief.OFF
         self._ended: list[ProbeProcess] = []
         self._slowest = 0.0  # The longest that a device took to answer in the last pass.
         # By device index. None is the driver as a whole.
@@ -63,12 +69,12 @@ class Child:
     def is_starting(self) -> bool:
         """Whether all that is awaited is the driver's start, which is no fault yet."""
         main = self._main
-        return bool(main and main.request and main.starting) and not (self.overdue or self._relieving)
+        starting = main is not None and main.request is not None and not main.driver_has_started
+        return starting and self._relief_state is Relief.OFF and not self.overdue
 
     @property
     def is_slow_to_start(self) -> bool:
-        main = self._main
-        return self.is_starting and main is not None and main.stalled
+        return self.is_starting and any(process.state is State.SLOW_START for process in self.processes)
 
     @property
     def deadline(self) -> float:
@@ -80,6 +86,8 @@ class Child:
 
     def advance(self, wanted: int, commanded: int, timeout: float) -> None:
         """Act on deadlines, and ask for the round `wanted`. `commanded` is the last that a command awaits."""
+        if self._relief and wanted > self._wanted:
+            self._renew_relief()
         self._wanted, self._commanded, self._timeout = wanted, commanded, timeout
         for process in self.processes:
             if process in self.processes and time.monotonic() >= self._deadline(process):
@@ -91,13 +99,9 @@ class Child:
         if self.overdue and self.served < wanted:
             self._publish(self.report, wanted)
         if self.served < wanted or self.overdue:
-            if not self._relieving and not (self._main and self._main.request):
+            if self._relief_state is Relief.OFF and not (self._main and self._main.request):
                 self._ask_main()
-            if (
-                self._relieving
-                and self._relief_round < wanted
-                and not (self._relief and self._relief.request)
-            ):
+            if self._relief_state is Relief.DUE and not (self._relief and self._relief.request):
                 self._ask_relief()
 
     def receive(self, process: ProbeProcess) -> None:
@@ -109,7 +113,11 @@ class Child:
         except EOFError:
             log.swallowed()
             process.end()
-            self._failed(process, _why_it_ended(process))
+            if process.state is State.BOOTING:
+                cause = faults.own_failure(process.last_words or f"status {process.launch.status}")
+            else:
+                cause = faults.crash(process.launch.status)
+            self._failed(process, cause)
             return
         if process is self._main and process.device != device and device is not None:
             self._suspects.pop(device, None)
@@ -119,8 +127,7 @@ class Child:
     def stop(self) -> None:
         for process in self.processes:
             self._end(process)
-        self._relieving = self.overdue = False
-        self._suspects = {}
+        self._relief_state, self._suspects, self.overdue = Relief.OFF, {}, False
 
     def give_up(self, cause: Cause, wanted: int) -> None:
         """Answer the round `wanted` with a failure of the reader thread itself."""
@@ -136,57 +143,61 @@ class Child:
         return min(max(_SHORTEST_MOMENT, self._timeout / 10, 3 * slowest), self._timeout)
 
     def _deadline(self, process: ProbeProcess) -> float:
-        if process.request is None:
-            return math.inf
-        if process.booting:
-            limit = self._timeout + BOOT_ALLOWANCE
-        elif process.on_device and not process.stalled:
-            limit = self._moment()
-        elif process.device is None and process.stalled:
-            limit = self._timeout * (_PATIENCE if self.overdue else START_ALLOWANCE)
-        else:
-            limit = self._timeout
-        return process.heard_at + limit
+        return process.heard_at + self._limit(process.state)[0] if process.request else math.inf
+
+    def _limit(self, state: State) -> tuple[float, State | None]:
+        """How long a probe with a request may be silent, and its state after that. None ends it."""
+        match state:
+            case State.ASKED | State.IN_LIBRARY | State.SLOW_DEVICE:
+                return self._timeout, None
+            case State.ON_DEVICE:
+                return self._moment(), State.SLOW_DEVICE
+            case State.BOOTING:
+                return self._timeout + BOOT_ALLOWANCE, None
+            case State.STARTING if not self._has_hung():
+                return self._timeout, State.SLOW_START
+            case State.STARTING | State.IN_DRIVER:
+                # No driver is overdue while a relief probe is there to read it.
+                return self._timeout, State.OVERDUE if self._relief_state is Relief.OFF else None
+            case State.SLOW_START if not self.overdue:
+                limit = self._timeout * START_ALLOWANCE
+                return limit, State.OVERDUE if self._relief_state is Relief.OFF else None
+            case _:  # OVERDUE, or a SLOW_START of a driver that already is.
+                return self._timeout * _PATIENCE, None
 
     def _time_out(self, process: ProbeProcess) -> None:
-        device, cause = process.device, faults.silence(self._timeout)
-        if process is self._relief:
-            self._failed(process, faults.silence(self._moment()) if process.on_device else cause)
-        elif process.booting or not process.begun:
-            self._failed(process, cause)
-        elif device is None and process.starting and not (process.stalled or self._has_hung()):
-            process.stalled, self._relief_round = True, 0
-        elif self.is_slow_to_start:
+        limit, next_state = self._limit(process.state)
+        if next_state is None or process is self._relief:  # A relief probe never gets more time.
+            seconds = limit if process.state is State.ON_DEVICE else self._timeout
+            self._failed(process, faults.silence(seconds))
+            return
+        process.state = next_state
+        if next_state is State.SLOW_START:
+            self._renew_relief()
+        elif next_state is State.OVERDUE:
             self.overdue = True
-            self._publish(self.without_driver(faults.silence(START_ALLOWANCE * self._timeout)), self._wanted)
-        elif process.stalled:
-            self._failed(process, cause)
-        elif device is not None and process.on_device:
-            process.stalled, self._relieving, self._relief_round = True, True, 0
-            if device not in self._faults:
-                self._suspects[device] = faults.silence(self._moment())
-        elif device is None and not self._relieving:
-            process.stalled = self.overdue = True
-            self._publish(self.without_driver(cause), self._wanted)
-        else:
-            self._failed(process, cause)
+            self._publish(self.without_driver(faults.silence(limit)), self._wanted)
+        elif next_state is State.SLOW_DEVICE:
+            self._relief_state = Relief.DUE
+            if process.device is not None and process.device not in self._faults:
+                self._suspects[process.device] = faults.silence(limit)
 
     def _failed(self, process: ProbeProcess, cause: Cause) -> None:
         is_main, device, request = process is self._main, process.device, process.request
         self._end(process)
-        self._relief_round = 0
-        if request is None or not (process.begun or process.booting):
+        self._renew_relief()
+        if request is None or process.state is State.ASKED:
             return  # Killed or stopped between two passes, which says nothing of the driver.
         if not is_main and device is not None:
             self._suspects[device] = cause
         elif not is_main:
-            self._give_up_relief()
+            self._relief_state, self._suspects = Relief.OFF, {}
         elif device is not None:
             for index in process.passed - {device}:
                 self._faults.pop(index, None)
             self._suspects.pop(device, None)
             self._back_off(device, cause)
-        elif self._relieving:
+        elif self._relief_state is not Relief.OFF:
             # The relief probe shows that the driver works, so it is the retry that has failed.
             self._failed_in = self._wanted
             for index in self._causes().keys() - request.skip.keys():
@@ -195,7 +206,7 @@ class Child:
             self._back_off(None, cause)
         # With no round open, the next is a new question, which may retry what is due by then.
         if is_main and self._relief and not self._relief.request and self.served >= self._wanted:
-            self._main, self._relief, self._relieving = self._relief, None, False
+            self._main, self._relief, self._relief_state = self._relief, None, Relief.OFF
 
     def _answered(self, process: ProbeProcess, request: ProbeRequest, report: DriverReport) -> None:
         main = self._main
@@ -205,7 +216,8 @@ class Child:
             awaited = request.skip.keys() - known.keys()
             if not awaited:
                 # Until a retry stalls, the device may be about to come back.
-                self._publish(report, request.round if main.stalled else self.served)
+                stalled = main.state in (State.SLOW_START, State.OVERDUE, State.SLOW_DEVICE)
+                self._publish(report, request.round if stalled else self.served)
             elif self.report.readings and not self.overdue and None not in self._faults:
                 self._publish(faults.awaiting(report, self.report, awaited), self.served)
             return
@@ -215,7 +227,7 @@ class Child:
         self._faults = {i: self._faults.get(i) or Fault(cause, 0, 0.0) for i, cause in request.skip.items()}
         causes = {index: self._causes()[index] for index in request.skip}
         self._main, self._relief, self._suspects, self._slowest = process, None, {}, process.slowest
-        self._relieving = self.overdue = False
+        self._relief_state, self.overdue = Relief.OFF, False
         self._publish(faults.completed(self.vendor, report, self.report, causes), request.round)
 
     def _has_hung(self) -> bool:
@@ -225,9 +237,9 @@ class Child:
         return {index: fault.cause for index, fault in self._faults.items() if index is not None}
 
     def _ask_main(self) -> None:
-        if self._main is not None and not self._main.was_asked and self._main.launch.is_outdated:
-            self._end(self._main)
-        now, stuck = time.monotonic(), self._stuck()
+        if self._main is not None and not self._main.driver_has_started and self._main.launch.is_outdated:
+            self._end(self._main)  # An early probe, which has never been asked.
+        now, stuck, causes = time.monotonic(), self._stuck(), self._causes()
         if self._main is None and (stuck >= _MOST_STUCK or (stuck and None in self._faults)):
             self.overdue = False
             self._publish(self.without_driver(faults.UNKILLABLE), self._wanted)
@@ -237,22 +249,21 @@ class Child:
             return
         # A retry would join a stuck probe. A report comes first, or bad devices would take turns for ever.
         recovering = self.served < self._failed_in
-        due = [i for i in self._causes() if not (stuck or recovering) and now >= self._faults[i].retry_at]
+        due = [i for i in causes if not (stuck or recovering) and now >= self._faults[i].retry_at]
         # A device that has had only a moment gets its turn first, or a hung one would always be in its way.
-        untried = [i for i in self._causes() if not self._faults[i].count and not recovering]
+        untried = [i for i in causes if not self._faults[i].count and not recovering]
         retried = untried if untried and stuck + 1 < _MOST_STUCK else due
-        skip = {i: cause for i, cause in self._causes().items() if i not in retried}
-        retrying = len(skip) < len(self._causes())
-        if self._main is None or retrying:
+        skip = {i: cause for i, cause in causes.items() if i not in retried}
+        if self._main is None or retried:
             fresh = _start(self.vendor)
             if isinstance(fresh, ProbeProcess):
                 self._main, self._relief = fresh, self._main
-                self._relieving, self._relief_round = self._relief is not None, 0
+                self._relief_state = Relief.DUE if self._relief else Relief.OFF
             elif self._main is None:
                 self._back_off(None, fresh)
                 return
             else:
-                skip = self._causes()
+                skip = causes
         self._ask(self._main, skip)
 
     def _ask_relief(self) -> None:
@@ -261,15 +272,16 @@ class Child:
             fresh = _start(self.vendor)
             self._relief = fresh if isinstance(fresh, ProbeProcess) else None
         if self._relief is None:
-            self._give_up_relief()
+            self._relief_state, self._suspects = Relief.OFF, {}
             if self._main is None:
                 self._ask_main()
         else:
-            self._relief_round = self._wanted
+            self._relief_state = Relief.ASKED
             self._ask(self._relief, self._suspects | self._causes())
 
-    def _give_up_relief(self) -> None:
-        self._relieving, self._suspects = False, {}
+    def _renew_relief(self) -> None:
+        if self._relief_state is Relief.ASKED:
+            self._relief_state = Relief.DUE
 
     def _ask(self, process: ProbeProcess, skip: Mapping[int, Cause]) -> None:
         options = {name: getattr(self._settings, name) for name in self.vendor.settings}
@@ -307,9 +319,3 @@ def _start(vendor: Vendor) -> ProbeProcess | Cause:
     except OSError as error:
         log.swallowed()
         return faults.no_start(error)
-
-
-def _why_it_ended(process: ProbeProcess) -> Cause:
-    if not process.booting:
-        return faults.crash(process.launch.status)
-    return faults.own_failure(process.last_words or f"status {process.launch.status}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from accel_widget.model import Device, Finding, Memory, State, printable
 from accel_widget.system import installation
@@ -27,9 +27,8 @@ class Cause(NamedTuple):
 
 def silence(seconds: float | None) -> Cause:
     what = "did not answer in time" if seconds is None else f"did not answer in {seconds:.3g} s"
-    return Cause(
-        "timeout", what, f"{_RETRIED} If it is only slow, allow more time: %config Accel.timeout = 30"
-    )
+    fix = f"{_RETRIED} If it is only slow, allow more time: %config Accel.timeout = 30"
+    return Cause("timeout", what, fix)
 
 
 def crash(status: int | None) -> Cause:
@@ -54,8 +53,6 @@ UPGRADED = Cause(
     installation.FIX,
     is_ours=True,
 )
-
-
 UNKILLABLE = Cause(
     "timeout",
     "is stuck in the driver, and cannot be killed",
@@ -76,9 +73,7 @@ def backed_off(earlier: Fault | None, cause: Cause, now: float) -> Fault:
 
 
 def without_driver(vendor: Vendor, last: DriverReport, cause: Cause) -> DriverReport:
-    readings = tuple(
-        _blank(r, "unknown" if cause.is_ours and _works(r) else "unavailable") for r in last.readings
-    )
+    readings = tuple(_blank(r, "unknown" if cause.is_ours else "unavailable") for r in last.readings)
     return replace(last, readings=readings, findings=(_finding(vendor, cause),))
 
 
@@ -104,11 +99,7 @@ def completed(
 
 def awaiting(report: DriverReport, last: DriverReport, indices: Collection[int]) -> DriverReport:
     """Devices that may only be slow keep their place, with neither figures nor a fault."""
-    earlier = [
-        _blank(reading, "unknown" if _works(reading) else "unavailable")
-        for reading in last.readings
-        if reading.device.index in indices
-    ]
+    earlier = [_blank(reading, "unknown") for reading in last.readings if reading.device.index in indices]
     current = [reading for reading in report.readings if reading.device.index not in indices]
     awaited = {device.id for device in report.devices if device.index in indices}
     return replace(
@@ -124,23 +115,12 @@ def _finding(vendor: Vendor, cause: Cause, device: str | None = None) -> Finding
     return Finding(f"{vendor.name}.{cause.kind}", "error", message, cause.fix, device=device)
 
 
-def _works(reading: DeviceReading) -> bool:
-    return reading.device.state != "unavailable"
-
-
 def _blank(reading: DeviceReading, state: State) -> DeviceReading:
+    state = "unavailable" if reading.device.state == "unavailable" else state  # A known fault still holds.
     return replace(reading, device=_identity(reading.device, state), baseline=0, recovering=False)
 
 
 def _identity(device: Device, state: State) -> Device:
     """Who a device is, without any figure that may since have changed."""
-    return replace(
-        device,
-        state=state,
-        memory=Memory(),
-        utilization=None,
-        temperature=None,
-        power=None,
-        power_limit=None,
-        holders=None,
-    )
+    figures: dict[str, Any] = dict.fromkeys(["utilization", "temperature", "power", "power_limit", "holders"])
+    return replace(device, state=state, memory=Memory(), **figures)

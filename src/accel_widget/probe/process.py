@@ -8,6 +8,7 @@ import select
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from accel_widget import log
@@ -16,6 +17,21 @@ from accel_widget.probe.faults import Cause
 from accel_widget.probe.launch import Launch
 from accel_widget.probe.wire import GREETING, decode_report
 from accel_widget.vendors.readings import DriverReport
+
+
+class State(Enum):
+    """What a probe is doing. Its lines move it on, and so does its silence: see `Child._limit`."""
+
+    BOOTING = auto()  # Python is starting. An early probe has no request yet.
+    IDLE = auto()  # Waiting for a request.
+    ASKED = auto()  # Yet to acknowledge the request.
+    STARTING = auto()  # In a driver that has not started yet.
+    SLOW_START = auto()  # The same past the timeout, which is no fault yet.
+    IN_DRIVER = auto()  # In a driver that has started, but on no device.
+    OVERDUE = auto()  # The driver is reported as hung, but may still answer.
+    IN_LIBRARY = auto()  # Starting a library that the reader can do without.
+    ON_DEVICE = auto()
+    SLOW_DEVICE = auto()  # On a device for more than a moment.
 
 
 class ProbeRequest(NamedTuple):
@@ -34,15 +50,12 @@ class ProbeProcess:
         self.last_words = ""  # The last line on its stderr.
         self._partial = b""
         self._report: DriverReport | None = None
-        self.was_asked = False
-        self.booting = True
-        self.starting = True  # The driver has yet to come as far as a device or a report.
+        self.state = State.BOOTING
+        self.driver_has_started = False  # It has come as far as a device or a report.
         self.heard_at = time.monotonic()
         # The open request, and how far the probe has come with it.
         self.request: ProbeRequest | None = None
-        self.begun = False
         self.device: int | None = None
-        self.stalled = False  # It has been slow over its present step, and that has been acted on.
         self.passed: set[int] = set()
         self.slowest = 0.0
 
@@ -61,18 +74,13 @@ class ProbeProcess:
             self.launch.stderr.close()
         elif text := data.decode(errors="replace").strip():
             self.last_words = text.rpartition("\n")[2][:200]
-            log.debug(
-                f"The {self.launch.vendor.name} probe says:\n" + "\n".join(map(printable, text.splitlines()))
-            )
-
-    @property
-    def on_device(self) -> bool:
-        """Whether it is reading a device, as against starting a library."""
-        return self.device is not None and self.device >= 0
+            lines = "\n".join(map(printable, text.splitlines()))
+            log.debug(f"The {self.launch.vendor.name} probe says:\n{lines}")
 
     def ask(self, request: ProbeRequest) -> None:
-        self.request, self.heard_at, self.was_asked = request, time.monotonic(), True
-        self.begun, self.slowest, self.passed = False, 0.0, set()
+        if self.state is not State.BOOTING:
+            self.state = State.ASKED
+        self.request, self.heard_at, self.slowest, self.passed = request, time.monotonic(), 0.0, set()
         line = {
             "timeout": request.timeout,
             "skip": list(request.skip),
@@ -89,12 +97,13 @@ class ProbeProcess:
         if not data:
             raise EOFError
         *lines, self._partial = (self._partial + data).split(b"\n")
-        if self.booting:
+        if self.state is State.BOOTING:
             # A preloaded library can print anything before boot.py takes the channel.
             if GREETING not in lines:
                 self._partial = self._partial[-2 * len(GREETING) :]
                 return None
-            lines, self.booting, self.begun = lines[lines.index(GREETING) + 1 :], False, True
+            lines = lines[lines.index(GREETING) + 1 :]
+            self.state = State.STARTING if self.request else State.IDLE
         self.heard_at = time.monotonic()
         for line in lines:
             try:
@@ -103,15 +112,19 @@ class ProbeProcess:
                 raise EOFError from None  # A library has written to the channel, so nothing there is sure.
             if self.device is not None:
                 self.passed.add(self.device)
-            if self.on_device:
-                self.slowest = max(self.slowest, message["after"])
-            self.device, self.begun, self.stalled = message.get("device"), True, False
-            if self.on_device or "report" in message:
-                self.starting = False
+                if self.device >= 0:
+                    self.slowest = max(self.slowest, message["after"])
+            self.device = message.get("device")
             if "report" in message:
-                self.request = None
+                self.state, self.request, self.driver_has_started = State.IDLE, None, True
                 self._report = decode_report(message["report"], self._report, escapes=b"\\" in line)
                 return self._report
+            if self.device is None:
+                self.state = State.IN_DRIVER if self.driver_has_started else State.STARTING
+            elif self.device < 0:
+                self.state = State.IN_LIBRARY
+            else:
+                self.state, self.driver_has_started = State.ON_DEVICE, True
         return None
 
     def end(self) -> None:
