@@ -135,6 +135,7 @@ def test_names_that_are_not_text_are_shown_harmlessly(machine, kernel):
     rename = r"open('/proc/self/comm', 'wb', 0).write(b'\xff) 1 (\x1b[2J\n\x7f')"
     odd = machine.start(notebook=os.fsdecode(b"/x/\xfe\xe2\x80\xae.ipynb"), code=rename)
     machine.set("nvidia:0", used=GIB, compute=f"{odd}:{GIB}", name=os.fsdecode(b"\xf8\x95RTX"))
+    machine.set("nvidia:0", uuid="GPU-another")  # A probe reads the name once for each UUID.
     machine.set("nvidia:1", uuid=os.fsdecode(b"GPU-\xff"), name="A\x7f")
     devices = kernel.snapshot()["devices"]
     (holder,) = devices[0]["holders"]
