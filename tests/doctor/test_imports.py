@@ -44,7 +44,7 @@ def test_noise_and_a_bad_exit_are_no_failure(doctor):
 def test_an_import_that_hangs_is_a_finding(machine, doctor):
     machine.torch(source="import time; time.sleep(600)")
     code = (
-        "import json, accel_widget; from accel_widget.doctor import trial; trial.DEADLINE = 0.5\n"
+        "import json, accel_widget; from accel_widget.doctor import imports; imports.DEADLINE = 0.5\n"
         "print(json.dumps(accel_widget.diagnose().to_dict()))"
     )
     assert codes(json.loads(doctor.python("-c", code).stdout)) == ["framework.import-hangs"]

@@ -9,16 +9,11 @@ from accel_widget.system import packages
 from accel_widget.wording import RESTART
 
 # Each package, and its owner where another project is known to have used the name.
-_OWNERS = {"torch": None, "jax": None, "accelerate": "huggingface", "datasets": "huggingface"}
-
-
-def findings() -> Iterator[Finding]:
-    for name in _OWNERS:
-        yield from of(name)
+OWNERS = {"torch": None, "jax": None, "accelerate": "huggingface", "datasets": "huggingface"}
 
 
 def of(name: str) -> Iterator[Finding]:
-    spec, owner = packages.module_spec(name), _OWNERS[name]
+    spec, owner = packages.module_spec(name), OWNERS[name]
     place = (spec.origin or next(iter(spec.submodule_search_locations or ()), None)) if spec else None
     if spec is None or place is None:
         return

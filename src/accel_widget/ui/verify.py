@@ -6,8 +6,8 @@ import json
 import sys
 from collections import Counter
 
-from accel_widget.verify.check import Check
 from accel_widget.verify.run import verify
+from accel_widget.verify.trial import Check
 
 _NOTICE = (
     "verify will use one free device of each vendor, if there is one, in a separate process.\n"

@@ -9,8 +9,7 @@ from typing import Any, Literal
 
 from accel_widget.model import Device
 from accel_widget.vendors.verification import Listing
-from accel_widget.verify.check import Check
-from accel_widget.verify.trial_device import TrialDevice
+from accel_widget.verify.trial import Check, TrialDevice
 from accel_widget.wording import MIB
 
 _ATTEMPTS, _PAUSE = 4, 0.3

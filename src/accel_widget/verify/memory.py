@@ -19,7 +19,7 @@ from accel_widget.state import MachineState
 from accel_widget.system.processes import is_held_here
 from accel_widget.system.ram import system_memory
 from accel_widget.vendors.verification import FailedError, SkippedError
-from accel_widget.verify.trial_device import TrialDevice
+from accel_widget.verify.trial import TrialDevice
 from accel_widget.wording import GIB, MIB, size
 
 _AMOUNT = GIB

@@ -13,7 +13,7 @@ from accel_widget.session.kernel import session
 from accel_widget.state import MachineState
 from accel_widget.vendors.readings import DeviceReading
 from accel_widget.vendors.verification import FailedError, SkippedError
-from accel_widget.verify.trial_device import TrialDevice
+from accel_widget.verify.trial import TrialDevice
 from accel_widget.wording import listed
 
 

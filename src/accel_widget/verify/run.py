@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
-from accel_widget.doctor import redaction, trial
+from accel_widget.doctor import redaction, throwaway
 from accel_widget.doctor.report import operating_system
 from accel_widget.model import printable
 from accel_widget.session.kernel import session
@@ -17,8 +17,8 @@ from accel_widget.system import packages
 from accel_widget.system.processes import launch_environment
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
-from accel_widget.verify import throwaway
-from accel_widget.verify.check import Check
+from accel_widget.verify import tasks
+from accel_widget.verify.trial import Check
 from accel_widget.wording import counted
 
 # With these, torch has no cache to show, or fills the device before it refuses a request that is too large.
@@ -32,24 +32,28 @@ def verify(tell: Callable[[Check], None]) -> None:
     secrets = redaction.secrets(machine.snapshot, os.environ, masks)
 
     def publish(check: Check) -> None:
-        quote = redaction.redact(trial.shortened(check.quote), secrets)
+        quote = redaction.redact(throwaway.shortened(check.quote), secrets)
         tell(replace(check, detail=printable(f"{check.detail} {quote}".strip()), quote=""))
 
     # A vendor's library can be installed on a machine that has none of its devices.
     reports = [r for r in machine.probes.reports if r.readings or r.has_fault]
-    publish(_machine(has_accelerator=bool(reports)))
+    version = packages.version("accel-widget") or "(not installed)"
+    versions = f"accel-widget {version}, Python {platform.python_version()}, {operating_system()}."
+    if reports:
+        publish(Check("machine", None, "pass", versions))
+    else:
+        publish(Check("machine", None, "skip", f"This machine has no accelerator. {versions}"))
     at_launch = _environment(machine)
     for report in reports:
         for check in _driver(report):
             publish(check)
         if report.readings:
             vendor = VENDORS[report.vendor]
-            settings = {name: getattr(session().settings, name) for name in ("timeout", *vendor.settings)}
             # Some tools obey a mask. The layout stays, since it decides our ids.
             hiding = set(vendor.variables) - set(vendor.layout_variables)
             unmasked = {name: value for name, value in at_launch.items() if name not in hiding}
-            throwaway.run("figures", vendor.name, settings, unmasked, publish)
-            throwaway.run("pin", vendor.name, settings, at_launch, publish)
+            tasks.run("figures", vendor.name, unmasked, publish)
+            tasks.run("pin", vendor.name, at_launch, publish)
 
 
 def _environment(machine: MachineState) -> Mapping[str, str]:
@@ -60,16 +64,6 @@ def _environment(machine: MachineState) -> Mapping[str, str]:
     for state in machine.vendors:
         variables.update(state.launch)
     return {n: v for n, v in variables.items() if v is not None and not _ALLOCATOR_SETTINGS.fullmatch(n)}
-
-
-def _machine(*, has_accelerator: bool) -> Check:
-    versions = (
-        f"accel-widget {packages.version('accel-widget') or '(not installed)'}, "
-        f"Python {platform.python_version()}, {operating_system()}."
-    )
-    if has_accelerator:
-        return Check("machine", None, "pass", versions)
-    return Check("machine", None, "skip", f"This machine has no accelerator. {versions}")
 
 
 def _driver(report: DriverReport) -> Iterator[Check]:

@@ -1,10 +1,11 @@
-"""What the checks in one throwaway process share: the device, the framework, and how far they have come."""
+"""What a check works with, and what it reports."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from accel_widget.session.kernel import session
 from accel_widget.state import MachineState
@@ -16,7 +17,22 @@ from accel_widget.vendors.verification import FailedError, SkippedError
 _LAG = 3.0
 
 
+@dataclass(frozen=True)
+class Check:
+    """One line of verify's report."""
+
+    name: str
+    device: str | None
+    result: Literal["pass", "fail", "skip"]
+    # Our own words, which name no user, host, path or UUID.
+    detail: str
+    # Words from outside, such as an error's. They join the detail once they have been redacted.
+    quote: str = ""
+
+
 class TrialDevice:
+    """What the checks in one process share: the device, the framework, and how far they have come."""
+
     def __init__(self, vendor: Vendor) -> None:
         self.vendor = vendor
         self.verification = vendor.verification
@@ -50,7 +66,7 @@ class TrialDevice:
         raise FailedError("The driver no longer lists the device.")
 
     def settled(self, condition: Callable[[MachineState], bool]) -> MachineState:
-        """The first machine that meets a condition, or the last one that was waited for."""
+        """Read the machine until it meets a condition, or until a driver's lag is no excuse."""
         end = time.monotonic() + _LAG
         while not condition(machine := self.refresh()) and time.monotonic() < end:
             time.sleep(0.2)
