@@ -1,4 +1,4 @@
-"""Runs checks so that one that fails costs only its own findings."""
+"""The checks that need no import, run so that one that fails costs only its own findings."""
 
 from __future__ import annotations
 
@@ -34,9 +34,8 @@ def snapshot_errors(states: Sequence[VendorState], environ: Mapping[str, str]) -
     devices = [device for state in states for device in state.devices]
     with log.suppress(Exception):  # The doctor itself reports a check that fails.
         if devices and ("LOCAL_RANK" in environ or any(map(packages.module_spec, ("torch", "jax")))):
-            found = from_files(
-                working_reports(devices, [s.report for s in states]), read_installed(), environ
-            )
+            reports = working_reports(devices, [state.report for state in states])
+            found = from_files(reports, read_installed(), environ)
             return tuple(finding for finding in found if finding.severity == "error")
     return ()
 
@@ -55,10 +54,8 @@ def from_files(
 def without_imports(
     reports: Sequence[DriverReport], installed: InstalledFrameworks, environ: Mapping[str, str]
 ) -> list[Finding]:
-    return [
-        *from_files(reports, installed, environ),
-        *gather(wheels.plugins_against_driver(reports, installed, environ)),
-    ]
+    against_driver = wheels.plugins_against_driver(reports, installed, environ)
+    return from_files(reports, installed, environ) + gather(against_driver)
 
 
 def gather(*checks: Iterable[Finding]) -> list[Finding]:

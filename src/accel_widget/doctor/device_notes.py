@@ -17,10 +17,8 @@ _MOST_DEVICES = 8
 def busy(vendor: str, machine: MachineState) -> Note | None:
     """None if no device is busy, since the same errors also come from a missing node or permission."""
     state = next((s for s in machine.vendors if s.vendor.name == vendor), None)
-    if state is None:
-        return None
-    in_use = [device for device in state.devices if device.state == "busy" and device.visible is not False]
-    if not in_use:
+    in_use = [d for d in state.devices if d.state == "busy" and d.visible is not False] if state else []
+    if state is None or not in_use:
         return None
     taken = [device for device in in_use if device.exclusive]
     if not taken:
@@ -59,15 +57,14 @@ def _refused_though_shared(in_use: Sequence[Device], state: VendorState, machine
 def renumbered(machine: MachineState) -> Note | None:
     """None without a pin: the number is then simply wrong."""
     state = next((s for s in machine.vendors if s.pin is not None), None)
-    if state is None:
+    if state is None or state.pin is None:
         return None
-    named = [device for device in state.devices if device.pinned and device.torch_device]
-    if not named:
+    devices = {device.id: device for device in state.devices if device.pinned and device.torch_device}
+    if not (named := [devices[id_] for id_ in state.pin if id_ in devices]):
         return None
-    named.sort(key=lambda device: (state.pin or ()).index(device.id))
     first = named[0].torch_device
     return Note(
-        f"The pin leaves this kernel {count_devices(len(state.pin or ()))}, numbered from 0.",
+        f"The pin leaves this kernel {count_devices(len(state.pin))}, numbered from 0.",
         tuple(f"{device.id} is {device.torch_device} in your code" for device in named[:_MOST_DEVICES]),
         (f'Use `device = "{first}"`, or for a checkpoint `torch.load(path, map_location="{first}")`.',),
     )
@@ -81,7 +78,7 @@ def too_few(launch: LauncherCall, machine: MachineState) -> Note | None:
         return None
     state = max(candidates, key=lambda s: (s.pin is not None, len(s.devices)))
     own_mask = {name: value for name, value in launch.variables.items() if name in state.mask}
-    # A launched process reads the variables as they are now, whatever this kernel's runtime has latched.
+    # A launched process reads the variables as they are now, whatever this kernel's runtime has kept.
     allowed = state.vendor.pinning.visibility({**state.mask, **own_mask}, state.report).allowed
     if allowed is None:
         return None
@@ -93,13 +90,8 @@ def too_few(launch: LauncherCall, machine: MachineState) -> Note | None:
         return None
     facts = _who_holds(taken, state)
     if launch.count > len(reach):
-        limit = (
-            "The command's mask"
-            if own_mask
-            else "The pin"
-            if state.pin is not None
-            else "This kernel's environment"
-        )
+        inherited = "This kernel's environment" if state.pin is None else "The pin"
+        limit = "The command's mask" if own_mask else inherited
         facts = (f"{limit} allows {listed(device.id for device in reach)}", *facts)
     advice = [f"To run on what is left, use `{launch.option} {left}`."] if left else []
     mine = [device for device in taken if is_held_here(device)]

@@ -65,12 +65,8 @@ def _frameworks(machine: MachineState, torch_type: str | None) -> Iterator[Findi
     yield from checks.without_imports(asked, installed, os.environ)
     torch = installed.torch
     # An integrated GPU counts here, since the code has asked for it.
-    if (
-        torch
-        and asked
-        and torch_type not in installed.mismatched
-        and not any(VENDORS[report.vendor].software.works_with(torch) for report in asked)
-    ):
+    is_served = torch and any(VENDORS[report.vendor].software.works_with(torch) for report in asked)
+    if torch and asked and not is_served and torch_type not in installed.mismatched:
         yield wheels.unsuited(asked[0], torch, "warning")
     signs = [s for s in machine.vendors if s.vendor.torch_type == torch_type]
     if torch_type and not machine.probes.late and not any(s.devices or s.report.findings for s in signs):

@@ -29,20 +29,7 @@ _COUNTS = {
     **{name: options for vendor in VENDORS.values() for name, options in vendor.launchers.items()},
 }
 # With these, the processes run on other hosts too, on no device, or on devices of their own choice.
-_ELSEWHERE = (
-    *(
-        "-H",
-        "-host",
-        "--host",
-        "-hosts",
-        "--hosts",
-        "-hostfile",
-        "--hostfile",
-        "-machinefile",
-        "--machinefile",
-    ),
-    *("--cpu", "--use-cpu", "--gpu-ids", "--include", "--exclude"),
-)
+_ELSEWHERE = r"-H|--?(hosts?|hostfile|machinefile)|--(cpu|use-cpu|gpu-ids|include|exclude)"
 _MENTION = re.compile("|".join(map(re.escape, _COUNTS)))
 _VARIABLE = r"\$?\{(\w+)\}|\$(\w+)"
 _LONGEST = 20_000
@@ -133,11 +120,9 @@ def _launch(name: str, arguments: Sequence[str], variables: Mapping[str, str]) -
             options.setdefault(typed.replace("_", "-"), (typed, given if equals else following))
         elif word.endswith(".py"):  # The rest is the script's.
             break
-    if any(option in options for option in _ELSEWHERE) or options.get("--num-machines", ("", "1"))[1] != "1":
+    _, machines = options.get("--num-machines", ("", "1"))
+    if machines != "1" or any(re.fullmatch(_ELSEWHERE, option) for option in options):
         return None
     typed, count = next((options[option] for option in _COUNTS[name] if option in options), ("", ""))
-    return (
-        LauncherCall(name, typed, int(count), dict(variables))
-        if re.fullmatch(r"[1-9][0-9]{0,5}", count)
-        else None
-    )
+    is_plain = re.fullmatch(r"[1-9][0-9]{0,5}", count)
+    return LauncherCall(name, typed, int(count), dict(variables)) if is_plain else None

@@ -21,7 +21,6 @@ _ENOUGH_SHARED_MEMORY = 256 * MIB
 
 
 def rank(reports: Sequence[DriverReport], environ: Mapping[str, str]) -> Iterator[Finding]:
-    fix = "Correct it where it is set, or outside a launcher run: del os.environ['LOCAL_RANK']"
     try:
         number = local_rank(environ)
     except ValueError:
@@ -29,6 +28,7 @@ def rank(reports: Sequence[DriverReport], environ: Mapping[str, str]) -> Iterato
         message = (
             f"LOCAL_RANK={environ['LOCAL_RANK']!r} is not a number, which launchers and trainers reject."
         )
+        fix = "Correct it where it is set, or outside a launcher run: del os.environ['LOCAL_RANK']"
         yield Finding("rank.invalid", "warning", message, fix)
         return
     counts = [_rank_count(report) for report in [r for r in reports if not r.integrated] or reports]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import platform
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from accel_widget.doctor import redaction
 from accel_widget.doctor.installed import read_installed, versions
@@ -17,18 +17,6 @@ from accel_widget.wording import size
 
 _PACKAGES = ("accel-widget", "ipython", "ipykernel", "ipywidgets", "anywidget")
 _VARIABLES = ("LOCAL_RANK", torch_xla.DEVICE, torch_xla.GPU_COUNT, torch_xla.CPU_COUNT)
-_COLUMNS = (
-    "Device",
-    "Name",
-    "State",
-    "Visible",
-    "In torch",
-    "Memory used",
-    "Load",
-    "Heat",
-    "Power",
-    "Holders",
-)
 
 
 def markdown(
@@ -48,53 +36,51 @@ def markdown(
         + _escaped(f"{clean(f.message)} {clean(f.fix, keep_commands=True)}")
         for f in snapshot.findings
     ]
+    parts = {
+        "System": operating_system(),
+        "RAM": size(snapshot.host_memory.total),
+        "Python": platform.python_version(),
+        **{name: clean(version) for name, version in _versions(reports).items()},
+    }
     sections = {
         "Findings": findings,
-        "Versions": _table(("Part", "Version"), _versions(snapshot, reports, clean)),
-        "Devices": _table(_COLUMNS, (_device(device) for device in snapshot.devices)),
-        "Variables": _table(("Name", "Value"), ((n, clean(repr(v))) for n, v in variables.items())),
+        "Versions": _table([{"Part": part, "Version": version} for part, version in parts.items()]),
+        "Devices": _table([_device(device) for device in snapshot.devices]),
+        "Variables": _table([{"Name": name, "Value": clean(repr(v))} for name, v in variables.items()]),
     }
-    parts = [f"#### {title}\n\n" + "\n".join(lines or ["None."]) for title, lines in sections.items()]
-    return "\n\n".join(["### accel-widget doctor", *parts])
+    texts = [f"#### {title}\n\n" + "\n".join(lines or ["None."]) for title, lines in sections.items()]
+    return "\n\n".join(["### accel-widget doctor", *texts])
 
 
-def _versions(
-    snapshot: Snapshot, reports: Sequence[DriverReport], clean: Callable[[str], str]
-) -> list[tuple[str, str]]:
+def _versions(reports: Sequence[DriverReport]) -> dict[str, str]:
     bindings = (name for vendor in VENDORS.values() for name in vendor.software.bindings)
     found = {name: version for name in (*_PACKAGES, *bindings) if (version := packages.version(name))}
-    found |= versions(read_installed())
-    found |= {VENDORS[r.vendor].title: ", ".join(r.versions) for r in reports if r.versions}
-    return [
-        ("System", operating_system()),
-        ("RAM", size(snapshot.host_memory.total)),
-        ("Python", platform.python_version()),
-        *((name, clean(version)) for name, version in found.items()),
-    ]
+    drivers = {VENDORS[r.vendor].title: ", ".join(r.versions) for r in reports if r.versions}
+    return found | versions(read_installed()) | drivers
 
 
-def _device(device: Device) -> tuple[str, ...]:
+def _device(device: Device) -> dict[str, str]:
     def figure(value: float | None, unit: str) -> str:
         return "unknown" if value is None else f"{value:.0f}{unit}"
 
-    memory = device.memory
-    return (
-        device.id,
-        printable(device.name or "unknown"),
-        device.state,
-        {True: "yes", False: "no", None: "unknown"}[device.visible] + (", pinned" if device.pinned else ""),
-        device.torch_device or "",
-        f"{size(memory.used)} of {size(memory.total)}{' shared' if memory.shared else ''}",
-        figure(device.utilization, "%"),
-        figure(device.temperature, " °C"),
-        figure(device.power, " W"),
-        figure(None if device.holders is None else len(device.holders), ""),
-    )
+    memory, visible = device.memory, {True: "yes", False: "no", None: "unknown"}[device.visible]
+    return {
+        "Device": device.id,
+        "Name": printable(device.name or "unknown"),
+        "State": device.state,
+        "Visible": f"{visible}, pinned" if device.pinned else visible,
+        "In torch": device.torch_device or "",
+        "Memory used": f"{size(memory.used)} of {size(memory.total)}{' shared' if memory.shared else ''}",
+        "Load": figure(device.utilization, "%"),
+        "Heat": figure(device.temperature, " °C"),
+        "Power": figure(device.power, " W"),
+        "Holders": figure(None if device.holders is None else len(device.holders), ""),
+    }
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
-    body = [f"| {' | '.join(map(_escaped, row))} |" for row in rows]
-    return [f"| {' | '.join(header)} |", f"|{'---|' * len(header)}", *body] if body else []
+def _table(rows: Sequence[Mapping[str, str]]) -> list[str]:
+    body = [f"| {' | '.join(map(_escaped, row.values()))} |" for row in rows]
+    return [f"| {' | '.join(rows[0])} |", f"|{'---|' * len(rows[0])}", *body] if rows else []
 
 
 def _escaped(text: str) -> str:

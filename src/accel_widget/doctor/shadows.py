@@ -17,7 +17,7 @@ def of(name: str) -> Iterator[Finding]:
     place = (spec.origin or next(iter(spec.submodule_search_locations or ()), None)) if spec else None
     if spec is None or place is None:
         return
-    installed, rename = packages.distribution(name), f"Rename it, and {RESTART}"
+    installed = packages.distribution(name)
     if installed is None:
         # A folder of data is often called datasets, and harms nobody who does not want the package.
         if owner:
@@ -31,7 +31,9 @@ def of(name: str) -> Iterator[Finding]:
             )
     elif other := packages.shadow(name):
         message = f"An import of {name} loads '{other}', and not the installed package."
-        yield Finding("package.shadowed", "warning" if owner else "error", message, rename)
+        yield Finding(
+            "package.shadowed", "warning" if owner else "error", message, f"Rename it, and {RESTART}"
+        )
     elif owner and not packages.is_owned(installed, owner):
         yield Finding(
             "package.namesake",

@@ -99,11 +99,9 @@ def _jax(report: DriverReport, jax: JaxBuild, *, torch_works: bool) -> Iterator[
 def plugins_against_torch(installed: InstalledFrameworks) -> Iterator[Finding]:
     there = f"torch is {installed.torch.version}" if installed.torch else "there is no torch"
     for plugin in installed.mismatched.values():
-        found = installed.plugins[plugin]
-        message = f"{plugin.distribution} {found.version} needs torch {dotted(found.torch)}, but {there}."
-        yield Finding(
-            "torch.plugin-mismatch", "error", message, plugin.mismatch_fix.format(torch=dotted(found.torch))
-        )
+        version, needs = installed.plugins[plugin].version, dotted(installed.plugins[plugin].torch)
+        message = f"{plugin.distribution} {version} needs torch {needs}, but {there}."
+        yield Finding("torch.plugin-mismatch", "error", message, plugin.mismatch_fix.format(torch=needs))
 
 
 def plugins_against_driver(

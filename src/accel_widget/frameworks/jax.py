@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 import os
 import sys
-from collections.abc import Mapping
-from functools import partial
 from typing import Any, NamedTuple
 
 from accel_widget import system
@@ -27,15 +25,10 @@ def jax_build() -> JaxBuild | None:
     version = packages.version("jax") if packages.folders("jax") else None
     if version is None:
         return None
-    plugins = [
-        entry.name
-        for folder in packages.folders("jax_plugins")
-        for entry in system.entries(folder, r"[^_].*")
-    ]
+    plugins = [entry.name for f in packages.folders("jax_plugins") for entry in system.entries(f, r"[^_].*")]
     # Old builds of jaxlib have the backend inside.
-    plugins += [
-        name for name in ("cuda", "rocm") if any((f / name).is_dir() for f in packages.folders("jaxlib"))
-    ]
+    jaxlib = packages.folders("jaxlib")
+    plugins += [name for name in ("cuda", "rocm") if any((folder / name).is_dir() for folder in jaxlib)]
     if packages.folders("libtpu") or "TPU_LIBRARY_PATH" in os.environ:
         plugins.append("libtpu")
     return JaxBuild(version, tuple(plugins))
@@ -50,23 +43,22 @@ def _allocator(platform: str | None) -> Allocator | None:
     if platform not in PLATFORMS_WITH_FIGURES or not (client := started_backends().get(platform.lower())):
         return None
     devices = {_ordinal(device): device for device in client.local_devices()}
-    return Allocator(max(devices) + 1, partial(_read, devices))
+
+    def read(ordinal: int) -> Pool | None:
+        stats = devices[ordinal].memory_stats() if ordinal in devices else None
+        if not stats:
+            return None
+        held, limit = stats.get("pool_bytes", 0), stats.get("bytes_limit", 0)
+        # The allocator rounds its limit down. With preallocation off, the pool grows from nothing.
+        return pool("JAX", stats["bytes_in_use"], held, up_front=held >= 0.99 * limit > 0)
+
+    return Allocator(max(devices) + 1, read)
 
 
 def _ordinal(device: Any) -> int:
     """JAX can be told to skip some of the visible GPUs, but their hardware ids stay CUDA's ordinals."""
-    return int(
-        device.local_hardware_id if device.platform == "gpu" else device.client.local_devices().index(device)
-    )
-
-
-def _read(devices: Mapping[int, Any], ordinal: int) -> Pool | None:
-    stats = devices[ordinal].memory_stats() if ordinal in devices else None
-    if not stats:
-        return None
-    held, limit = stats.get("pool_bytes", 0), stats.get("bytes_limit", 0)
-    # The allocator rounds its limit down. With preallocation off, the pool grows from nothing.
-    return pool("JAX", stats["bytes_in_use"], held, up_front=held >= 0.99 * limit > 0)
+    is_gpu = device.platform == "gpu"
+    return int(device.local_hardware_id if is_gpu else device.client.local_devices().index(device))
 
 
 def _open_array(array: Any) -> Contents:

@@ -5,14 +5,13 @@ from __future__ import annotations
 import gc
 import mmap
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
 from accel_widget.frameworks.blocks import HOST, Block, Contents
-from accel_widget.frameworks.classes import is_a, loaded_class
+from accel_widget.frameworks.classes import is_a
 from accel_widget.frameworks.contract import Framework, KnownError
-from accel_widget.frameworks.cupy import CUPY_ARRAY
 
 
 def _ask(array: Any, name: str) -> Any:
@@ -58,20 +57,8 @@ def _borrowed(array: Any) -> Block:
     # array's, and `unshared` shows what is added by asking.
     unshared = object()
     is_shared = sys.getrefcount(buffer) > sys.getrefcount(unshared) + 1
-    return Block(
-        HOST,
-        start,
-        size,
-        held_elsewhere=is_shared and issubclass(type(buffer), (bytes, bytearray, mmap.mmap)),
-    )
-
-
-def shape_and_type(array: Any) -> tuple[Sequence[int], str]:
-    """Of a CuPy array too."""
-    (base,) = (
-        loaded_class("numpy", "ndarray") if is_a(array, "numpy", "ndarray") else loaded_class(*CUPY_ARRAY)
-    )
-    return vars(base)["shape"].__get__(array), vars(base)["dtype"].__get__(array).name
+    is_passed_over = issubclass(type(buffer), (bytes, bytearray, mmap.mmap))
+    return Block(HOST, start, size, held_elsewhere=is_shared and is_passed_over)
 
 
 FRAMEWORK = Framework(

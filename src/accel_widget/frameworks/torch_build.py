@@ -68,9 +68,8 @@ def loaded_torch() -> TorchBuild | None:
     file, version, *toolkits = (values.get(n) for n in ("__file__", "__version__", "cuda", "hip", "xpu"))
     if not isinstance(file, str) or not isinstance(version, str):
         return None
-    return TorchBuild(
-        Path(file).parent, version, *(t if t and isinstance(t, str) else None for t in toolkits)
-    )
+    toolkits = [toolkit if toolkit and isinstance(toolkit, str) else None for toolkit in toolkits]
+    return TorchBuild(Path(file).parent, version, *toolkits)
 
 
 def loaded_architectures() -> tuple[str, ...]:

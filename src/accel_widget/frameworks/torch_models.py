@@ -57,17 +57,11 @@ def state_dict_blocks(mapping: Any) -> Iterable[Block]:
 def open_script_module(compiled: Any) -> Contents:
     """TorchScript keeps a module's tensors in C++. Each submodule has a Python object of its own."""
     core = sys.modules["torch._C"]
-    weights = [
-        tensor for part in (core.ParameterDict, core.BufferDict) for _, tensor in part(compiled).items()
-    ]
+    weights = [t for part in (core.ParameterDict, core.BufferDict) for _, t in part(compiled).items()]
     # Freezing turns the weights into constants of the code.
     for name in compiled._method_names():
         constants = compiled._get_method(name).graph.findAllNodes("prim::Constant")
-        weights += [
-            node.t("value")
-            for node in constants
-            if node.hasAttribute("value") and node.kindOf("value") == "t"
-        ]
+        weights += [c.t("value") for c in constants if c.hasAttribute("value") and c.kindOf("value") == "t"]
     declared = core.ConcreteModuleType.from_jit_type(compiled._type()).get_attributes()
     others = [compiled.getattr(name) for name, (kind, _) in declared.items() if _is_only_tensors(kind)]
     return _blocks(weights, Use.WEIGHTS), [*weights, *others]
@@ -82,7 +76,7 @@ def _is_only_tensors(kind: Any) -> bool:
     return bool(kind.kind() == "TensorType")
 
 
-def gradients(holder: object) -> Iterator[Block]:
+def gradients_of(holder: object) -> Iterator[Block]:
     """What zero_grad() of a module or an optimizer lets go of."""
     for parameter in _tensors(_parameters(holder) if is_module(holder) else _optimized(holder)):
         if (gradient := torch_tensors.gradient(parameter)) is not None:
@@ -102,10 +96,8 @@ def _parameters(model: object) -> Iterator[object]:
             waiting += _values(attributes(own.get("_modules")).get("_python_modules"))
         else:
             yield from _values(own.get("_parameters"))
-            waiting += [
-                *_values(own.get("_modules")),
-                own.get("_actual_script_module"),
-            ]  # The last if traced.
+            traced = own.get("_actual_script_module")
+            waiting += [*_values(own.get("_modules")), traced]
 
 
 def _optimized(optimizer: object) -> Iterator[object]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from accel_widget import log
@@ -16,15 +16,7 @@ from accel_widget.frameworks.torch_graphs import shows_saved_tensors
 _LAZY = ("xla", "hpu", "lazy")
 # Elsewhere an address can be a handle, as on MPS.
 _ADDRESSED = (HOST, "cuda", "xpu")
-_SPARSE_PARTS = (
-    "_indices",
-    "_values",
-    "crow_indices",
-    "col_indices",
-    "ccol_indices",
-    "row_indices",
-    "values",
-)
+_COMPRESSED_PARTS = ("crow_indices", "col_indices", "ccol_indices", "row_indices", "values")
 
 
 @contextlib.contextmanager
@@ -73,11 +65,10 @@ def _may_be_saved_unseen(tensor: Any) -> bool:
 
 
 def open_storage(storage: Any) -> Contents:
-    is_subclass = type(storage) is not sys.modules["torch"].UntypedStorage
-    if is_subclass:
+    torch = sys.modules["torch"]
+    if type(storage) is not torch.UntypedStorage:  # A subclass could run its own code.
         return (), []
     # Only a tensor can say whether its storage is copy-on-write. Making one on a device could start it.
-    torch = sys.modules["torch"]
     if storage.device.type == HOST:
         view = torch.empty(0, dtype=torch.uint8, device=HOST).set_(storage)
         return torch_blocks(view, Use.OTHER), []
@@ -95,7 +86,7 @@ def torch_blocks(tensor: Any, use: Use) -> list[Block]:
     except RuntimeError:  # A sparse tensor is several dense ones.
         log.swallowed()
         dense = []
-        for name in _SPARSE_PARTS:
+        for name in ("_indices", "_values", *_COMPRESSED_PARTS):
             with log.suppress(RuntimeError):
                 part = _ask(tensor, name)()
                 dense.append((part, part.untyped_storage()))
@@ -104,20 +95,13 @@ def torch_blocks(tensor: Any, use: Use) -> list[Block]:
 
 def _copy_on_write_address(tensor: Any) -> int | None:
     """data_ptr() takes the question for a write, and would make the copy."""
-    core = sys.modules.get("torch._C")
-    if (
-        tensor is not None
-        and core is not None
-        and hasattr(core, "_is_cow_tensor")
-        and core._is_cow_tensor(tensor)
-    ):
-        return int(core._data_address(tensor))
-    return None
+    core: Any = sys.modules.get("torch._C")
+    is_shared = tensor is not None and hasattr(core, "_is_cow_tensor") and core._is_cow_tensor(tensor)
+    return int(core._data_address(tensor)) if is_shared else None
 
 
 def _storage_blocks(storage: Any, use: Use, tensor: Any = None) -> list[Block]:
-    device = storage.device
-    kind = device.type
+    kind = storage.device.type
     if kind == "meta":
         return []
     try:
@@ -129,13 +113,9 @@ def _storage_blocks(storage: Any, use: Use, tensor: Any = None) -> list[Block]:
     if not address:
         return []
     if kind != HOST:
-        return [Block(full_name(str(device)), address, storage.nbytes(), use, kind in _ADDRESSED)]
+        return [Block(full_name(str(storage.device)), address, storage.nbytes(), use, kind in _ADDRESSED)]
     # A storage that only borrows its bytes, as from NumPy, cannot be resized.
     return [Block(HOST, address, storage.nbytes(), use, owner=storage if storage.resizable() else None)]
-
-
-def shape_and_type(tensor: Any) -> tuple[Sequence[int], str]:
-    return _ask(tensor, "shape"), str(_ask(tensor, "dtype")).removeprefix("torch.")
 
 
 def has_graph(tensor: Any) -> bool:

@@ -199,10 +199,8 @@ def _doubts(
     if GPU_COUNT not in environ or release >= (2, 9):
         return
     # Beside an NVIDIA card, an AMD processor's graphics is not one of them.
-    count, seen = (
-        _gpu_count(environ),
-        visible.get(device_type or "") or visible.get("CUDA") or visible.get("ROCM", 0),
-    )
+    seen = visible.get(device_type or "") or visible.get("CUDA") or visible.get("ROCM", 0)
+    count = _gpu_count(environ)
     # With no PJRT_DEVICE, the choice of a default fails on a count that is not a number.
     parsed = device_type in _GPU_TYPES or (value is None and device_type != "TPU" and count is None)
     if parsed and count != seen:

@@ -39,9 +39,6 @@ class _Step:
     # By device.
     gains: Mapping[str, int]
     loss: _Loss = _Loss.NO_VARIABLE
-    # How many it deletes, and what goes with them.
-    variables: int = 0
-    freed: tuple[Share, ...] = ()
 
     @property
     def gain(self) -> int:
@@ -51,14 +48,14 @@ class _Step:
 def advice(left: Holdings) -> Iterator[str]:
     shares = _Shares(left.rows)
     steps = [
-        _Step(f"the gradients of {each.holder}", (f"{each.holder}.zero_grad(set_to_none=True)",), each.sizes)
-        for each in left.gradients
+        _Step(f"the gradients of {holder}", (f"{holder}.zero_grad(set_to_none=True)",), sizes)
+        for holder, sizes in left.gradients.items()
     ]
     steps.append(_Step("the cached results", (_DROP_OUTPUTS,), _by_device(shares.freed_by((), outputs=True))))
     remarks: list[str] = []
     # Apart, so that a large dataset on the host cannot crowd out what fills a device.
     for on_host in (False, True):
-        deletions, shared = _deletions([row for row in left.rows if (row.device == HOST) == on_host], shares)
+        deletions, shared = _deletions(left, shares, on_host)
         steps += [step for step in deletions if step not in steps]
         remarks += shared
     steps = [step for step in steps if step.gain >= MIB]
@@ -109,28 +106,23 @@ class _Shares:
         ]
 
 
-def _deletions(rows: Sequence[Holding], shares: _Shares) -> tuple[list[_Step], list[str]]:
+def _deletions(left: Holdings, shares: _Shares, on_host: bool) -> tuple[list[_Step], list[str]]:
     """The largest, and a remark for each large holder whose memory no step frees."""
+    rows = [row for row in left.rows if (row.device == HOST) == on_host]
     total = sum(row.size for row in rows)
     steps: dict[tuple[str, ...], _Step] = {}
     remarks = []
     largest = [row for row in rows if row.name.origin == "variable" and row.size >= MIB]
     for row in largest[: 2 * _MOST_DELETIONS]:
-        alone = _deletion((row.name,), shares)
-        if alone and not _is_worth_it(alone, total, row.device == HOST):
-            alone = None
+        alone = _deletion((row.name,), shares, total, on_host)
         # A graph or an optimizer can keep the parameters, and then only the buffers would go with a model.
-        weights_freed = in_memory(
-            s for s in shares.freed_by((row.name,), outputs=False) if s.use is Use.WEIGHTS
-        )
-        if alone and row.unshared >= MIB and weights_freed >= row.bytes_of(Use.WEIGHTS) / 2:
+        weights = [share for share in shares.freed_by((row.name,), outputs=False) if share.use is Use.WEIGHTS]
+        if alone and row.unshared >= MIB and in_memory(weights) >= row.bytes_of(Use.WEIGHTS) / 2:
             steps[alone.commands] = alone
         part = _largest_shared_part(row)
         if in_memory(part) < MIB:
             continue
-        together = None if part[0].has_others else _deletion(part[0].holders, shares)
-        if together and not _is_worth_it(together, total, row.device == HOST):
-            together = None
+        together = None if part[0].has_others else _deletion(part[0].holders, shares, total, on_host)
         # The other steps get the rest without the loss of a model, so only its weights can justify that.
         at_stake = in_memory(share for share in part if share.use is not Use.GRADIENTS)
         if together and (together.loss < _Loss.MODEL or at_stake >= max(total / 2, _SMALL_MODEL)):
@@ -161,17 +153,8 @@ def _remark(row: Holding, part: Sequence[Share]) -> str:
     )
 
 
-def _is_worth_it(step: _Step, total: int, on_host: bool) -> bool:
-    """`total` is all that is held, on the host or on the accelerators."""
-    if step.loss < _Loss.MODEL and step.variables == 1:
-        return True
-    # zero_grad() gets the gradients at no loss.
-    gain = in_memory(s for s in step.freed if s.use is not Use.GRADIENTS and (s.device == HOST) == on_host)
-    return gain >= max(total * _LEAST_PART, _LEAST_GAIN)
-
-
-def _deletion(holders: Sequence[Name], shares: _Shares) -> _Step | None:
-    """None where no short line would do it."""
+def _deletion(holders: Sequence[Name], shares: _Shares, total: int, on_host: bool) -> _Step | None:
+    """None where no short line would do it, or it gains too little of the `total` that is held there."""
     variables = [name for name in holders if name.origin == "variable"]
     if len(variables) > _MOST_NAMES or not all(is_typable(name.text) for name in variables):
         return None
@@ -184,14 +167,16 @@ def _deletion(holders: Sequence[Name], shares: _Shares) -> _Step | None:
         loss = _Loss.MODEL
     else:
         loss = _Loss.OPTIMIZER_STATE if Use.OPTIMIZER_STATE in uses else _Loss.DATA
+    # zero_grad() gets the gradients at no loss.
+    gain = in_memory(s for s in freed if s.use is not Use.GRADIENTS and (s.device == HOST) == on_host)
+    if (loss is _Loss.MODEL or len(variables) != 1) and gain < max(total * _LEAST_PART, _LEAST_GAIN):
+        return None
     # Each with what is counted under it, as in %accel vars.
-    each = [
-        f"{name.text} ({summary(name, [s for s in freed if s.holders[0] == name])})" for name in variables
-    ]
+    each = [f"{v.text} ({summary(v, [s for s in freed if s.holders[0] == v])})" for v in variables]
     what = ", ".join([*each, "the cached results"] if outputs else each)
     deletion = f"del {', '.join(name.text for name in variables)}"
     commands = (deletion, _DROP_OUTPUTS) if outputs else (deletion,)
-    return _Step(what, commands, _by_device(freed), loss, len(variables), tuple(freed))
+    return _Step(what, commands, _by_device(freed), loss)
 
 
 def _by_device(freed: Iterable[Share]) -> dict[str, int]:

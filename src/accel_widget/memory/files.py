@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import bisect
-from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 from accel_widget import log
 
@@ -11,8 +12,7 @@ from accel_widget import log
 _MEMORY = (b"/dev/", b"/run/shm/", b"/memfd:", b"/SYSV", b"/anon_hugepage")
 
 
-@dataclass(frozen=True, slots=True)
-class MappedFile:
+class MappedFile(NamedTuple):
     start: int
     end: int
     # The bytes that were changed in a private mapping, as by fine-tuning. They are real memory.
@@ -23,45 +23,33 @@ class MappedFiles:
     """As they are now. It knows of none where there is no /proc."""
 
     def __init__(self) -> None:
-        self._ranges = _ranges()
+        # The start and end of each in rising order, and whether it is private.
+        self._ranges: list[tuple[int, int, bool]] = []
+        with log.suppress(OSError, ValueError), open("/proc/self/maps", "rb") as lines:
+            for line in lines:
+                addresses, permissions, *_, path = line.split(maxsplit=5)
+                if path.startswith(b"/") and not path.startswith(_MEMORY):
+                    start, end = addresses.split(b"-")
+                    self._ranges.append((int(start, 16), int(end, 16), permissions.endswith(b"p")))
         self._starts = [start for start, _, _ in self._ranges]
-        self._written: dict[int, int] | None = None
 
     def at(self, address: int) -> MappedFile | None:
         index = bisect.bisect(self._starts, address) - 1
         if index < 0 or address >= self._ranges[index][1]:
             return None
         start, end, is_private = self._ranges[index]
-        return MappedFile(start, end, self._written_at(start) if is_private else 0)
+        return MappedFile(start, end, self._written.get(start, 0) if is_private else 0)
 
-    def _written_at(self, start: int) -> int:
-        # Only on demand, since for this Linux goes through every page of the process.
-        if self._written is None:
-            self._written = _written()
-        return self._written.get(start, 0)
-
-
-def _ranges() -> list[tuple[int, int, bool]]:
-    """The start and end of each mapped file in rising order, and whether it is private."""
-    found = []
-    with log.suppress(OSError, ValueError), open("/proc/self/maps", "rb") as lines:
-        for line in lines:
-            addresses, permissions, *_, path = line.split(maxsplit=5)
-            if path.startswith(b"/") and not path.startswith(_MEMORY):
-                start, end = addresses.split(b"-")
-                found.append((int(start, 16), int(end, 16), permissions.endswith(b"p")))
-    return found
-
-
-def _written() -> dict[int, int]:
-    """By the start of each mapping, the bytes that no file backs."""
-    found: dict[int, int] = {}
-    start = 0
-    with log.suppress(OSError, ValueError), open("/proc/self/smaps", "rb") as lines:
-        for line in lines:
-            label, value, *_ = *line.split(maxsplit=2), b""
-            if not label.endswith(b":"):
-                start = int(label.partition(b"-")[0], 16)
-            elif label == b"Anonymous:":
-                found[start] = int(value) * 1024
-    return found
+    @cached_property
+    def _written(self) -> dict[int, int]:
+        """By the start of each mapping. Only on demand, since Linux goes through every page for it."""
+        found: dict[int, int] = {}
+        start = 0
+        with log.suppress(OSError, ValueError), open("/proc/self/smaps", "rb") as lines:
+            for line in lines:
+                label, value, *_ = *line.split(maxsplit=2), b""
+                if not label.endswith(b":"):
+                    start = int(label.partition(b"-")[0], 16)
+                elif label == b"Anonymous:":
+                    found[start] = int(value) * 1024
+        return found

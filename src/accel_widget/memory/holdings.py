@@ -9,10 +9,11 @@ from itertools import chain, islice
 from typing import Any
 
 from accel_widget import log
-from accel_widget.frameworks import numpy, torch_models, torch_tensors
+from accel_widget.frameworks import torch_tensors
 from accel_widget.frameworks.blocks import Use
-from accel_widget.frameworks.classes import attributes, class_name, is_a
+from accel_widget.frameworks.classes import attributes, class_name, is_a, loaded_class
 from accel_widget.frameworks.cupy import CUPY_ARRAY
+from accel_widget.frameworks.torch_models import gradients_of, is_module, is_optimizer
 from accel_widget.memory import roots
 from accel_widget.memory.contents import FEW, opener_for
 from accel_widget.memory.pools import device_ids
@@ -24,6 +25,8 @@ from accel_widget.wording import MIB, size
 
 _MOST_ROOTS = 10_000
 _MOST_MODELS = 100
+# Their own descriptors give a shape and a type, whatever a subclass has put in their place.
+_ARRAYS = (("torch", "Tensor"), ("numpy", "ndarray"), CUPY_ARRAY)
 _USES = {
     Use.WEIGHTS: "weights",
     Use.GRADIENTS: "gradients",
@@ -93,41 +96,26 @@ class Holding:
 
 
 @dataclass(frozen=True)
-class Gradients:
-    """What zero_grad() of one model or optimizer would free."""
-
-    # As code, such as trainer.model.
-    holder: str
-    # By device.
-    sizes: Mapping[str, int]
-
-
-@dataclass(frozen=True)
 class Holdings:
     # Largest first.
     rows: tuple[Holding, ...]
-    gradients: tuple[Gradients, ...]
+    # What zero_grad() would free on each device, by the code for a model or optimizer, such as trainer.model.
+    gradients: Mapping[str, Mapping[str, int]]
     # The names that were not searched to their end, with or without a row.
     cut: tuple[Name, ...]
     complete: bool
 
 
 def holdings(shell: Any, devices: Sequence[Device], limit: int = LIMIT) -> Holdings:
-    everything = chain(
-        roots.last_error(shell),
-        roots.variables(shell),
-        roots.outputs(shell),
-        roots.classes_and_threads(shell),
-    )
     ids = device_ids(devices)
     with torch_tensors.without_overrides():
-        searched, has_all = _worth_searching(everything)
+        searched, has_all = _worth_searching(roots.everything(shell))
         searched += list(roots.elsewhere(shell, searched))
         found = shares([root.value for root in searched], limit)
         order = _order(searched, found)
         names = {number: _name(searched[number], number not in found.cut) for number in order}
         rows = _rows(found, names, ids)
-        gradients = tuple(_gradients([searched[number] for number in order], found, ids))
+        gradients = _gradients([searched[number] for number in order], found, ids)
     cut = tuple(name for name in names.values() if not name.complete)
     # A holder elsewhere is most often a second name for one of the others.
     cut = tuple(name for name in cut if name.origin != "elsewhere") or cut
@@ -189,17 +177,13 @@ def _rank(root: Root) -> int:
     """Shared bytes go to the name that a person would expect: weights to the model, not its optimizer."""
     if root.origin != "variable":
         return {"output": 4, "traceback": 5, "elsewhere": 6}[root.origin]
-    if torch_models.is_module(root.value):
+    if is_module(root.value):
         return 0
     if is_a(root.value, "torch", "Tensor"):
         return 3 if torch_tensors.has_graph(root.value) else 1
-    if _is_array(root.value) or is_a(root.value, "jax._src.array", "ArrayImpl"):
+    if any(is_a(root.value, *kind) for kind in (*_ARRAYS, ("jax._src.array", "ArrayImpl"))):
         return 1
-    return 2 if torch_models.is_optimizer(root.value) else 3
-
-
-def _is_array(value: object) -> bool:
-    return is_a(value, "numpy", "ndarray") or is_a(value, *CUPY_ARRAY)
+    return 2 if is_optimizer(root.value) else 3
 
 
 def _order(searched: Sequence[Root], found: Shares) -> list[int]:
@@ -217,31 +201,26 @@ def _rows(found: Shares, names: Mapping[int, Name], ids: Mapping[str, str]) -> t
     owned: dict[tuple[Name, str], list[Share]] = defaultdict(list)
     for (holders, place, use, is_mapped), count in found.sizes.items():
         listed = sorted((number for number in holders if number != OTHERS), key=position.__getitem__)
-        share = Share(
-            tuple(names[n] for n in listed), OTHERS in holders, ids.get(place, place), use, count, is_mapped
-        )
-        owned[share.holders[0], share.device].append(share)
+        sharers, device = tuple(names[number] for number in listed), ids.get(place, place)
+        owned[sharers[0], device].append(Share(sharers, OTHERS in holders, device, use, count, is_mapped))
     rows = [Holding(name, device, tuple(parts)) for (name, device), parts in owned.items()]
     return tuple(sorted(rows, key=lambda row: (-row.size, -row.mapped, row.name.text, row.device)))
 
 
-def _gradients(holders: Sequence[Root], found: Shares, ids: Mapping[str, str]) -> Iterator[Gradients]:
+def _gradients(holders: Sequence[Root], found: Shares, ids: Mapping[str, str]) -> dict[str, Counter[str]]:
     """One for each model, and none for a layer or an optimizer whose gradients a model has already."""
     unclaimed = set(found.gradients)
+    sizes: dict[str, Counter[str]] = defaultdict(Counter)
     for code, holder in islice(_with_zero_grad(holders), _MOST_MODELS):
         if not unclaimed:
-            return
-        keys: set[tuple[str, int]] = set()
+            break
         with log.suppress(Exception):
-            keys = {
-                (block.place, block.address) for block in torch_models.gradients(holder)
-            } & found.gradients.keys()
-        if keys & unclaimed:
-            unclaimed -= keys
-            sizes: Counter[str] = Counter()
-            for place, address in keys:
-                sizes[ids.get(place, place)] += found.gradients[place, address]
-            yield Gradients(code, sizes)
+            keys = {(block.place, block.address) for block in gradients_of(holder)}
+            if keys & unclaimed:
+                unclaimed -= keys
+                for place, address in keys & found.gradients.keys():
+                    sizes[code][ids.get(place, place)] += found.gradients[place, address]
+    return sizes
 
 
 def _with_zero_grad(holders: Sequence[Root]) -> Iterator[tuple[str, object]]:
@@ -254,25 +233,22 @@ def _with_zero_grad(holders: Sequence[Root]) -> Iterator[tuple[str, object]]:
         for name, value in list(islice(attributes(root.value).items(), FEW))
         if roots.is_typable(name)
     )
-    return (
-        pair
-        for pair in chain(named, inside)
-        if torch_models.is_module(pair[1]) or torch_models.is_optimizer(pair[1])
-    )
+    return (pair for pair in chain(named, inside) if is_module(pair[1]) or is_optimizer(pair[1]))
 
 
 def _name(root: Root, complete: bool) -> Name:
     what = printable(_describe(root))
-    return Name(printable(root.name), root.origin, what, torch_models.is_module(root.value), complete)
+    return Name(printable(root.name), root.origin, what, is_module(root.value), complete)
 
 
 def _describe(root: Root) -> str:
     if root.origin == "traceback":
         return "Locals of the failed call"
     text = class_name(type(root.value))
-    is_tensor = is_a(root.value, "torch", "Tensor")
-    if is_tensor or _is_array(root.value):
+    for base in (base for kind in _ARRAYS if is_a(root.value, *kind) for base in loaded_class(*kind)):
         with log.suppress(Exception):  # A nested tensor has no one shape.
-            shape, dtype = (torch_tensors if is_tensor else numpy).shape_and_type(root.value)
-            text += f" {'×'.join(map(str, shape)) or 'scalar'} {dtype}"
-    return f"{text}, with its graph" if is_tensor and torch_tensors.has_graph(root.value) else text
+            shape, dtype = (getattr(base, field).__get__(root.value) for field in ("shape", "dtype"))
+            name = getattr(dtype, "name", None) or str(dtype).removeprefix("torch.")
+            text += f" {'×'.join(map(str, shape)) or 'scalar'} {name}"
+    has_graph = is_a(root.value, "torch", "Tensor") and torch_tensors.has_graph(root.value)
+    return f"{text}, with its graph" if has_graph else text

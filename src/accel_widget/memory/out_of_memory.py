@@ -36,11 +36,8 @@ def out_of_memory_note(failed: FailedAllocation, machine: MachineState, shell: A
     out = "Out" if failed.is_certain else "Probably out"
     if device is None:
         rows = tuple(row for row in rows if row.device != HOST)
-        return Note(
-            f"{out} of device memory.",
-            _largest(rows),
-            (_tidy(rows), "`%accel info` shows who holds each device."),
-        )
+        advice = (_tidy(rows), "`%accel info` shows who holds each device.")
+        return Note(f"{out} of device memory.", _largest(rows), advice)
     state = next(state for state in machine.vendors if device.id in state.readings)
     rows, pool = tuple(row for row in rows if row.device == device.id), pools.get(device.id)
     spare = roomiest(state, [device.id, *machine.claims])
@@ -48,11 +45,7 @@ def out_of_memory_note(failed: FailedAllocation, machine: MachineState, shell: A
     return Note(
         f"{out} of memory on {device.id}{name}{_room(device.memory)}.",
         (*_who(device, state, pool), *_largest(rows)),
-        (
-            *_too_large(failed, device.memory),
-            _tidy(rows),
-            *_elsewhere(failed, device, state, pool, spare),
-        ),
+        (*_too_large(failed, device.memory), _tidy(rows), *_elsewhere(failed, device, state, pool, spare)),
     )
 
 
@@ -70,11 +63,6 @@ def _room(memory: Memory) -> str:
     if memory.free is None or memory.total is None:
         return ""
     return f", which now has {size(memory.free)} free of {size(memory.total)}"
-
-
-def _mine(device: Device, pool: Pool | None) -> int | None:
-    by_driver = next((h.memory for h in device.holders or () if is_this_kernel(h)), None)
-    return pool.tensors + pool.cache if by_driver is None and pool else by_driver
 
 
 def _who(device: Device, state: VendorState, pool: Pool | None) -> Iterator[str]:
@@ -112,7 +100,9 @@ def _elsewhere(
     failed: FailedAllocation, device: Device, state: VendorState, pool: Pool | None, spare: Device | None
 ) -> Iterator[str]:
     """Another device helps only if others hold enough of this one to have made the difference."""
-    mine, memory = _mine(device, pool), device.memory
+    by_driver = next((h.memory for h in device.holders or () if is_this_kernel(h)), None)
+    mine = pool.tensors + pool.cache if by_driver is None and pool else by_driver
+    memory = device.memory
     if mine is None or memory.used is None or memory.total is None or memory.shared or device.exclusive:
         return
     others = memory.used - state.readings[device.id].baseline - mine

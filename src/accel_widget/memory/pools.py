@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import NamedTuple
 
 from accel_widget import log
 from accel_widget.frameworks import all_frameworks
@@ -17,12 +16,7 @@ from accel_widget.vendors import VENDORS
 from accel_widget.vendors.vendor import Vendor
 
 
-class VendorAllocator(NamedTuple):
-    vendor: Vendor
-    allocator: Allocator
-
-
-def started(vendors: Iterable[str] = VENDORS) -> list[VendorAllocator]:
+def started(vendors: Iterable[str] = VENDORS) -> list[tuple[Vendor, Allocator]]:
     """The allocators that the user's code has started on these vendors' devices."""
     found = []
     for vendor in map(VENDORS.__getitem__, dict.fromkeys(vendors)):
@@ -31,7 +25,7 @@ def started(vendors: Iterable[str] = VENDORS) -> list[VendorAllocator]:
         for find in finders:
             with log.suppress(Exception):  # It may be half imported, or of a version with other calls.
                 if allocator := find():
-                    found.append(VendorAllocator(vendor, allocator))
+                    found.append((vendor, allocator))
     return found
 
 
@@ -51,7 +45,7 @@ def owners(vendor: Vendor, allocator: Allocator, devices: Sequence[Device]) -> d
     visible = [device for device in devices if device.vendor == vendor.name and device.visible]
     named = [device for device in visible if device.torch_device]
     if len(named) > 1 and len({device.torch_device for device in named}) == 1:
-        named = [device for device in named if is_held_here(device)]  # They all have one name.
+        named = [device for device in named if is_held_here(device)]  # As with hpu, which is every card.
     ids = {_ordinal(device): device.id for device in named}
     if not ids or len(ids) < len(named):
         return {}
@@ -102,8 +96,7 @@ def places_named(asked: str, devices: Sequence[Device], in_use: Iterable[str]) -
     by_name = device_ids(devices)
     known = {device.id for device in devices}
     by_name |= {place: place for place in in_use if place not in {HOST, *known}}
-    names = [full for full in by_name if name in (full, full.partition(":")[0])]
-    ids = [by_name[full] for full in names]
+    ids = [id_ for full, id_ in by_name.items() if name in (full, full.partition(":")[0])]
     ids = ids or [d.id for d in devices if d.torch_device and full_name(d.torch_device) == full_name(name)]
     if not ids:
         choices = [f"{d.id} ({d.torch_device})" if d.torch_device else d.id for d in devices]

@@ -59,7 +59,7 @@ def release(shell: Any, devices: Sequence[Device], *, outputs: bool) -> Released
     had_error = bool(roots.last_error(shell))
     allocators = started()
     before = [allocator.pools() for _, allocator in allocators]
-    watch = _watch_host(shell, outputs)
+    watch = HostWatch([*roots.last_error(shell), *(roots.outputs(shell) if outputs else ())])
 
     roots.drop_last_error(shell)
     if outputs:
@@ -72,19 +72,13 @@ def release(shell: Any, devices: Sequence[Device], *, outputs: bool) -> Released
     changes = [c for pair, old in zip(allocators, before, strict=True) for c in _changes(*pair, old, devices)]
     lines = [*_gains(changes, host, host_kept), *faults]
     if had_error:
-        lines.append(
-            f"Dropped the last traceback, so {'%debug' if shell else 'pdb.pm()'} has nothing to open."
-        )
+        debugger = "%debug" if shell else "pdb.pm()"
+        lines.append(f"Dropped the last traceback, so {debugger} has nothing to open.")
     if outputs:
         lines.append("Dropped the cached results: Out, _, __ and ___.")
     lines += advice(holdings(shell, devices))
     lines += _restarts(changes, devices)
     return Released(host + sum(change.returned + change.kept for change in changes), tuple(lines))
-
-
-def _watch_host(shell: Any, outputs: bool) -> HostWatch:
-    doomed = [*roots.last_error(shell), *(roots.outputs(shell) if outputs else ())]
-    return HostWatch([root.value for root in doomed])
 
 
 def _empty(vendor: Vendor, allocator: Allocator) -> str | None:

@@ -9,6 +9,7 @@ import threading
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Literal
 
 from accel_widget.frameworks.classes import attributes, class_attribute, class_name
@@ -28,7 +29,11 @@ class Root:
     value: Any
 
 
-def variables(shell: Any) -> Iterator[Root]:
+def everything(shell: Any) -> Iterator[Root]:
+    return chain(last_error(shell), _variables(shell), outputs(shell), _classes_and_threads(shell))
+
+
+def _variables(shell: Any) -> Iterator[Root]:
     """Without IPython, those of the main module."""
     namespace = _namespace(shell)
     for name in list(namespace):
@@ -40,9 +45,9 @@ def _namespace(shell: Any) -> Mapping[str, object]:
     return vars(sys.modules["__main__"]) if shell is None else shell.user_ns
 
 
-def classes_and_threads(shell: Any) -> Iterator[Root]:
+def _classes_and_threads(shell: Any) -> Iterator[Root]:
     """A running thread outlives its variable, and so does a class that has instances."""
-    for root in variables(shell):
+    for root in _variables(shell):
         if _is_own_class(root.value):
             for name, value in list(class_attribute(root.value, "__dict__").items()):
                 if type(name) is str:
@@ -73,7 +78,7 @@ def _other_namespaces(shell: Any) -> Iterator[tuple[str, Mapping[str, object]]]:
     for name, module in list(sys.modules.items()):
         if type(name) is str and attributes(module) is not _namespace(shell):
             yield f"{name}.", attributes(module)
-    for root in variables(shell):
+    for root in _variables(shell):
         if issubclass(type(root.value), type) and not _is_own_class(root.value):
             yield f"{class_name(root.value)}.", class_attribute(root.value, "__dict__")
     # IPython keeps the globals of each script that %run has run.
@@ -91,7 +96,7 @@ def is_typable(name: object) -> bool:
 def outputs(shell: Any) -> list[Root]:
     if shell is None:
         return []
-    named = [(f"Out[{number}]", value) for number, value in list(_out(shell).items())]
+    named = [(f"Out[{n}]", value) for n, value in list(shell.history_manager.output_hist.items())]
     named += [(name, getattr(shell.displayhook, name, None)) for name in _RECENT]
     named += [(name, value) for name, value in list(shell.user_ns_hidden.items()) if _is_result(name)]
     first = {id(value): name for name, value in reversed(named)}
@@ -130,13 +135,8 @@ def drop_outputs(shell: Any) -> None:
     for name in _RECENT:
         shell.user_ns_hidden[name] = ""
         setattr(shell.displayhook, name, "")
-    _out(shell).clear()
+    shell.history_manager.output_hist.clear()
     shell.last_execution_result = None
-
-
-def _out(shell: Any) -> dict[int, object]:
-    cached: dict[int, object] = shell.history_manager.output_hist
-    return cached
 
 
 def _is_result(name: object) -> bool:

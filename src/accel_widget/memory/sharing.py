@@ -152,11 +152,8 @@ class _Sightings:
             if not holders[node]:  # Its roots are among those that were cut.
                 continue
             _, is_range = spaces[space]
-            if (
-                current is None
-                or space != current.space
-                or start >= current.start + (current.size if is_range else 1)
-            ):
+            reach = (current.size if is_range else 1) if current else 0
+            if current is None or space != current.space or start >= current.start + reach:
                 if current is not None:
                     yield spaces[current.space][0], current
                 current = _Allocation(space, start, size, holders[node], set())

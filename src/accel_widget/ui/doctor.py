@@ -38,12 +38,8 @@ def as_text(snapshot: Snapshot, frameworks: dict[str, str]) -> str:
         printable(f"Frameworks: {installed or 'none'}"),
     ]
     for finding in snapshot.findings:
-        lines += [
-            "",
-            f"{finding.severity.capitalize()} {finding.code}",
-            f"  {finding.message}",
-            f"  {finding.fix}",
-        ]
+        title = f"{finding.severity.capitalize()} {finding.code}"
+        lines += ["", title, f"  {finding.message}", f"  {finding.fix}"]
     counts = Counter(finding.severity for finding in snapshot.findings)
     problems = [f"{n} {kind}{'s' * (n > 1)}" for kind in ("error", "warning") if (n := counts[kind])]
     calm = "No problem found." if snapshot.devices else "No problem found. Your code runs on the CPU."

@@ -25,10 +25,7 @@ def show_verification(*, as_json: bool) -> bool:
         if not as_json:
             print(f"{check.result:4}  {check.name:13}  {check.device or '':10}  {check.detail}", flush=True)
 
-    if as_json:
-        print(_NOTICE, file=sys.stderr, flush=True)
-    else:
-        print(f"{_NOTICE}\n", flush=True)
+    print(_NOTICE if as_json else f"{_NOTICE}\n", file=sys.stderr if as_json else sys.stdout, flush=True)
     verify(tell)
     counts = Counter(check.result for check in checks)
     if as_json:

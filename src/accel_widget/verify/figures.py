@@ -65,9 +65,9 @@ def compare(trial: TrialDevice, begin: Callable[[], None], timeout: float) -> li
     rounds: list[list[dict[str, Device]]] = []
     while True:
         begin()
-        before = trial.report(trial.refresh())
+        before = trial.report()
         listing = trial.verification.listing(before, timeout)
-        after = trial.report(trial.refresh())
+        after = trial.report()
         rounds.append([{d.id: d for d in some} for some in (before.devices, listing.devices, after.devices)])
         ids = dict.fromkeys(id_ for found in rounds[-1] for id_ in found)
         checks = [

@@ -7,11 +7,10 @@ import sys
 import time
 from typing import Any
 
-import psutil
-
 from accel_widget import log
 from accel_widget.doctor import errors
 from accel_widget.memory.gauge import gauge_parts
+from accel_widget.memory.host import resident
 from accel_widget.memory.out_of_memory import out_of_memory_note
 from accel_widget.memory.release import release
 from accel_widget.model import Holder
@@ -140,32 +139,30 @@ def holder(trial: TrialDevice) -> str:
 
 def split(trial: TrialDevice) -> str:
     device = _need_torch(trial)
-    _check_share(trial, device, "own", "tensors")
+    _check_share(trial, device, "tensors")
     trial.tensor = None
     if (pool := trial.refresh().pools.get(device)) and pool.up_front:
         if pool.tensors > _SLACK:
             raise FailedError(f"After the tensor was deleted, {size(pool.tensors)} still counts as tensors.")
         return f"{size(_AMOUNT)} showed as this process's, until the tensor was deleted."
-    _check_share(trial, device, "cache", "cache")
+    _check_share(trial, device, "cache")
     return f"{size(_AMOUNT)} showed as tensors, and as cache once the tensor was deleted."
 
 
-def _check_share(trial: TrialDevice, device: str, kind: str, word: str) -> None:
+def _check_share(trial: TrialDevice, device: str, word: str) -> None:
     """Both torch's figure and the part of the gauge that is drawn from it."""
     machine = trial.refresh()
     reading, pool = trial.reading(machine), machine.pools.get(device)
     if pool is None:
         raise FailedError("torch's figures were not found for this device.")
-    counted = pool.tensors if kind == "own" else pool.cache
+    counted, kind = (pool.tensors, "own") if word == "tensors" else (pool.cache, "cache")
     if abs(counted - _AMOUNT) > _SLACK:
         raise FailedError(f"torch's {size(_AMOUNT)} of {word} was read as {size(counted)}.")
     # The gauge follows the driver where a pool is taken whole, and the gauge check has covered that.
     if pool.up_front or not (total := reading.device.memory.total):
         return
-    drawn = (
-        sum(part["fraction"] for part in gauge_parts(reading, pool, time.time()) if part["kind"] == kind)
-        * total
-    )
+    parts = gauge_parts(reading, pool, time.time())
+    drawn = total * sum(part["fraction"] for part in parts if part["kind"] == kind)
     if abs(drawn - counted) > _SLACK:
         if not is_held_here(reading.device) and trial.verification.may_hide_holders(reading):
             raise SkippedError(
@@ -211,9 +208,9 @@ def free(trial: TrialDevice) -> str:
     if is_pooled and not trial.has_failed_call:
         raise SkippedError("There is no failed call to release, and this runtime keeps its pool.")
     # The memory is the failed call's, or else in the cache.
-    resident = psutil.Process().memory_info().rss
+    was_resident = resident()
     regained = release(None, before.snapshot.devices, outputs=False).regained
-    of_host = max(resident - psutil.Process().memory_info().rss, 0)
+    of_host = max(was_resident - resident(), 0)
     cause = f"free reported {size(regained)}"
     if regained < _AMOUNT - _SLACK:
         raise FailedError(f"{cause} of the {size(_AMOUNT)} that no variable held.")

@@ -8,7 +8,7 @@ from collections import Counter
 
 from accel_widget import log
 from accel_widget.frameworks.torch_build import torch_build
-from accel_widget.model import Device, PinError
+from accel_widget.model import PinError
 from accel_widget.session.kernel import session
 from accel_widget.state import MachineState
 from accel_widget.vendors.readings import DeviceReading
@@ -77,7 +77,7 @@ def runtime(trial: TrialDevice) -> str:
     if seen[0] is not None:
         possible = list(trial.verification.matches(seen[0], report))
     else:
-        holding = [device.id for device in trial.report(trial.refresh()).devices if _is_held_here(device)]
+        holding = [d.id for d in trial.report().devices if any(holder.own for holder in d.holders or ())]
         possible = holding or [device.id for device in report.devices]
     if chosen not in possible:
         raise FailedError(f"{name} got {' or '.join(possible) or 'a device that we do not list'} instead.")
@@ -88,15 +88,11 @@ def runtime(trial: TrialDevice) -> str:
     return f"{name} started, and sees this device and no other."
 
 
-def _is_held_here(device: Device) -> bool:
-    return any(holder.own for holder in device.holders or ())
-
-
 def late_pin(trial: TrialDevice) -> str:
     chosen = trial.need_device()
     if not trial.is_started:
         raise SkippedError("The runtime did not start on the pinned device.")
-    others = [r.device.id for r in trial.report(trial.refresh()).readings if r.device.id != chosen]
+    others = [r.device.id for r in trial.report().readings if r.device.id != chosen]
     for other in (*others, f"{trial.vendor.name}:none"):
         if _is_too_late(trial, other):
             if trial.may_allocate:

@@ -54,8 +54,9 @@ class TrialDevice:
     def refresh(self) -> MachineState:
         return session().refresh(patient=True)
 
-    def report(self, machine: MachineState) -> DriverReport:
-        """The vendor's devices as the cards show them."""
+    def report(self, machine: MachineState | None = None) -> DriverReport:
+        """The vendor's devices as the cards show them, by default read anew."""
+        machine = machine or self.refresh()
         reports = (state.report for state in machine.vendors if state.vendor is self.vendor)
         return next(reports, DriverReport(self.vendor.name))
 
