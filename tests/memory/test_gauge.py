@@ -17,8 +17,8 @@ def kernel(gib):
 
 def lines(reading, pool=POOL):
     found = gauge_parts(reading, pool, 0)
-    assert abs(sum(share.fraction for share in found) * 80 * GIB - reading.device.memory.used) < GIB / 10
-    return {share.title: share.size.removesuffix(".0 GiB") for share in found}
+    assert abs(sum(share["fraction"] for share in found) * 80 * GIB - reading.device.memory.used) < GIB / 10
+    return {share["title"]: share["size"].removesuffix(".0 GiB") for share in found}
 
 
 def test_the_gauge_splits_six_ways():
@@ -50,7 +50,7 @@ def test_own_memory_is_not_counted_twice_where_the_driver_cannot_attribute_it():
 
 def test_a_pool_that_the_driver_does_not_count_is_still_named():
     (share,) = gauge_parts(used(0, 2, kernel(2)), Pool("torch", 2 * GIB, 76 * GIB, up_front=True), 0)
-    assert (share.size, share.detail) == ("2.0 GiB", "in a pool of 78.0 GiB reserved by torch")
+    assert (share["size"], share["detail"]) == ("2.0 GiB", "in a pool of 78.0 GiB reserved by torch")
 
 
 def test_holders_that_count_the_same_memory_leave_it_unattributed():
