@@ -23,10 +23,17 @@ import json, sys, accel_widget
 from accel_widget.doctor.explain import matching_finding
 from accel_widget.session.kernel import session
 {before}
-status = session().refresh(patient=True)
+state = session().refresh(patient=True)
 sys.addaudithook(lambda event, _: event == "subprocess.Popen" and sys.exit("it started a process"))
-found = [matching_finding(error, lambda: status) for error in sys.argv[1:]]
+found = [matching_finding(error, lambda: state) for error in sys.argv[1:]]
 print(json.dumps([finding and finding.code for finding in found]))
+"""
+NOTES_AFTER_A_PIN = """
+import json, sys, accel_widget
+from accel_widget.doctor.explain import note_for
+from accel_widget.session.kernel import session
+accel_widget.pin(1)
+print(json.dumps([note_for(error, session().refresh).headline for error in sys.argv[1:]]))
 """
 
 
@@ -67,6 +74,19 @@ def test_each_error_gets_its_own_cause_among_several(machine, doctor):
         machine, *errors, before=f"import torch; {START_CUDA}", LOCAL_RANK="2", PJRT_DEVICE="cpu"
     )
     assert found == list(errors.values())
+
+
+def test_every_spelling_of_a_bad_ordinal_gets_the_same_notes(machine):
+    machine.nvidia(2)
+    errors = (
+        ORDINAL,
+        "AssertionError: Invalid device id",
+        "RuntimeError: Attempting to deserialize object on CUDA device 1 but torch.cuda.device_count() is 1.",
+    )
+    assert explained(machine, *errors, LOCAL_RANK="2") == ["rank.past-devices"] * 3
+    assert explained(machine, *errors, CUDA_VISIBLE_DEVICES="0,7") == ["mask.invalid"] * 3
+    notes = json.loads(machine.python("-c", NOTES_AFTER_A_PIN, *errors))
+    assert notes == ["The pin leaves this kernel 1 device, numbered from 0."] * 3
 
 
 def test_a_cpu_build_is_the_cause_only_where_there_is_such_a_device(machine):
