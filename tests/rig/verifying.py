@@ -7,9 +7,9 @@ import sys
 # The command line, with a deadline that a test can wait for.
 HURRIED = """
 import sys
-from accel_widget.verify import tasks
+from accel_widget.verify import run
 from accel_widget.ui.cli import main
-tasks.DEADLINE, tasks._TIMEOUTS_IN_A_STEP = {deadline}, 0
+run.DEADLINE, run._TIMEOUTS_IN_A_STEP = {deadline}, 0
 sys.exit(main(sys.argv[1:]))
 """
 

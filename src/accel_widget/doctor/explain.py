@@ -40,9 +40,9 @@ def _suspects(machine: MachineState, torch_type: str | None) -> dict[str, Findin
     """The worst finding of each code. Under "vendor" is the worst of a driver that left no device working."""
     states = [s for s in machine.vendors if torch_type in (None, s.vendor.torch_type)]
     found = checks.gather(
-        (finding for state in states for finding in state.findings),
+        *(state.findings for state in states),
         # A pin of none has no finding, yet it is why the cell found no device.
-        (finding for state in states if state.devices for finding in state.current.findings),
+        *(state.current.findings for state in states if state.devices),
         (finding for finding in machine.snapshot.findings if finding.code.startswith("xla.")),
         _frameworks(machine, torch_type),
         launching.forking(states),

@@ -85,11 +85,11 @@ def _attempt(
     words = throwaway.shortened(end.last_words if end else heard.get("said", ""))
     said = f": {words.rstrip('.')}" if words else ""
     if "architectures" not in heard:
-        code = "framework.import-fails"
+        message = f"Importing {module} {fault}{said}."
         if end and not end.crash:
-            code = "framework.import-hangs"
-            repair = f"Try again, since a network disk is slow the first time. Else: {repair}"
-        return ImportAttempt(module, Finding(code, "error", f"Importing {module} {fault}{said}.", repair))
+            fix = f"Try again, since a network disk is slow the first time. Else: {repair}"
+            return ImportAttempt(module, Finding("framework.import-hangs", "error", message, fix))
+        return ImportAttempt(module, Finding("framework.import-fails", "error", message, repair))
     finding, found = None, heard.get("found", False)
     # That it finds no device is no news where the driver has an error.
     if sought and not found and not any(f.severity == "error" and f.device is None for f in sought.findings):

@@ -49,8 +49,9 @@ def read_installed() -> InstalledFrameworks:
     return InstalledFrameworks(torch, loaded, architectures, plugins, jax_build())
 
 
-def versions(installed: InstalledFrameworks) -> dict[str, str]:
+def versions() -> dict[str, str]:
     """Each framework's version, by the name of its distribution."""
+    installed = read_installed()
     found = {plugin.distribution: item.version for plugin, item in installed.plugins.items()}
     if torch := installed.torch:
         found = {"torch": f"{torch.version} ({torch.toolkit})" if torch.toolkit else torch.version, **found}

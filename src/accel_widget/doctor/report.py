@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from accel_widget.doctor import redaction
-from accel_widget.doctor.installed import read_installed, versions
+from accel_widget.doctor.installed import versions
 from accel_widget.frameworks import torch_xla
 from accel_widget.model import Device, Snapshot, printable
 from accel_widget.system import container, packages
@@ -56,7 +56,7 @@ def _versions(reports: Sequence[DriverReport]) -> dict[str, str]:
     bindings = (name for vendor in VENDORS.values() for name in vendor.software.bindings)
     found = {name: version for name in (*_PACKAGES, *bindings) if (version := packages.version(name))}
     drivers = {VENDORS[r.vendor].title: ", ".join(r.versions) for r in reports if r.versions}
-    return found | versions(read_installed()) | drivers
+    return found | versions() | drivers
 
 
 def _device(device: Device) -> dict[str, str]:

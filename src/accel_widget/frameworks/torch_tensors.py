@@ -104,11 +104,9 @@ def _storage_blocks(storage: Any, use: Use, tensor: Any = None) -> list[Block]:
     kind = storage.device.type
     if kind == "meta":
         return []
-    try:
+    address = 0
+    with log.suppress(RuntimeError):
         address = storage._cdata if kind in _LAZY else _copy_on_write_address(tensor) or storage.data_ptr()
-    except RuntimeError:
-        log.swallowed()
-        address = 0
     # A wrapper, such as a DTensor, has a size but no address. Its attributes hold the real tensors.
     if not address:
         return []

@@ -72,11 +72,9 @@ def installed() -> XlaBuild | None:
         return None
     from importlib.metadata import entry_points
 
-    try:
+    plugins: tuple[str, ...] = ()
+    with log.suppress(OSError, ValueError, TypeError):  # Any package's broken entry_points.txt.
         plugins = tuple(sorted({entry.name.upper() for entry in entry_points(group="torch_xla.plugins")}))
-    except (OSError, ValueError, TypeError):  # Any package's broken entry_points.txt.
-        log.swallowed()
-        plugins = ()
     torch = torch_build()
     return XlaBuild(
         version,
@@ -138,11 +136,9 @@ def _default(environ: Mapping[str, str], installed: XlaBuild, visible: Mapping[s
 
 
 def _gpu_count(environ: Mapping[str, str]) -> int | None:
-    try:
+    with log.suppress(KeyError, ValueError):
         return int(environ[GPU_COUNT])
-    except (KeyError, ValueError):
-        log.swallowed()
-        return None
+    return None
 
 
 def _rejected(value: str | None, installed: XlaBuild) -> Finding:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from accel_widget.frameworks.blocks import HOST, Block, Use
 from accel_widget.memory.files import MappedFiles
@@ -30,11 +30,11 @@ _ROOM_FOR_GRADIENT = 300
 class Shares:
     # The bytes of each use, on each place, that just these roots hold, and whether they are a mapped file.
     # No byte is counted twice.
-    sizes: Counter[tuple[Holders, str, Use, bool]] = field(default_factory=Counter)
+    sizes: Counter[tuple[Holders, str, Use, bool]]
     # The sizes of the gradients that nothing but their tensors hold, by place and address.
-    gradients: dict[tuple[str, int], int] = field(default_factory=dict)
+    gradients: dict[tuple[str, int], int]
     # The roots that were not searched to their end.
-    cut: set[int] = field(default_factory=set)
+    cut: set[int]
 
 
 @dataclass
@@ -56,7 +56,7 @@ def shares(roots: Sequence[object], limit: int) -> Shares:
     combinations = _Combinations()
     holders, cut = _holders_of_nodes(search, len(roots), combinations)
     del search
-    found = Shares(cut=cut)
+    found = Shares(Counter(), {}, cut)
     for place, allocation in sightings.allocations(holders, combinations):
         in_memory = allocation.size
         if allocation.is_mapped:

@@ -22,11 +22,9 @@ _OWN_LABEL = re.compile(r"home|source|repo|code|git|doc|issue|bug|tracker|downlo
 def distribution(name: str) -> Distribution | None:
     from importlib import metadata  # A fiftieth of a second, which a probe does without.
 
-    try:
+    with log.suppress(metadata.PackageNotFoundError):
         return metadata.distribution(name)
-    except metadata.PackageNotFoundError:
-        log.swallowed()
-        return None
+    return None
 
 
 def version(name: str) -> str | None:
@@ -44,19 +42,15 @@ def module_spec(name: str) -> ModuleSpec | None:
     """What `import name` would load, for a top-level name."""
     from importlib.util import find_spec
 
-    try:
+    with log.suppress(ImportError, ValueError):  # A module that is loaded, yet has no spec.
         return find_spec(name)
-    except (ImportError, ValueError):  # A module that is loaded, yet has no spec.
-        log.swallowed()
-        return getattr(sys.modules.get(name), "__spec__", None)
+    return getattr(sys.modules.get(name), "__spec__", None)
 
 
 def _headers(found: Distribution, name: str) -> list[str]:
-    try:
+    with log.suppress(OSError, ValueError, TypeError):  # What an interrupted install leaves behind.
         return [str(value) for value in found.metadata.get_all(name) or ()]
-    except (OSError, ValueError, TypeError):  # What an interrupted install leaves behind.
-        log.swallowed()
-        return []
+    return []
 
 
 def available(name: str, owner: str | None) -> bool:
@@ -78,16 +72,13 @@ def is_owned(found: Distribution, owner: str) -> bool:
     labelled = [entry.partition(",") for entry in _headers(found, "Project-URL")]
     own = [address for label, _, address in labelled if _OWN_LABEL.search(label)]
     for address in _headers(found, "Home-page") + own:
-        try:
+        with log.suppress(ValueError):
             parts = urlsplit(address.strip().lower())
-        except ValueError:
-            log.swallowed()
-            continue
-        folder = parts.path.strip("/").partition("/")[0]
-        # A hub's domain also hosts strangers' projects, each under a folder of its own.
-        domain = (parts.hostname or "").split(".")[-2:-1] if folder in ("", "docs") else []
-        if owner.strip().lower() in (folder, *domain):
-            return True
+            folder = parts.path.strip("/").partition("/")[0]
+            # A hub's domain also hosts strangers' projects, each under a folder of its own.
+            domain = (parts.hostname or "").split(".")[-2:-1] if folder in ("", "docs") else []
+            if owner.strip().lower() in (folder, *domain):
+                return True
     return False
 
 

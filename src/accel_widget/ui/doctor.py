@@ -7,7 +7,7 @@ import sys
 from collections import Counter
 
 from accel_widget.doctor.examine import examine
-from accel_widget.doctor.installed import read_installed, versions
+from accel_widget.doctor.installed import versions
 from accel_widget.doctor.report import markdown
 from accel_widget.model import Snapshot, printable
 from accel_widget.session.kernel import session
@@ -27,12 +27,12 @@ def consult(*, as_json: bool, report: bool) -> Snapshot:
         at_launch = [value for state in machine.vendors for value in state.launch.values() if value]
         print(markdown(snapshot, machine.probes.reports, os.environ, *at_launch))
     else:
-        print(as_text(snapshot, versions(read_installed())))
+        print(_as_text(snapshot))
     return snapshot
 
 
-def as_text(snapshot: Snapshot, frameworks: dict[str, str]) -> str:
-    installed = ", ".join(f"{name} {version}" for name, version in frameworks.items())
+def _as_text(snapshot: Snapshot) -> str:
+    installed = ", ".join(f"{name} {version}" for name, version in versions().items())
     lines = [
         printable(f"Accelerators: {_accelerators(snapshot)}"),
         printable(f"Frameworks: {installed or 'none'}"),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, Literal
 
 from accel_widget.model import Device
@@ -30,7 +31,7 @@ class Attempt:
 @dataclass(frozen=True)
 class _Figure:
     name: str
-    read: Callable[[Device], Any]
+    field: str
     # None for what must be equal.
     unit: str | None = None
     # In that unit. The listing has that of memory.
@@ -38,25 +39,27 @@ class _Figure:
     # A further tolerance, as a share of the figure.
     share: float = 0
 
-
-def _mib(count: int | None) -> float | None:
-    return None if count is None else count / MIB
+    def read(self, device: Device) -> Any:
+        value = attrgetter(self.field)(device)
+        if value is None:
+            return None
+        if self.field == "holders":
+            return {holder.pid for holder in value}
+        return value / MIB if self.unit == " MiB" else value
 
 
 _FIGURES = (
-    _Figure("name", lambda device: device.name),
-    _Figure("UUID", lambda device: device.uuid),
-    _Figure("PCI address", lambda device: device.pci),
-    _Figure("module id", lambda device: device.module_id),
-    _Figure("total memory", lambda device: _mib(device.memory.total), " MiB"),
-    _Figure("used memory", lambda device: _mib(device.memory.used), " MiB"),
-    _Figure("free memory", lambda device: _mib(device.memory.free), " MiB"),
-    _Figure("load", lambda device: device.utilization, "%", 10),
-    _Figure("temperature", lambda device: device.temperature, " °C", 3),
+    _Figure("name", "name"),
+    _Figure("UUID", "uuid"),
+    _Figure("PCI address", "pci"),
+    _Figure("module id", "module_id"),
+    *(_Figure(f"{part} memory", f"memory.{part}", " MiB") for part in ("total", "used", "free")),
+    _Figure("load", "utilization", "%", 10),
+    _Figure("temperature", "temperature", " °C", 3),
     # A tool wakes the device that it reads. One idle H100 gave 71 W and 98 W a second apart.
-    _Figure("power", lambda device: device.power, " W", 10, 0.3),
-    _Figure("power limit", lambda device: device.power_limit, " W", 1),
-    _Figure("holders", lambda device: None if device.holders is None else {h.pid for h in device.holders}),
+    _Figure("power", "power", " W", 10, 0.3),
+    _Figure("power limit", "power_limit", " W", 1),
+    _Figure("holders", "holders"),
 )
 
 

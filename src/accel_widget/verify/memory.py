@@ -10,9 +10,8 @@ from typing import Any
 from accel_widget import log
 from accel_widget.doctor import errors
 from accel_widget.memory.gauge import gauge_parts
-from accel_widget.memory.host import resident
 from accel_widget.memory.out_of_memory import out_of_memory_note
-from accel_widget.memory.release import release
+from accel_widget.memory.release import release, resident
 from accel_widget.model import Holder
 from accel_widget.state import MachineState
 from accel_widget.system.processes import is_held_here
