@@ -375,3 +375,12 @@ def test_a_real_host_allocation_failure_gets_a_note(machine, start_kernel):
     assert note.startswith("accel_widget: Out of host memory, which now has 100.0 GiB free of 128.0 GiB.")
     assert "can never fit" in note
     assert "releases the 8 MiB that the failed call holds. `%accel vars --device cpu` lists" in note
+
+
+def test_a_command_that_only_quotes_an_error_gets_no_note(machine, start_kernel):
+    machine.nvidia(1)
+    kernel = start_kernel()
+    kernel.run("%accel pin 0")
+    for quoted in ("CUDA out of memory", "invalid device ordinal"):
+        cell = kernel.attempt(f"%%sh\nexit 1 # {quoted}")
+        assert (cell.error["ename"], cell.displays) == ("CalledProcessError", [])

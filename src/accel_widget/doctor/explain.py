@@ -23,6 +23,10 @@ def note_for(text: str, look: Callable[[], MachineState]) -> Note | None:
         return note
     if errors.is_bad_ordinal(text) and (note := device_notes.renumbered(look())):
         return note
+    return cause_note(text, look)
+
+
+def cause_note(text: str, look: Callable[[], MachineState]) -> Note | None:
     finding = matching_finding(text, look)
     return Note(finding.message, advice=(finding.fix,)) if finding else None
 

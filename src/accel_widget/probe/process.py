@@ -18,6 +18,10 @@ from accel_widget.probe.launch import Launch
 from accel_widget.probe.wire import GREETING, decode_report
 from accel_widget.vendors.readings import DriverReport
 
+if sys.platform == "win32":
+    import _winapi
+    import msvcrt
+
 
 class State(Enum):
     """What a probe is doing. Its lines move it on, and so does its silence: see `Child._limit`."""
@@ -136,9 +140,6 @@ def readable(descriptors: Sequence[int], timeout: float) -> list[int]:
     """Wait for any of some pipes."""
     if sys.platform == "win32":
         # Windows cannot wait on anonymous pipes, only look into them.
-        import _winapi
-        import msvcrt
-
         def ready(descriptor: int) -> bool:
             try:
                 return bool(_winapi.PeekNamedPipe(msvcrt.get_osfhandle(descriptor))[0])

@@ -99,9 +99,9 @@ class ErrorNotes:
     def _about_error(self, error: Exception, look: Callable[[], MachineState]) -> Note | None:
         if isinstance(error, PinError):  # It has said all there is to say.
             return None
-        if (command := errors.failed_command(error)) and (note := self._about_command(*command, look)):
-            return note
         text = errors.text_of(error)
+        if command := errors.failed_command(error):  # Its text is the command line, and no device's error.
+            return self._about_command(*command, look) or explain.cause_note(text, look)
         if failed := errors.failed_allocation(text):
             from accel_widget.memory.out_of_memory import out_of_memory_note  # With all of `vars` behind it.
 
