@@ -1,24 +1,52 @@
-"""What several vendors say in the same words."""
+"""How a reader words its findings, and those that several vendors have."""
 
 from __future__ import annotations
 
-from accel_widget.model import Finding
+import os
+from collections.abc import Collection, Iterable
+from functools import partial
+from pathlib import Path
+
+from accel_widget.model import Finding, Severity
 from accel_widget.system import container
 
-GPU_ACCESS_FIX = (
-    "Reboot, or recreate the container with GPU access. If that fails, reinstall the GPU's driver."
-)
-MASK_FIX = "Correct the variable where it is set, or choose devices with %accel pin."
+UNREACHABLE = "The driver cannot reach {device}: {reason}."
+
+
+class Template:
+    """A finding with {blanks} in its message and its fix. Calling it fills them in."""
+
+    def __init__(self, severity: Severity, code: str, message: str, fix: str) -> None:
+        self._severity, self.code, self._texts = severity, code, (message, fix)
+
+    def __call__(self, device: str | None = None, **blanks: object) -> Finding:
+        message, fix = (text.format(device=device, **blanks) for text in self._texts)
+        return Finding(self.code, self._severity, message, fix, device=device)
+
+
+as_error = partial(Template, "error")
+as_warning = partial(Template, "warning")
+as_info = partial(Template, "info")
+
+
+def may_open(node: Path | str) -> bool:
+    return os.access(node, os.R_OK | os.W_OK)
+
+
+def without_driver(cards: Iterable[Path], listed: Collection[str | None]) -> list[str]:
+    """The addresses of unlisted cards that no driver has, not even one for virtual machines."""
+    return [card.name for card in cards if card.name not in listed and not os.path.lexists(card / "driver")]
 
 
 def no_permission(code: str, device: str, node: str) -> Finding:
-    return Finding(
-        code,
-        "warning",
-        f"This user may not open {device}.",
-        f"Ask an administrator for read and write access to {node}.",
-        device=device,
-    )
+    fix = f"Ask an administrator for read and write access to {node}."
+    return Finding(code, "warning", f"This user may not open {device}.", fix, device=device)
+
+
+def metric_failed(code: str, device: str, figures: Iterable[str], tool: str) -> Finding:
+    message = f"The driver failed to read {device}: {', '.join(figures)}."
+    fix = f"Those figures are shown as unknown. Compare with {tool}."
+    return Finding(code, "warning", message, fix, device=device)
 
 
 def no_card(code: str, maker: str) -> Finding:

@@ -11,6 +11,7 @@ from accel_widget.vendors.readings import DriverReport
 
 # A vendor's variables, by name. None is an unset variable.
 Mask = Mapping[str, str | None]
+MASK_FIX = "Correct the variable where it is set, or choose devices with %accel pin."
 
 
 @dataclass(frozen=True)

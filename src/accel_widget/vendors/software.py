@@ -12,6 +12,10 @@ from accel_widget.model import Finding, Memory, Severity
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.wording import RESTART
 
+GPU_ACCESS_FIX = (
+    "Reboot, or recreate the container with GPU access. If that fails, reinstall the GPU's driver."
+)
+
 
 @dataclass(frozen=True)
 class FrameworkMemory:

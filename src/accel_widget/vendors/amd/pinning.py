@@ -17,8 +17,7 @@ from accel_widget import log
 from accel_widget.model import Device, Finding, PinError
 from accel_widget.system import descriptors
 from accel_widget.vendors.amd import CUDA, HIP, ROCR, kfd
-from accel_widget.vendors.findings import MASK_FIX
-from accel_widget.vendors.pinning import Mask, Pinning, PinPlan, RuntimeStatus, Visibility
+from accel_widget.vendors.pinning import MASK_FIX, Mask, Pinning, PinPlan, RuntimeStatus, Visibility
 from accel_widget.vendors.readings import DeviceReading, DriverReport
 from accel_widget.wording import listed
 

@@ -36,7 +36,7 @@ class AmdReader:
         nodes = [node for node in topology.nodes if os.path.exists(node.render_node)]
         cards = _cards(nodes)
         beside_nvidia = bool(amdgpu.cards(_NVIDIA))
-        findings = checks.missing_cards(topology, {_folder(node) for node in topology.nodes})
+        findings = list(checks.missing_cards(topology, {_folder(node) for node in topology.nodes}))
         if nodes:
             barrier = checks.barrier(nodes, all(card.integrated for card in cards))
         else:

@@ -7,9 +7,8 @@ from collections.abc import Mapping, Sequence
 
 from accel_widget.frameworks.contract import KnownError
 from accel_widget.frameworks.torch_build import INSTALL_PAGE, NO_CODE, NO_DEVICE, TorchBuild
-from accel_widget.vendors.findings import GPU_ACCESS_FIX
 from accel_widget.vendors.readings import DriverReport
-from accel_widget.vendors.software import Software
+from accel_widget.vendors.software import GPU_ACCESS_FIX, Software
 
 
 class AmdSoftware(Software):

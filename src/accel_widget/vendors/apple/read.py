@@ -10,11 +10,32 @@ from accel_widget import log, system
 from accel_widget.model import Device, Finding, Memory
 from accel_widget.system import tools
 from accel_widget.system.ram import system_memory
-from accel_widget.vendors.apple import checks, ioreg, metal
+from accel_widget.vendors.apple import ioreg, metal
+from accel_widget.vendors.findings import (
+    as_info,
+    as_warning,
+)
 from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe
 
 _METAL = -1
 _NAMES = ("hw.memsize", "hw.optional.arm64", "sysctl.proc_translated", "machdep.cpu.brand_string")
+
+_tool_failed = as_warning(
+    "apple.no-metrics",
+    "Figures of the Apple GPU are unknown: {error}.",
+    "Check that sysctl hw.memsize and ioreg -a -r -d 1 -c IOAccelerator work in a terminal.",
+)
+_no_gpu = as_info(
+    "apple.no-gpu",
+    "This Mac has Apple silicon, but macOS lists no Apple GPU, as happens in a virtual machine.",
+    "Use the CPU here, or run the notebook on the Mac itself.",
+)
+_rosetta = as_warning(
+    "apple.rosetta",
+    "This Python is an x86_64 one that Rosetta translates, so it gets only Intel builds of torch, "
+    "which may refuse MPS features such as bfloat16.",
+    "Make the environment again with an arm64 Python: platform.machine() must say 'arm64'.",
+)
 
 
 @dataclass(frozen=True)
@@ -37,21 +58,21 @@ class AppleReader:
             self._mac = self._mac or _ask_sysctl(0.8 * probe.timeout)
         except tools.ToolError as error:
             log.swallowed()
-            findings.append(checks.tool_failed(error))
+            findings.append(_tool_failed(error=error))
         mac = self._mac
         if mac and not mac.apple_silicon:
             return DriverReport("apple")
         probe.enter(None)  # The second command gets a deadline of its own.
         try:
             gpu = ioreg.read(0.8 * probe.timeout)
-            findings += [checks.no_gpu()] if mac and gpu is None else []
+            findings += [_no_gpu()] if mac and gpu is None else []
         except tools.ToolError as error:
             log.swallowed()
-            findings.append(checks.tool_failed(error))
+            findings.append(_tool_failed(error=error))
             gpu = ioreg.Gpu() if mac else None
         if gpu is None:
             return DriverReport("apple", findings=tuple(findings))
-        findings += [checks.rosetta()] if mac and mac.translated else []
+        findings += [_rosetta()] if mac and mac.translated else []
         if not self._asked_metal and probe.enter(_METAL):
             self._asked_metal, self._working_set = True, metal.working_set()
             probe.enter(None)

@@ -2,19 +2,36 @@
 
 from __future__ import annotations
 
-from accel_widget.model import Finding
+from accel_widget.model import Finding, Severity
+from accel_widget.vendors.findings import (
+    as_error,
+    as_warning,
+)
 
 # The health of a chip that does not exist or has not started.
 ABSENT = "UNKNOWN"
 
 
-def driver_not_loaded(reason: str) -> Finding:
-    return Finding(
-        "ascend.driver-not-loaded",
-        "error",
-        f"This machine shows signs of Ascend, but no driver serves a chip: {reason}.",
-        "Install the Ascend driver on the host, again after a kernel update, and check it with npu-smi info.",
-    )
+driver_not_loaded = as_error(
+    "ascend.driver-not-loaded",
+    "This machine shows signs of Ascend, but no driver serves a chip: {reason}.",
+    "Install the Ascend driver on the host, again after a kernel update, and check it with npu-smi info.",
+)
+refused = as_error(
+    "ascend.driver-refused",
+    "The Ascend driver turned npu-smi away, usually because another container has the chips: {reason}.",
+    "Stop that container, or start this one with other chips. Then check with npu-smi info.",
+)
+unknown_ids = as_warning(
+    "ascend.unknown-ids",
+    "The Ascend chips' logical ids are a guess, so they cannot be pinned: {reason}.",
+    "Compare npu-smi info -m with ls /dev/davinci* in a terminal.",
+)
+chips_lost = as_warning(
+    "ascend.device-lost",
+    "/dev has nodes for {nodes} Ascend chips, but npu-smi lists only {listed}.",
+    "Check whether another container has the rest. If none has, dmesg on the host may say what failed.",
+)
 
 
 def no_node(device: str | None, node: str) -> Finding:
@@ -38,15 +55,6 @@ def no_permission(device: str | None, node: str) -> Finding:
     )
 
 
-def refused(reason: str) -> Finding:
-    return Finding(
-        "ascend.driver-refused",
-        "error",
-        f"The Ascend driver turned npu-smi away, usually because another container has the chips: {reason}.",
-        "Stop that container, or start this one with other chips. Then check with npu-smi info.",
-    )
-
-
 def tool_failed(reason: str, *, listed: bool) -> Finding:
     return Finding(
         "ascend.tool-failed",
@@ -66,37 +74,15 @@ def unreadable(reason: str, *, listed: bool) -> Finding:
     )
 
 
-def unknown_ids(reason: str) -> Finding:
-    return Finding(
-        "ascend.unknown-ids",
-        "warning",
-        f"The Ascend chips' logical ids are a guess, so they cannot be pinned: {reason}.",
-        "Compare npu-smi info -m with ls /dev/davinci* in a terminal.",
-    )
-
-
-def chips_lost(nodes: int, listed: int) -> Finding:
-    return Finding(
-        "ascend.device-lost",
-        "warning",
-        f"/dev has nodes for {nodes} Ascend chips, but npu-smi lists only {listed}.",
-        "Check whether another container has the rest. If none has, dmesg on the host may say what failed.",
-    )
-
-
 def health(device: str, key: tuple[int, int], status: str | None) -> Finding | None:
     """An error for a chip that cannot be used. One with a Warning or an Alarm still takes work."""
     if status is None or status.upper() == "OK":
         return None
     fix = f"Prefer another chip. For the cause, run npu-smi info -t health -i {key[0]} -c {key[1]}"
     if status.upper() == ABSENT:
-        return Finding(
-            "ascend.device-lost", "error", f"The driver cannot reach {device}.", fix, device=device
-        )
+        message = f"The driver cannot reach {device}."
+        return Finding("ascend.device-lost", "error", message, fix, device=device)
+    severity: Severity = "error" if status.lower() == "critical" else "warning"
     return Finding(
-        "ascend.unhealthy",
-        "error" if status.lower() == "critical" else "warning",
-        f"{device} reports the health {status!r}.",
-        fix,
-        device=device,
+        "ascend.unhealthy", severity, f"{device} reports the health {status!r}.", fix, device=device
     )

@@ -12,8 +12,7 @@ from collections.abc import Sequence
 from accel_widget.model import Device, Finding, PinError
 from accel_widget.system import descriptors
 from accel_widget.vendors.ascend import MASK, NODES
-from accel_widget.vendors.findings import MASK_FIX
-from accel_widget.vendors.pinning import Mask, Pinning, PinPlan, RuntimeStatus, Visibility, by_index
+from accel_widget.vendors.pinning import MASK_FIX, Mask, Pinning, PinPlan, RuntimeStatus, Visibility, by_index
 from accel_widget.vendors.readings import DriverReport
 
 # In a reading's `extra`: why its index may not be its logical id.

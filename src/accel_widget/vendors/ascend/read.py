@@ -21,7 +21,10 @@ from accel_widget.vendors.ascend import (
 )
 from accel_widget.vendors.ascend.npusmi import Chip, Key, Place
 from accel_widget.vendors.ascend.pinning import DOUBT
-from accel_widget.vendors.findings import no_card
+from accel_widget.vendors.findings import (
+    may_open,
+    no_card,
+)
 from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe
 
 
@@ -92,9 +95,9 @@ class AscendReader:
         elif not ranked and (len(nodes) < len(keys) or not unbroken):
             doubt = doubt or f"npu-smi lists {len(keys)} chips, but /dev has nodes for {len(nodes)}"
         if doubt and nodes:
-            findings.append(checks.unknown_ids(doubt))
+            findings.append(checks.unknown_ids(reason=doubt))
         if len(nodes) > len(keys):
-            findings.append(checks.chips_lost(len(nodes), len(keys)))
+            findings.append(checks.chips_lost(nodes=len(nodes), listed=len(keys)))
         in_order = list(nodes.values())
         for position, key in enumerate(keys):
             index = position if ranked else places[key].logical
@@ -150,17 +153,15 @@ def _failure(reason: str, nodes: Mapping[int, Path], listed: bool, answered: boo
     bound = any(os.path.lexists(function / "driver") for function in chips_on_bus())
     if not (nodes or bound or os.path.exists(system.path(MANAGER))):
         # Only in a sandbox: a board that has its chip built in shows none on the bus either.
-        return (
-            no_card("ascend.no-card", "Ascend")
-            if container.in_sandbox()
-            else checks.driver_not_loaded(reason)
-        )
+        if container.in_sandbox():
+            return no_card("ascend.no-card", "Ascend")
+        return checks.driver_not_loaded(reason=reason)
     if fault := _manager_fault(nodes):
         return fault
-    if not any(os.access(node, os.R_OK | os.W_OK) for node in nodes.values()):
+    if not any(map(may_open, nodes.values())):
         return checks.no_permission(None, str(next(iter(nodes.values()))))
     if "ret is -8020" in reason or "ret is -8005" in reason:
-        return checks.refused(reason)
+        return checks.refused(reason=reason)
     return (checks.unreadable if answered else checks.tool_failed)(reason, listed=listed)
 
 
@@ -168,10 +169,10 @@ def _manager_fault(nodes: Mapping[int, Path]) -> Finding | None:
     manager = system.path(MANAGER)
     if not nodes or not os.path.exists(manager):
         return checks.no_node(None, MANAGER if nodes else "/dev/davinciN")
-    return None if os.access(manager, os.R_OK | os.W_OK) else checks.no_permission(None, str(manager))
+    return None if may_open(manager) else checks.no_permission(None, str(manager))
 
 
 def _node_fault(device: str, node: Path | None) -> Finding | None:
     if node is None:
         return checks.no_node(device, "/dev/davinciN")
-    return None if os.access(node, os.R_OK | os.W_OK) else checks.no_permission(device, str(node))
+    return None if may_open(node) else checks.no_permission(device, str(node))

@@ -11,6 +11,9 @@ import pyhlml
 from accel_widget import log
 from accel_widget.model import Device, Finding, Memory
 from accel_widget.system import pci_bus
+from accel_widget.vendors.findings import (
+    metric_failed,
+)
 from accel_widget.vendors.gaudi import checks
 from accel_widget.vendors.readings import Probe
 
@@ -80,14 +83,14 @@ def _card(index: int, probe: Probe, findings: list[Finding]) -> Device:
         )
     except pyhlml.HLMLError as error:
         log.swallowed()
-        findings.append(checks.card_lost(device.id, str(error)))
+        findings.append(checks.card_lost(device.id, reason=error))
         return device
     if errors:
-        findings.append(checks.ecc_errors(device.id, errors))
+        findings.append(checks.ecc_errors(device.id, count=errors))
     if throttling & _THROTTLED_BY_HEAT:
         findings.append(checks.throttled(device.id))
     if failed:
-        findings.append(checks.metrics_failure(device.id, failed))
+        findings.append(metric_failed("gaudi.metric-failed", device.id, failed, "hl-smi"))
     return device
 
 

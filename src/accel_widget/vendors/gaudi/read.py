@@ -9,9 +9,14 @@ from dataclasses import replace
 
 from accel_widget import log, system
 from accel_widget.model import Device, Finding, State
-from accel_widget.system import container, descriptors, pci_bus, tools
-from accel_widget.vendors.findings import no_card, no_permission
-from accel_widget.vendors.gaudi import card_folders, cards_on_bus, checks, hlsmi, sysfs
+from accel_widget.system import container, descriptors, pci_bus, recent, tools
+from accel_widget.vendors.findings import (
+    may_open,
+    no_card,
+    no_permission,
+    without_driver,
+)
+from accel_widget.vendors.gaudi import PCI_ID, cards_on_bus, checks, hlsmi, sysfs
 from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe
 from accel_widget.wording import MIB
 
@@ -34,17 +39,13 @@ class GaudiReader:
         measured = self._measure(probe, findings, reasons)
         pairs = _join(measured or [], cards, self._indices)
         self._indices = {card.node: device.index for device, card in pairs if card}
-        if not pairs and _has_no_card():
-            return DriverReport("gaudi", findings=(no_card("gaudi.no-card", "Gaudi"),))
         if not pairs:
-            return DriverReport(
-                "gaudi", findings=(checks.no_node(None) if cards else checks.driver_failure(reasons),)
-            )
+            return DriverReport("gaudi", findings=(checks.no_nodes() if cards else _why_no_card(reasons),))
         if measured is None:
-            findings.append(checks.no_metrics(reasons))
-        findings += map(
-            checks.unbound, sysfs.unbound({card.pci for card in cards} | {d.pci for d, _ in pairs})
-        )
+            findings.append(checks.no_metrics(reasons="; ".join(reasons)))
+        listed = {card.pci for card in cards} | {device.pci for device, _ in pairs}
+        for address in without_driver(recent.answer(PCI_ID, cards_on_bus), listed):
+            findings.append(checks.unbound(address=address))
         scan = descriptors.scan(sysfs.NODES)
         readings = tuple(_reading(device, card, scan, probe, findings) for device, card in pairs)
         versions = tuple({f"driver {card.driver}": None for card in cards if card.driver})
@@ -76,10 +77,12 @@ class GaudiReader:
             return None
 
 
-def _has_no_card() -> bool:
-    """Provably: the bus has none, or a sandbox has no node for one."""
-    has_sign = card_folders() or cards_on_bus() or system.entries(system.path("/dev/accel"))
-    return (pci_bus.exists() or container.in_sandbox()) and not has_sign
+def _why_no_card(reasons: list[str]) -> Finding:
+    """There provably is none where the bus has none, or a sandbox has no node for one."""
+    has_sign = cards_on_bus() or system.entries(system.path("/dev/accel"))
+    if (pci_bus.exists() or container.in_sandbox()) and not has_sign:
+        return no_card("gaudi.no-card", "Gaudi")
+    return checks.driver_not_loaded(reasons="; ".join(["sysfs has none", *reasons]))
 
 
 def _join(
@@ -151,16 +154,17 @@ def _reading(
             pci=device.pci or card.pci,
             module_id=device.module_id if card.module_id is None else card.module_id,
         )
-    recovering = fault is not None and fault.code == checks.IN_RESET
+    recovering = fault is not None and fault.code == checks.in_reset.code
     extra = {"node": card.node if card else None}
     return DeviceReading(device, min(idle or 0, used or 0), recovering=recovering, extra=extra)
 
 
 def _fault(device: str, card: sysfs.Card) -> Finding | None:
     if card.status and card.status.lower() != "operational":
-        return checks.not_operational(device, card.status)
+        is_passing = card.status.lower().startswith("in ")
+        return (checks.in_reset if is_passing else checks.not_operational)(device, status=card.status)
     if not os.path.exists(card.node):
         return checks.no_node(device)
-    if not os.access(card.node, os.R_OK | os.W_OK):
+    if not may_open(card.node):
         return no_permission("gaudi.device-no-permission", device, card.node)
     return None

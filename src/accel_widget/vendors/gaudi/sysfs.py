@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection
 from dataclasses import dataclass
 
 from accel_widget import system
-from accel_widget.system import pci_bus, recent
-from accel_widget.vendors.gaudi import PCI_ID, card_folders, cards_on_bus
+from accel_widget.system import pci_bus
+from accel_widget.vendors.gaudi import PCI_ID, card_folders
 
 # The compute nodes. Control nodes do not count: monitors share them.
 NODES = r"/dev/(accel/accel|hl)\d+"
@@ -24,12 +23,6 @@ class Card:
     device_type: str | None
     status: str | None
     driver: str | None
-
-
-def unbound(listed: Collection[str | None]) -> list[str]:
-    """The addresses of cards that no driver has, not even one for virtual machines."""
-    cards = recent.answer(PCI_ID, cards_on_bus)
-    return [card.name for card in cards if card.name not in listed and not os.path.lexists(card / "driver")]
 
 
 def cards() -> list[Card]:

@@ -3,14 +3,39 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from accel_widget.model import Finding, Severity
+from accel_widget.vendors.findings import (
+    UNREACHABLE,
+    as_error,
+    as_info,
+    as_warning,
+)
 from accel_widget.vendors.intel.sysfs import Function
 from accel_widget.wording import listed
 
-LOST = "intel.device-lost"
 METRIC_FAILED = "intel.metric-failed"
+
+no_metrics = as_warning(
+    "intel.no-metrics",
+    "Intel GPU usage and load are unknown: {reason}.",
+    "Update the packages libze1 and libze-intel-gpu1, then restart the kernel.",
+)
+usage_unknown = as_info(
+    "intel.usage-unknown",
+    "The driver does not tell how much memory is in use on {devices}.",
+    "i915 tells only a process that has CAP_PERFMON: in Docker, add --cap-add PERFMON. With xe, update "
+    "Linux and libze-intel-gpu1.",
+)
+lost = as_error(
+    "intel.device-lost", UNREACHABLE, "An administrator must reset it; the xe or i915 lines in dmesg say why."
+)
+memory_unhealthy = as_warning(
+    "intel.memory-unhealthy",
+    "The driver calls the memory of {device} {health}.",
+    "Prefer another GPU, and have an administrator check this one with xpu-smi health -l",
+)
 
 
 def unlisted(functions: Sequence[Function], any_listed: bool, reasons: Sequence[str]) -> Iterator[Finding]:
@@ -63,62 +88,3 @@ def unlisted(functions: Sequence[Function], any_listed: bool, reasons: Sequence[
             f"Level Zero does not list {gpus(some)}: {'; '.join(reasons)}.",
             "Install or update the packages libze1 and libze-intel-gpu1, then restart the kernel.",
         )
-
-
-def no_metrics(reason: str) -> Finding:
-    return Finding(
-        "intel.no-metrics",
-        "warning",
-        f"Intel GPU usage and load are unknown: {reason}.",
-        "Update the packages libze1 and libze-intel-gpu1, then restart the kernel.",
-    )
-
-
-def usage_unknown(devices: Sequence[str]) -> Finding:
-    return Finding(
-        "intel.usage-unknown",
-        "info",
-        f"The driver does not tell how much memory is in use on {listed(devices)}.",
-        "i915 tells only a process that has CAP_PERFMON: in Docker, add --cap-add PERFMON. With xe, update "
-        "Linux and libze-intel-gpu1.",
-    )
-
-
-def torch_cannot_measure(reasons: Mapping[str, str]) -> Finding:
-    why = "; ".join(dict.fromkeys(reason.rstrip(".") for reason in reasons.values()))
-    return Finding(
-        "intel.torch-usage-unknown",
-        "info",
-        f"torch.xpu.mem_get_info cannot tell the usage of {listed(reasons)}: {why}.",
-        "The GPU still works. torch.xpu.memory_reserved() gives this kernel's own share.",
-    )
-
-
-def lost(device: str, reason: str) -> Finding:
-    return Finding(
-        LOST,
-        "error",
-        f"The driver cannot reach {device}: {reason}.",
-        "An administrator must reset it; the xe or i915 lines in dmesg say why.",
-        device=device,
-    )
-
-
-def memory_unhealthy(device: str, health: str) -> Finding:
-    return Finding(
-        "intel.memory-unhealthy",
-        "warning",
-        f"The driver calls the memory of {device} {health}.",
-        "Prefer another GPU, and have an administrator check this one with xpu-smi health -l",
-        device=device,
-    )
-
-
-def metrics_failure(device: str, figures: Sequence[str]) -> Finding:
-    return Finding(
-        METRIC_FAILED,
-        "warning",
-        f"The driver failed to read {device}: {', '.join(figures)}.",
-        "Those figures are shown as unknown. Compare with xpu-smi.",
-        device=device,
-    )

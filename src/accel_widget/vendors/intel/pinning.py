@@ -66,7 +66,7 @@ def _torch_rejects_selector() -> bool:
 
 
 def _check_none_lost(earlier: Sequence[Unit], report: DriverReport) -> None:
-    lost = {finding.device for finding in report.findings if finding.code == checks.LOST}
+    lost = {finding.device for finding in report.findings if finding.code == checks.lost.code}
     for unit in earlier:
         if unit.ids[0] in lost:
             raise PinError(

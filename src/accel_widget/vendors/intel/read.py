@@ -10,12 +10,15 @@ from accel_widget import log
 from accel_widget.model import Device, Finding, Memory, State
 from accel_widget.system import descriptors
 from accel_widget.system.ram import system_memory
+from accel_widget.vendors.findings import (
+    metric_failed,
+)
 from accel_widget.vendors.intel import checks, clients, layout, sysfs
 from accel_widget.vendors.intel.source import Figures, Gpu, Part, Source, SourceError
 from accel_widget.vendors.intel.sycl import Sycl
 from accel_widget.vendors.intel.sysman import Sysman
 from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe, is_working
-from accel_widget.wording import MIB
+from accel_widget.wording import MIB, listed
 
 # Intel states no idle level. This leaves room for the kernel driver's own buffers and a console.
 IDLE_LEVEL = 256 * MIB
@@ -79,9 +82,9 @@ class IntelReader:
         unknown = [
             device.id for device in devices if device.memory.used is None and device.id not in explained
         ]
-        if not unknown:
-            return []
-        return [checks.no_metrics(self._reasons[0]) if self._reasons else checks.usage_unknown(unknown)]
+        if unknown and self._reasons:
+            return [checks.no_metrics(reason=self._reasons[0])]
+        return [checks.usage_unknown(devices=listed(unknown))] if unknown else []
 
 
 def _figures(source: Source, probe: Probe) -> list[Figures | None]:
@@ -98,11 +101,11 @@ def _figures(source: Source, probe: Probe) -> list[Figures | None]:
 
 def _faults(device: str, found: Figures, part: Part) -> Iterator[Finding]:
     if found.lost:
-        yield checks.lost(device, found.lost)
+        yield checks.lost(device, reason=found.lost)
     if part.health:
-        yield checks.memory_unhealthy(device, part.health)
+        yield checks.memory_unhealthy(device, health=part.health)
     if found.failed:
-        yield checks.metrics_failure(device, found.failed)
+        yield metric_failed(checks.METRIC_FAILED, device, found.failed, "xpu-smi")
 
 
 def model_of(name: str | None) -> str | None:

@@ -13,9 +13,10 @@ from accel_widget.frameworks.torch import caching_allocator
 from accel_widget.frameworks.torch_build import NO_DEVICE, WHEEL_INDEX, WRONG_BUILD, TorchBuild
 from accel_widget.model import Device, Finding, Memory
 from accel_widget.system import packages
-from accel_widget.vendors.intel import checks, runtime
+from accel_widget.vendors.intel import runtime
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.software import FrameworkMemory, Software
+from accel_widget.wording import listed
 
 # torch's total leaves out about a twentieth of the card, and its free figure stops at that total.
 _HELD_BACK = 0.07
@@ -48,7 +49,11 @@ def measure(report: DriverReport, visible: Sequence[str]) -> FrameworkMemory:
         except Exception as error:  # Absent before torch 2.6, and refused by some builds and cards.
             log.swallowed()
             failures[device.id] = str(error).strip().partition("\n")[0][:200] or type(error).__name__
-    return FrameworkMemory(memory, (checks.torch_cannot_measure(failures),) if failures else ())
+    why = "; ".join(dict.fromkeys(reason.rstrip(".") for reason in failures.values()))
+    message = f"torch.xpu.mem_get_info cannot tell the usage of {listed(failures)}: {why}."
+    fix = "The GPU still works. torch.xpu.memory_reserved() gives this kernel's own share."
+    finding = Finding("intel.torch-usage-unknown", "info", message, fix)
+    return FrameworkMemory(memory, (finding,) if failures else ())
 
 
 def _checked(device: Device, free: int, total: int, reserved: int) -> Memory:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import replace
 from pathlib import Path
 
 from accel_widget.model import Device, Finding, Holder, Memory, State
 from accel_widget.system import descriptors
-from accel_widget.vendors.findings import no_permission
-from accel_widget.vendors.neuron import checks, device_folders, device_nodes, devices_on_bus, sysfs
+from accel_widget.vendors.findings import (
+    as_error,
+    as_warning,
+    may_open,
+    no_permission,
+)
+from accel_widget.vendors.neuron import device_folders, device_nodes, devices_on_bus, sysfs
 from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe
 from accel_widget.wording import GIB
 
@@ -24,15 +28,39 @@ CAPACITIES = {
 # They keep the nodes open, but reserve no core.
 _MONITORS = ("neuron-ls", "neuron-top", "neuron-monitor")
 
+_driver_not_loaded = as_error(
+    "neuron.driver-not-loaded",
+    "This machine has Neuron devices on its PCI bus, but the driver lists none.",
+    "Run sudo modprobe neuron on the host. If that fails, reinstall aws-neuronx-dkms for this kernel.",
+)
+_no_node = as_error(
+    "neuron.no-device-node",
+    "The host has Neuron devices, but none has a node in /dev.",
+    "Start the container with --device=/dev/neuron0, or request aws.amazon.com/neuron for the pod.",
+)
+_devices_lost = as_error(
+    "neuron.device-lost",
+    "The PCI bus has {on_bus} Neuron devices, but the driver lists only {listed}.",
+    "Look for neuron lines in dmesg. Stopping and starting the instance moves it to other hardware.",
+)
+_ecc_errors = as_warning(
+    "neuron.ecc-errors",
+    "{device} has counted uncorrected memory errors ({count}).",
+    "Prefer another device. Stopping and starting the instance moves it to other hardware.",
+)
+_no_metrics = as_warning(
+    "neuron.no-metrics",
+    "The memory in use on {device} is unknown: sysfs has no usable counter for it.",
+    "Update aws-neuronx-dkms on the host. A container needs to see /sys/devices/virtual/neuron_device.",
+)
+
 
 class NeuronReader:
     def read(self, probe: Probe) -> DriverReport:
         folders, nodes, on_bus = device_folders(), device_nodes(), devices_on_bus()
         if not nodes:
-            return DriverReport(
-                "neuron", findings=(checks.no_node() if folders else checks.driver_not_loaded(),)
-            )
-        findings = [checks.devices_lost(on_bus, len(folders))] if 0 < len(folders) < on_bus else []
+            return DriverReport("neuron", findings=(_no_node() if folders else _driver_not_loaded(),))
+        findings = [_devices_lost(on_bus=on_bus, listed=len(folders))] if 0 < len(folders) < on_bus else []
         scan = descriptors.scan(sysfs.NODES)
         readings = []
         for index, node in nodes.items():
@@ -61,12 +89,12 @@ def _measured(
     if total is not None and used is not None and used > total:
         used = None
     if used is None:
-        findings.append(checks.no_metrics(device.id))
+        findings.append(_no_metrics(device.id))
     if chip.uncorrected_errors:
-        findings.append(checks.ecc_errors(device.id, chip.uncorrected_errors))
+        findings.append(_ecc_errors(device.id, count=chip.uncorrected_errors))
     described = (probe.holder(pid, None) for pid in scan.holders(str(node)))
     state, holders = occupancy(used, [h for h in described if h.name not in _MONITORS], scan.complete)
-    if not os.access(node, os.R_OK | os.W_OK):
+    if not may_open(node):
         findings.append(no_permission("neuron.device-no-permission", device.id, str(node)))
         state = "unavailable"
     memory = Memory(total, used, None if total is None or used is None else total - used)

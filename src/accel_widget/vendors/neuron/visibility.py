@@ -7,10 +7,9 @@ from itertools import accumulate, pairwise
 
 from accel_widget import log
 from accel_widget.model import Finding
-from accel_widget.vendors.findings import MASK_FIX
 from accel_widget.vendors.neuron import COUNT, GROUPING, RANGE, cores
 from accel_widget.vendors.neuron.cores import CoreError
-from accel_widget.vendors.pinning import Mask, Visibility
+from accel_widget.vendors.pinning import MASK_FIX, Mask, Visibility
 from accel_widget.vendors.readings import DriverReport
 
 

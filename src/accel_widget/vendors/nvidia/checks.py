@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Collection
 
 from accel_widget import system
 from accel_widget.model import Finding
 from accel_widget.system import container, pci_bus
-from accel_widget.vendors.findings import no_card
+from accel_widget.vendors.findings import (
+    UNREACHABLE,
+    as_error,
+    as_warning,
+    metric_failed,
+    no_card,
+    without_driver,
+)
 from accel_widget.vendors.nvidia import cards_on_bus
 
 # NVML's return codes.
@@ -28,19 +34,52 @@ UNKNOWN = 999
 # NVML's reasons for lowered clocks.
 _IDLE, _HARDWARE_SLOWDOWN, _SOFTWARE_THERMAL, _HARDWARE_THERMAL, _POWER_BRAKE = 0x1, 0x8, 0x20, 0x40, 0x80
 
+prohibited = as_warning(
+    "nvidia.compute-prohibited",
+    "{device} is in the compute mode Prohibited.",
+    "Use another GPU, or have an administrator run nvidia-smi -c DEFAULT for it.",
+)
+no_slices = as_warning(
+    "nvidia.no-slices",
+    "{device} is in MIG mode with no slice that this process may use.",
+    "Have an administrator create slices (nvidia-smi mig -cgi PROFILE -C) or turn MIG off.",
+)
+NO_DEVICES = Finding(
+    "nvidia.no-devices",
+    "error",
+    "An NVIDIA card is on the PCI bus, but the driver lists no GPU.",
+    "Ask for a GPU in your job or container. On the host, look for NVRM lines in dmesg.",
+)
+NO_METRICS = Finding(
+    "nvidia.no-metrics",
+    "info",
+    "This Jetson has no working NVML, so load and holders are unknown.",
+    "tegrastats shows its load.",
+)
+_unbound = as_warning(
+    "nvidia.card-without-driver",
+    "The NVIDIA card at {address} is on the PCI bus, but no driver has taken it.",
+    "Look for {address} in dmesg on the host. The driver may be too new or too old for it.",
+)
+_denied = as_warning(
+    "nvidia.device-no-permission",
+    "This process may not use {device}.",
+    "Use another GPU, or ask for this one in your job or container.",
+)
+_needs_reset = as_error(
+    "nvidia.needs-reset",
+    "{device} has had a fault, and cannot be used until it is reset.",
+    "Use another GPU. This one needs sudo nvidia-smi -r, or a reboot.",
+)
+_lost = as_error(
+    "nvidia.device-lost",
+    UNREACHABLE,
+    "Use another GPU. This one needs a reset (sudo nvidia-smi -r) or a reboot.",
+)
+
 
 def unbound(listed: Collection[str | None]) -> list[Finding]:
-    """For cards beside the working ones that no driver has, not even one for virtual machines."""
-    return [
-        Finding(
-            "nvidia.card-without-driver",
-            "warning",
-            f"The NVIDIA card at {function.name} is on the PCI bus, but no driver has taken it.",
-            f"Look for {function.name} in dmesg on the host. The driver may be too new or too old for it.",
-        )
-        for function in cards_on_bus()
-        if function.name not in listed and not os.path.lexists(function / "driver")
-    ]
+    return [_unbound(address=address) for address in without_driver(cards_on_bus(), listed)]
 
 
 def _has_no_card() -> bool:
@@ -107,39 +146,12 @@ def driver_failure(code: int, reason: str) -> Finding:
 
 
 def device_failure(device: str, code: int, reason: str) -> Finding:
-    if code == NO_PERMISSION:
-        return Finding(
-            "nvidia.device-no-permission",
-            "warning",
-            f"This process may not use {device}.",
-            "Use another GPU, or ask for this one in your job or container.",
-            device=device,
-        )
-    if code == RESET_REQUIRED:
-        return Finding(
-            "nvidia.needs-reset",
-            "error",
-            f"{device} has had a fault, and cannot be used until it is reset.",
-            "Use another GPU. This one needs sudo nvidia-smi -r, or a reboot.",
-            device=device,
-        )
-    return Finding(
-        "nvidia.device-lost",
-        "error",
-        f"The driver cannot reach {device}: {reason}.",
-        "Use another GPU. This one needs a reset (sudo nvidia-smi -r) or a reboot.",
-        device=device,
-    )
+    return {NO_PERMISSION: _denied, RESET_REQUIRED: _needs_reset}.get(code, _lost)(device, reason=reason)
 
 
 def metrics_failure(device: str, failed: dict[str, str]) -> Finding:
-    return Finding(
-        "nvidia.metric-failed",
-        "warning",
-        f"The driver failed to read {device}: {', '.join(f'{k} ({v})' for k, v in failed.items())}.",
-        "Those figures are shown as unknown. Compare with nvidia-smi -q.",
-        device=device,
-    )
+    figures = (f"{figure} ({reason})" for figure, reason in failed.items())
+    return metric_failed("nvidia.metric-failed", device, figures, "nvidia-smi -q")
 
 
 def ecc_errors(device: str, count: int | None) -> Finding | None:
@@ -173,37 +185,3 @@ def throttled(device: str, reasons: int | None) -> Finding | None:
         f"If this lasts, use another GPU and have the {parts} checked. See nvidia-smi -q -d PERFORMANCE.",
         device=device,
     )
-
-
-def prohibited(device: str) -> Finding:
-    return Finding(
-        "nvidia.compute-prohibited",
-        "warning",
-        f"{device} is in the compute mode Prohibited.",
-        "Use another GPU, or have an administrator run nvidia-smi -c DEFAULT for it.",
-        device=device,
-    )
-
-
-def no_slices(device: str) -> Finding:
-    return Finding(
-        "nvidia.no-slices",
-        "warning",
-        f"{device} is in MIG mode with no slice that this process may use.",
-        "Have an administrator create slices (nvidia-smi mig -cgi PROFILE -C) or turn MIG off.",
-        device=device,
-    )
-
-
-NO_DEVICES = Finding(
-    "nvidia.no-devices",
-    "error",
-    "An NVIDIA card is on the PCI bus, but the driver lists no GPU.",
-    "Ask for a GPU in your job or container. On the host, look for NVRM lines in dmesg.",
-)
-NO_METRICS = Finding(
-    "nvidia.no-metrics",
-    "info",
-    "This Jetson has no working NVML, so load and holders are unknown.",
-    "tegrastats shows its load.",
-)

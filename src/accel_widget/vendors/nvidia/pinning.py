@@ -13,9 +13,8 @@ from dataclasses import replace
 from itertools import pairwise
 
 from accel_widget.model import Device, Finding, PinError
-from accel_widget.vendors.findings import MASK_FIX
 from accel_widget.vendors.nvidia import MASK, ORDER, cuda
-from accel_widget.vendors.pinning import Mask, Pinning, PinPlan, Visibility
+from accel_widget.vendors.pinning import MASK_FIX, Mask, Pinning, PinPlan, Visibility
 from accel_widget.vendors.readings import DeviceReading, DriverReport
 
 _UUID_KINDS = ("GPU-", "MIG-")

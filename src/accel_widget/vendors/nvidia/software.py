@@ -13,9 +13,8 @@ from accel_widget.frameworks.jax import JaxBuild
 from accel_widget.frameworks.torch_build import INSTALL_PAGE, NO_CODE, NO_DEVICE, WHEEL_INDEX, TorchBuild
 from accel_widget.model import Finding, Severity
 from accel_widget.system.packages import dotted, release
-from accel_widget.vendors.findings import GPU_ACCESS_FIX
 from accel_widget.vendors.readings import DriverReport
-from accel_widget.vendors.software import Software, severity_for
+from accel_widget.vendors.software import GPU_ACCESS_FIX, Software, severity_for
 from accel_widget.wording import RESTART
 
 # The oldest driver for each major version of CUDA. Within a major version, any toolkit runs.

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 
 from accel_widget import log
 from accel_widget.model import Device, Finding, Memory, State
 from accel_widget.system import descriptors, packages
-from accel_widget.vendors.findings import no_permission
+from accel_widget.vendors.findings import (
+    may_open,
+    no_permission,
+)
 from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe
 from accel_widget.vendors.tpu import checks, metrics, sysfs
 from accel_widget.vendors.tpu.usage import Usage, share
-from accel_widget.wording import GIB
+from accel_widget.wording import GIB, listed
 
 _GRPC = -1
 _STATES: dict[bool | None, State] = {True: "busy", False: "free", None: "unknown"}
@@ -65,7 +67,7 @@ class TpuReader:
 def _look(index: int, chip: sysfs.Chip, present: bool, scan: descriptors.Scan, probe: Probe) -> _Look:
     id_ = f"tpu:{index}"
     if not present:
-        return _Look(index, chip, fault=checks.chip_lost(id_, chip.pci))
+        return _Look(index, chip, fault=checks.chip_lost(id_, address=chip.pci))
     if not probe.enter(index):
         return _Look(index, chip)
     pids = tuple(scan.holders(*chip.nodes))
@@ -79,10 +81,12 @@ def _look(index: int, chip: sysfs.Chip, present: bool, scan: descriptors.Scan, p
 
 def _fault(device: str, chip: sysfs.Chip) -> Finding | None:
     if not chip.has_nodes:
-        return checks.no_node(device) if chip.has_driver else checks.no_driver(device, chip.generation.vfio)
+        vfio = chip.generation.vfio
+        rest = "or bind the chip to vfio-pci on the host" if vfio else "which brings the driver"
+        return checks.no_node(device) if chip.has_driver else checks.no_driver(device, rest=rest)
     if (status := sysfs.status(chip)) and status != "ALIVE":
-        return checks.unhealthy(device, status)
-    closed = [node for node in chip.nodes if not os.access(node, os.R_OK | os.W_OK)]
+        return checks.unhealthy(device, status=status[:40])
+    closed = [node for node in chip.nodes if not may_open(node)]
     return no_permission("tpu.device-no-permission", device, closed[0]) if closed else None
 
 
@@ -102,7 +106,7 @@ def _measure(looks: list[_Look], probe: Probe, findings: list[Finding]) -> dict[
         answers = metrics.ask(port, 0.4 * probe.timeout)
     except metrics.NoService as error:
         log.swallowed()
-        findings.append(checks.no_metrics([look.index for look in wanted], str(error)))
+        findings.append(checks.no_metrics(chips=listed(f"tpu:{look.index}" for look in wanted), reason=error))
         return {}
     finally:
         probe.enter(None)
@@ -113,9 +117,10 @@ def _measure(looks: list[_Look], probe: Probe, findings: list[Finding]) -> dict[
     everyone = [] if any(look.held is None for look in looks) else [look.index for look in looks if look.held]
     usage = share(answers, wanted[0].chip.generation, (served, everyone))
     if not usage or any(None in (chip.total, chip.used, chip.load) for chip in usage.values()):
-        findings.append(checks.unreadable_metrics(port))
-    if usage and (left := [look.index for look in wanted if look.index not in usage]):
-        findings.append(checks.no_metrics(left, f"the service on port {port} is another process's"))
+        findings.append(checks.unreadable_metrics(port=port))
+    if usage and (left := [f"tpu:{look.index}" for look in wanted if look.index not in usage]):
+        reason = f"the service on port {port} is another process's"
+        findings.append(checks.no_metrics(chips=listed(left), reason=reason))
     return {look.index: usage[look.index] for look in wanted if look.index in usage}
 
 
