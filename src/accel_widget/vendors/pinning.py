@@ -55,33 +55,43 @@ class Pinning:
     """These defaults describe a vendor that has no mask. One that has gives the first three methods."""
 
     runtime_name = "The runtime"
+    # False where the runtime lists devices by their index, whatever the order of the mask.
+    keeps_order = True
+    # False where a process has one device, which torch calls by its type alone.
+    torch_numbers = True
+    why_no_pin = "These devices cannot be pinned or hidden: every process sees them all."
 
     def __init__(self, torch_type: str) -> None:
         self._torch_type = torch_type
 
     def visibility(self, mask: Mask, report: DriverReport) -> Visibility:
         """Read a mask as the driver does."""
-        everything = tuple(device.id for device in report.devices)
-        return Visibility(everything, everything)
+        return Visibility(report.ids, report.ids)
 
     def plan(self, chosen: Sequence[Device], inherited: Sequence[Mask], report: DriverReport) -> PinPlan:
         """The variables that expose exactly `chosen`. Raises PinError where none can.
 
         `inherited` is the mask at launch, then the present one without our own pin.
         """
-        raise PinError("These devices cannot be pinned or hidden: every process sees them all.")
+        raise PinError(self.why_no_pin)
 
     def runtime(self) -> RuntimeStatus:
         """Look at the runtime in this process without starting it. Called around every cell."""
         return RuntimeStatus("absent")
 
     def identify(self, identities: Sequence[str], report: DriverReport) -> tuple[str, ...] | None:
-        """The ids for the identities that `runtime` gave, or None if one is not in the report."""
-        return None
+        """The ids for the identities that `runtime` gave, or None if one is not in the report.
+
+        Here they are open nodes, and each reading has its own in `extra["nodes"]`.
+        """
+        ids = {node: r.device.id for r in report.readings for node in r.extra.get("nodes", ())}
+        if not all(node in ids for node in identities):
+            return None
+        return tuple(dict.fromkeys(id_ for node, id_ in ids.items() if node in identities))
 
     def in_runtime_order(self, chosen: Sequence[Device], report: DriverReport) -> Sequence[Device]:
-        """How a runtime will list the devices of a pin. Most keep the order of the mask."""
-        return chosen
+        """How a runtime will list the devices of a pin."""
+        return chosen if self.keeps_order else sorted(chosen, key=lambda device: device.index)
 
     def smallest_pin(self, chosen: Sequence[Device], report: DriverReport) -> Sequence[Device]:
         """The smallest allowed set that has these devices in it, or none. Most vendors allow any set."""
@@ -89,12 +99,9 @@ class Pinning:
 
     def torch_names(self, visible: Sequence[str], mask: Mask, report: DriverReport) -> Mapping[str, str]:
         """What torch calls a runtime's devices, by id. One that torch passes over is left out."""
+        if not self.torch_numbers:
+            return dict.fromkeys(visible, self._torch_type)
         return {id_: f"{self._torch_type}:{position}" for position, id_ in enumerate(visible)}
 
     def mask_changed(self) -> None:
         """Drop what the user's frameworks remember of the old mask."""
-
-
-def by_index(chosen: Sequence[Device], report: DriverReport) -> Sequence[Device]:
-    """The order of a runtime that ignores the mask's."""
-    return sorted(chosen, key=lambda device: device.index)

@@ -65,6 +65,10 @@ class DriverReport:
         return tuple(reading.device for reading in self.readings)
 
     @property
+    def ids(self) -> tuple[str, ...]:
+        return tuple(reading.device.id for reading in self.readings)
+
+    @property
     def working(self) -> tuple[DeviceReading, ...]:
         return tuple(reading for reading in self.readings if not reading.is_down)
 

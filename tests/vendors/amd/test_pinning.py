@@ -5,11 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accel_widget.model import Device, PinError
-from accel_widget.vendors.amd import CUDA, HIP, ROCR
-from accel_widget.vendors.amd.pinning import plan, visibility
+from accel_widget.vendors.amd import CUDA, HIP, ROCR, VENDOR
 from accel_widget.vendors.readings import DeviceReading, DriverReport
 
 from rig.records import Desk
+
+plan = VENDOR.pinning.plan
+visibility = VENDOR.pinning.visibility
 
 UUIDS = ("GPU-aa00000000000000", "GPU-ab00000000000001", "GPU-cc00000000000002", "GPU-dd00000000000003")
 

@@ -3,11 +3,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accel_widget.model import Device, PinError
-from accel_widget.vendors.ascend import MASK
-from accel_widget.vendors.ascend.pinning import visibility
+from accel_widget.vendors.ascend import MASK, VENDOR
 from accel_widget.vendors.readings import DeviceReading, DriverReport
 
 from rig.records import Desk
+
+visibility = VENDOR.pinning.visibility
 
 
 def chips(count=4, doubt=None):

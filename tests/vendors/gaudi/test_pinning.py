@@ -1,10 +1,11 @@
 import pytest
 
 from accel_widget.model import PinError
-from accel_widget.vendors.gaudi import MODULE, MODULES
-from accel_widget.vendors.gaudi.pinning import visibility
+from accel_widget.vendors.gaudi import MODULE, MODULES, VENDOR
 
 from rig.records import Desk, gaudi
+
+visibility = VENDOR.pinning.visibility
 
 
 def indices(ids):

@@ -6,12 +6,13 @@ from hypothesis import strategies as st
 
 from accel_widget.model import Finding, PinError
 from accel_widget.vendors.intel import HIERARCHY, MASK, NOSET, ORDER, SELECTOR, VENDOR, selector
-from accel_widget.vendors.intel.visibility import visibility
 from accel_widget.vendors.readings import DriverReport
 
 from rig import CAPTURES
 from rig.records import Desk
 from rig.vendors.intel import ARC, IGPU, MAX, report
+
+visibility = VENDOR.pinning.visibility
 
 FOUR = report(ARC, ARC, ARC, ARC)
 COMPOSITE = {HIERARCHY: "COMPOSITE"}

@@ -3,12 +3,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accel_widget.model import Device, PinError
-from accel_widget.vendors.neuron import COUNT, GROUPING, RANGE
-from accel_widget.vendors.neuron.pinning import plan
-from accel_widget.vendors.neuron.visibility import torch_names, visibility
+from accel_widget.vendors.neuron import COUNT, GROUPING, RANGE, VENDOR
 from accel_widget.vendors.readings import DeviceReading, DriverReport
 
 from rig.records import Desk
+
+plan = VENDOR.pinning.plan
+torch_names = VENDOR.pinning.torch_names
+visibility = VENDOR.pinning.visibility
 
 LNC, OTHER_SPELLING = GROUPING
 

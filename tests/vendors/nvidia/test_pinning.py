@@ -6,11 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accel_widget.model import PinError
-from accel_widget.vendors.nvidia import MASK, ORDER
-from accel_widget.vendors.nvidia.pinning import visibility
+from accel_widget.vendors.nvidia import MASK, ORDER, VENDOR
 
 from rig.machine import uuid_of
 from rig.records import Desk, gpu, nvidia, sliced, unreachable
+
+visibility = VENDOR.pinning.visibility
 
 U0, U1, U2 = (uuid_of(f"nvidia:{index}") for index in range(3))
 MIXED = nvidia(gpu(0, "Tesla T4"), gpu(1), gpu(2))

@@ -6,10 +6,11 @@ from hypothesis import strategies as st
 
 from accel_widget.model import Device, PinError
 from accel_widget.vendors.readings import DeviceReading, DriverReport
-from accel_widget.vendors.tpu import CHIPS, OLD_CHIPS, PATHS, VARIABLES
-from accel_widget.vendors.tpu.pinning import visibility
+from accel_widget.vendors.tpu import CHIPS, OLD_CHIPS, PATHS, VARIABLES, VENDOR
 
 from rig.records import Desk
+
+visibility = VENDOR.pinning.visibility
 
 HOST_BOUNDS, PROCESS_BOUNDS = "TPU_CHIPS_PER_HOST_BOUNDS", "TPU_CHIPS_PER_PROCESS_BOUNDS"
 PRESET = {HOST_BOUNDS: "2,2,1", "TPU_HOST_BOUNDS": "1,1,1", "TPU_PROCESS_ADDRESSES": "local"}

@@ -37,20 +37,79 @@ class _Filtered:
     certain: bool = True
 
 
-def visibility(mask: Mask, report: DriverReport) -> Visibility:
-    name = CUDA if mask.get(HIP) is None else HIP
-    first = _rocr(mask.get(ROCR), report)
-    second = _hip(mask.get(name), first.gpus)
-    findings = _findings(ROCR, mask, first) + (_findings(name, mask, second) if first.gpus else [])
-    if not _beside_nvidia(report):
-        findings += _contradiction(mask)
-    elif all(reading.integrated for reading in report.readings):
-        # That variable is then meant for the NVIDIA cards.
-        findings = [finding for finding in findings if CUDA not in finding.message]
-    if not (first.certain and second.certain) and not hides_everything(mask):
-        return Visibility(None, None, findings=tuple(findings))
-    visible = tuple(gpu.device.id for gpu in second.gpus if not gpu.extra.get("lost"))
-    return Visibility(tuple(gpu.device.id for gpu in second.gpus), visible, findings=tuple(findings))
+class AmdPinning(Pinning):
+    runtime_name = "ROCm"
+    _was_hidden = False
+
+    def visibility(self, mask: Mask, report: DriverReport) -> Visibility:
+        name = CUDA if mask.get(HIP) is None else HIP
+        first = _rocr(mask.get(ROCR), report)
+        second = _hip(mask.get(name), first.gpus)
+        findings = _findings(ROCR, mask, first) + (_findings(name, mask, second) if first.gpus else [])
+        if not _beside_nvidia(report):
+            findings += _contradiction(mask)
+        elif all(reading.integrated for reading in report.readings):
+            # That variable is then meant for the NVIDIA cards.
+            findings = [finding for finding in findings if CUDA not in finding.message]
+        if not (first.certain and second.certain) and not _hides_all(mask):
+            return Visibility(None, None, findings=tuple(findings))
+        visible = tuple(gpu.device.id for gpu in second.gpus if not gpu.extra.get("lost"))
+        return Visibility(tuple(gpu.device.id for gpu in second.gpus), visible, findings=tuple(findings))
+
+    def plan(self, chosen: Sequence[Device], inherited: Sequence[Mask], report: DriverReport) -> PinPlan:
+        if not chosen:
+            # vLLM takes an empty value for an unset one.
+            return PinPlan(_both("-1", report))
+        outer = inherited[-1].get(ROCR)
+        gpus, ids = _rocr(outer, report).gpus, [device.id for device in chosen]
+        order = [gpu.device.id for gpu in gpus]
+        if hidden := [id_ for id_ in ids if id_ not in order]:
+            raise PinError(
+                f"{ROCR}={outer!r} hides {listed(hidden)}, and a pin can only choose among what it leaves "
+                f"({listed(order)}). Change that variable where it is set."
+            )
+        # Numbers come first, because vLLM takes nothing else and partitions can share a UUID.
+        forms = [[str(order.index(id_)) for id_ in ids], [device.uuid or "" for device in chosen]]
+        # Unless an APU could shift them: nothing in sysfs tells whether it is too new for this ROCm to count.
+        after_apu = any(gpu.integrated for gpu in gpus[: max(map(order.index, ids))])
+        for entries in reversed(forms) if after_apu else forms:
+            value = ",".join(entries)
+            result = _hip(value, gpus)
+            if result.certain and [gpu.device.id for gpu in result.gpus] == ids:
+                warnings = (_BEHIND_APU,) if after_apu and entries is forms[0] else ()
+                return PinPlan(_both(value, report), warnings=warnings)
+        raise PinError(
+            f"ROCm may not count a lost or old GPU here, so no number is sure to mean {listed(ids)}, and the "
+            f"driver gives no UUID that does. Hide that GPU with {ROCR} before the kernel starts."
+        )
+
+    def identify(self, identities: Sequence[str], report: DriverReport) -> tuple[str, ...] | None:
+        """Identities are PCI addresses without the function, so they do not tell partitions apart."""
+        found = [
+            [d.id for d in report.devices if (d.pci or "").startswith(f"{slot}.")] for slot in identities
+        ]
+        return tuple(ids[0] for ids in found) if all(len(ids) == 1 for ids in found) else None
+
+    def runtime(self) -> RuntimeStatus:
+        """HIP is never asked, since any call to it starts it."""
+        # ROCr opens this node as it starts, even under a mask that hides every GPU, and keeps it open.
+        if not descriptors.own_nodes(kfd.DEVICE):
+            self.mask_changed()
+            return RuntimeStatus("absent")
+        slots = _slots_in_torch()
+        if slots is None and self._was_hidden and _hides_all(os.environ):
+            return RuntimeStatus("started", ())
+        return RuntimeStatus("started", slots)
+
+    def mask_changed(self) -> None:
+        """A runtime that sees no GPU cannot be asked, so only the masks around its start can say so."""
+        self._was_hidden = _hides_all(os.environ)
+
+    def torch_names(self, visible: Sequence[str], mask: Mask, report: DriverReport) -> Mapping[str, str]:
+        """Only for the devices whose place in the runtime's list is known."""
+        by_id = {reading.device.id: reading for reading in report.readings}
+        sure = _sure_count([by_id[id_] for id_ in visible if id_ in by_id], hip=True)
+        return super().torch_names(visible[:sure] if visible[1:] else visible, mask, report)
 
 
 def _beside_nvidia(report: DriverReport) -> bool:
@@ -62,7 +121,7 @@ def _both(value: str, report: DriverReport) -> Mask:
     return {HIP: value} if _beside_nvidia(report) else {HIP: value, CUDA: value}
 
 
-def hides_everything(mask: Mask) -> bool:
+def _hides_all(mask: Mask) -> bool:
     """Whether a mask leaves nothing, whichever GPUs there are."""
     return any(mask.get(name) in ("", "-1") for name in (ROCR, CUDA if mask.get(HIP) is None else HIP))
 
@@ -134,13 +193,6 @@ def _sure_count(gpus: Sequence[DeviceReading], *, hip: bool) -> int:
     return len(list(takewhile(counted, gpus)))
 
 
-def surely_placed(visible: Sequence[str], report: DriverReport) -> Sequence[str]:
-    """Those of a runtime's devices whose place in its list is known."""
-    by_id = {reading.device.id: reading for reading in report.readings}
-    gpus = [by_id[id_] for id_ in visible if id_ in by_id]
-    return visible[: _sure_count(gpus, hip=True)] if visible[1:] else visible
-
-
 def _findings(name: str, mask: Mask, result: _Filtered) -> list[Finding]:
     value = mask.get(name)
     if value is None:
@@ -164,66 +216,6 @@ def _contradiction(mask: Mask) -> list[Finding]:
         return []
     message = f"{HIP}={hip!r} and {CUDA}={cuda!r} differ: ROCm follows the first, and vLLM refuses to start."
     return [Finding("mask.contradiction", "warning", message, "Set both alike, as %accel pin does.")]
-
-
-def plan(chosen: Sequence[Device], inherited: Sequence[Mask], report: DriverReport) -> PinPlan:
-    if not chosen:
-        # vLLM takes an empty value for an unset one.
-        return PinPlan(_both("-1", report))
-    outer = inherited[-1].get(ROCR)
-    gpus, ids = _rocr(outer, report).gpus, [device.id for device in chosen]
-    order = [gpu.device.id for gpu in gpus]
-    if hidden := [id_ for id_ in ids if id_ not in order]:
-        raise PinError(
-            f"{ROCR}={outer!r} hides {listed(hidden)}, and a pin can only choose among what it leaves "
-            f"({listed(order)}). Change that variable where it is set."
-        )
-    # Numbers come first, because vLLM takes nothing else and partitions can share a UUID.
-    forms = [[str(order.index(id_)) for id_ in ids], [device.uuid or "" for device in chosen]]
-    # Unless an APU could shift them: nothing in sysfs tells whether it is too new for this ROCm to count.
-    after_apu = any(gpu.integrated for gpu in gpus[: max(map(order.index, ids))])
-    for entries in reversed(forms) if after_apu else forms:
-        value = ",".join(entries)
-        result = _hip(value, gpus)
-        if result.certain and [gpu.device.id for gpu in result.gpus] == ids:
-            is_unsure = after_apu and entries is forms[0]
-            return PinPlan(_both(value, report), warnings=(_BEHIND_APU,) * is_unsure)
-    raise PinError(
-        f"ROCm may not count a lost or old GPU here, so no number is sure to mean {listed(ids)}, and the "
-        f"driver gives no UUID that does. Hide that GPU with {ROCR} before the kernel starts."
-    )
-
-
-def identify(identities: Sequence[str], report: DriverReport) -> tuple[str, ...] | None:
-    """Identities are PCI addresses without the function, so they do not tell partitions apart."""
-    found = [[d.id for d in report.devices if (d.pci or "").startswith(f"{slot}.")] for slot in identities]
-    return tuple(ids[0] for ids in found) if all(len(ids) == 1 for ids in found) else None
-
-
-class AmdPinning(Pinning):
-    runtime_name = "ROCm"
-    visibility = staticmethod(visibility)
-    plan = staticmethod(plan)
-    identify = staticmethod(identify)
-    _was_hidden = False
-
-    def runtime(self) -> RuntimeStatus:
-        """HIP is never asked, since any call to it starts it."""
-        # ROCr opens this node as it starts, even under a mask that hides every GPU, and keeps it open.
-        if not descriptors.own_nodes(kfd.DEVICE):
-            self.mask_changed()
-            return RuntimeStatus("absent")
-        slots = _slots_in_torch()
-        if slots is None and self._was_hidden and hides_everything(os.environ):
-            return RuntimeStatus("started", ())
-        return RuntimeStatus("started", slots)
-
-    def mask_changed(self) -> None:
-        """A runtime that sees no GPU cannot be asked, so only the masks around its start can say so."""
-        self._was_hidden = hides_everything(os.environ)
-
-    def torch_names(self, visible: Sequence[str], mask: Mask, report: DriverReport) -> Mapping[str, str]:
-        return super().torch_names(surely_placed(visible, report), mask, report)
 
 
 def _slots_in_torch() -> tuple[str, ...] | None:

@@ -12,49 +12,72 @@ from collections.abc import Sequence
 from accel_widget.model import Device, Finding, PinError
 from accel_widget.system import descriptors
 from accel_widget.vendors.ascend import MASK, NODES
-from accel_widget.vendors.pinning import MASK_FIX, Mask, Pinning, PinPlan, RuntimeStatus, Visibility, by_index
+from accel_widget.vendors.pinning import MASK_FIX, Mask, Pinning, PinPlan, RuntimeStatus, Visibility
 from accel_widget.vendors.readings import DriverReport
 
-# In a reading's `extra`: why its index may not be its logical id.
-DOUBT = "doubt"
 
+class AscendPinning(Pinning):
+    """It gives no identities: all chips are reached through one node, so only the mask tells which it has."""
 
-def visibility(mask: Mask, report: DriverReport) -> Visibility:
-    value = mask.get(MASK)
-    # Keyed by text, since an entry can be too long for int().
-    ids = {str(device.index): device.id for device in report.devices}
-    doubt = _doubt(report)
-    if value is None:
-        return Visibility(tuple(ids.values()), tuple(ids.values()), ordered=not doubt)
-    # Reading ends at the first character that is no digit or comma, and at the first empty entry.
-    head = re.split("[^0-9,]", value, maxsplit=1)[0]
-    entries = [entry.lstrip("0") or "0" for entry in f",{head},".partition(",,")[0].split(",") if entry]
-    if entries and doubt:
-        message = f"{MASK}={value!r} cannot be matched to chips: {doubt}."
-        fix = "Check that npu-smi info -m works in a terminal."
-        return Visibility(None, None, findings=(Finding("mask.invalid", "warning", message, fix),))
+    runtime_name = "The Ascend runtime"
+    keeps_order = False
 
-    taken: list[str] = []
-    for entry in entries:
-        if entry not in ids:
-            break
-        if taken and int(entry) <= int(taken[-1]):
-            return _out_of_order(value, entry, [e for e in dict.fromkeys(entries) if e in ids], ids)
-        taken.append(entry)
-    visible = tuple(ids[entry] for entry in taken)
-    words = value.split(",")
-    # An entry such as 1-3 counts as 1, and is still the one at fault.
-    ignored = [w for n, w in enumerate(words) if n >= len(taken) or not re.fullmatch("[0-9]+", w)]
-    findings: tuple[Finding, ...] = ()
-    if not taken:
-        why = f": there is no logical id {words[0]!r}" if words[0] not in ("", "-1") else ""
-        findings = (
-            Finding("mask.hides-all", "warning", f"{MASK}={value!r} hides every Ascend chip{why}.", MASK_FIX),
-        )
-    elif any(ignored):
-        message = f"torch_npu stops reading {MASK}={value!r} at {ignored[0]!r}, and takes {','.join(taken)}."
-        findings = (Finding("mask.invalid", "warning", message, MASK_FIX),)
-    return Visibility(visible, visible, findings=findings)
+    def visibility(self, mask: Mask, report: DriverReport) -> Visibility:
+        value = mask.get(MASK)
+        # Keyed by text, since an entry can be too long for int().
+        ids = {str(device.index): device.id for device in report.devices}
+        doubt = _doubt(report)
+        if value is None:
+            return Visibility(report.ids, report.ids, ordered=not doubt)
+        # Reading ends at the first character that is no digit or comma, and at the first empty entry.
+        head = re.split("[^0-9,]", value, maxsplit=1)[0]
+        entries = [entry.lstrip("0") or "0" for entry in f",{head},".partition(",,")[0].split(",") if entry]
+        if entries and doubt:
+            message = f"{MASK}={value!r} cannot be matched to chips: {doubt}."
+            fix = "Check that npu-smi info -m works in a terminal."
+            return Visibility(None, None, findings=(Finding("mask.invalid", "warning", message, fix),))
+
+        taken: list[str] = []
+        for entry in entries:
+            if entry not in ids:
+                break
+            if taken and int(entry) <= int(taken[-1]):
+                return _out_of_order(value, entry, [e for e in dict.fromkeys(entries) if e in ids], ids)
+            taken.append(entry)
+        visible = tuple(ids[entry] for entry in taken)
+        words = value.split(",")
+        # An entry such as 1-3 counts as 1, and is still the one at fault.
+        ignored = [w for n, w in enumerate(words) if n >= len(taken) or not re.fullmatch("[0-9]+", w)]
+        findings: tuple[Finding, ...] = ()
+        if not taken:
+            why = f": there is no logical id {words[0]!r}" if words[0] not in ("", "-1") else ""
+            message = f"{MASK}={value!r} hides every Ascend chip{why}."
+            findings = (Finding("mask.hides-all", "warning", message, MASK_FIX),)
+        elif any(ignored):
+            kept = ",".join(taken)
+            message = f"torch_npu stops reading {MASK}={value!r} at {ignored[0]!r}, and takes {kept}."
+            findings = (Finding("mask.invalid", "warning", message, MASK_FIX),)
+        return Visibility(visible, visible, findings=findings)
+
+    def plan(self, chosen: Sequence[Device], inherited: Sequence[Mask], report: DriverReport) -> PinPlan:
+        if not chosen:
+            # Not the empty string, which a runtime or a launcher can take for an unset variable.
+            return PinPlan({MASK: "-1"})
+        if doubt := _doubt(report):
+            raise PinError(
+                f"A pin needs the chips' logical ids, which are unknown: {doubt}. "
+                "Check that npu-smi info -m works in a terminal."
+            )
+        return PinPlan({MASK: ",".join(str(device.index) for device in chosen)})
+
+    def runtime(self) -> RuntimeStatus:
+        # is_initialized() only returns this flag. Looking in the dict runs no module's __getattr__.
+        flagged = getattr(sys.modules.get("torch_npu.npu"), "__dict__", {}).get("_initialized") is True
+        # The flag misses MindSpore, pyACL and torch_npu's own direct calls. CANN cannot read its mask
+        # without asking the driver for the count, so an open node is the earliest sign of any of them.
+        if flagged or descriptors.own_nodes(NODES):
+            return RuntimeStatus("started", settled=flagged)
+        return RuntimeStatus("loaded" if "torch_npu" in sys.modules else "absent")
 
 
 def _out_of_order(value: str, entry: str, named: list[str], ids: dict[str, str]) -> Visibility:
@@ -69,35 +92,6 @@ def _out_of_order(value: str, entry: str, named: list[str], ids: dict[str, str])
     return Visibility(tuple(ids[e] for e in named), (), findings=(finding,))
 
 
-def plan(chosen: Sequence[Device], inherited: Sequence[Mask], report: DriverReport) -> PinPlan:
-    if not chosen:
-        # Not the empty string, which a runtime or a launcher can take for an unset variable.
-        return PinPlan({MASK: "-1"})
-    if doubt := _doubt(report):
-        raise PinError(
-            f"A pin needs the chips' logical ids, which are unknown: {doubt}. "
-            "Check that npu-smi info -m works in a terminal."
-        )
-    return PinPlan({MASK: ",".join(str(device.index) for device in chosen)})
-
-
 def _doubt(report: DriverReport) -> str | None:
-    return next((str(r.extra[DOUBT]) for r in report.readings if r.extra.get(DOUBT)), None)
-
-
-class AscendPinning(Pinning):
-    """It has no `identify`: all chips are reached through one node, so only the mask tells which it has."""
-
-    runtime_name = "The Ascend runtime"
-    visibility = staticmethod(visibility)
-    plan = staticmethod(plan)
-    in_runtime_order = staticmethod(by_index)
-
-    def runtime(self) -> RuntimeStatus:
-        # is_initialized() only returns this flag. Looking in the dict runs no module's __getattr__.
-        flagged = getattr(sys.modules.get("torch_npu.npu"), "__dict__", {}).get("_initialized") is True
-        # The flag misses MindSpore, pyACL and torch_npu's own direct calls. CANN cannot read its mask
-        # without asking the driver for the count, so an open node is the earliest sign of any of them.
-        if flagged or descriptors.own_nodes(NODES):
-            return RuntimeStatus("started", settled=flagged)
-        return RuntimeStatus("loaded" if "torch_npu" in sys.modules else "absent")
+    """Why the indices may not be the logical ids."""
+    return next(filter(None, (reading.extra.get("doubt") for reading in report.readings)), None)

@@ -20,7 +20,6 @@ from accel_widget.vendors.ascend import (
     occupancy,
 )
 from accel_widget.vendors.ascend.npusmi import Chip, Key, Place
-from accel_widget.vendors.ascend.pinning import DOUBT
 from accel_widget.vendors.findings import (
     may_open,
     no_card,
@@ -109,7 +108,7 @@ class AscendReader:
             findings += filter(None, (fault, health))
             if fault or (health and health.severity == "error"):
                 device = replace(device, state="unavailable")
-            yield DeviceReading(device, occupancy.baseline(chip), extra={DOUBT: doubt})
+            yield DeviceReading(device, occupancy.baseline(chip), extra={"doubt": doubt})
 
     def _without_figures(self, finding: Finding) -> DriverReport:
         """The chips that were last seen are still there to be pinned, but nothing else is known."""

@@ -155,7 +155,7 @@ def _reading(
             module_id=device.module_id if card.module_id is None else card.module_id,
         )
     recovering = fault is not None and fault.code == checks.in_reset.code
-    extra = {"node": card.node if card else None}
+    extra = {"nodes": [card.node] if card else []}
     return DeviceReading(device, min(idle or 0, used or 0), recovering=recovering, extra=extra)
 
 

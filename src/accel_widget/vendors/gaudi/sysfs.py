@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 
 from accel_widget import system
-from accel_widget.system import pci_bus
+from accel_widget.system import descriptors, pci_bus
 from accel_widget.vendors.gaudi import PCI_ID, card_folders
 
 # The compute nodes. Control nodes do not count: monitors share them.
@@ -41,6 +41,11 @@ def cards() -> list[Card]:
     return sorted(found, key=lambda card: card.minor)
 
 
-def is_foreign(node: str) -> bool:
+def acquired() -> tuple[str, ...]:
+    """This process's cards. Opening the compute node is the acquisition."""
+    return tuple(node for node in descriptors.own_nodes(NODES) if not _is_foreign(node))
+
+
+def _is_foreign(node: str) -> bool:
     vendor = system.text(system.path(f"/sys/class/accel/{os.path.basename(node)}/device/vendor"))
     return vendor not in (None, PCI_ID)

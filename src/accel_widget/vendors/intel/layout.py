@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -103,3 +103,10 @@ def units(ordered: Sequence[Card], layout: Layout) -> list[Unit]:
     if layout.flat:
         return [Unit(card, (tile,)) for card in ordered for tile in range(len(card.ids))]
     return [Unit(card, tuple(range(len(card.ids)))) for card in ordered]
+
+
+def torch_names(visible: Sequence[str], report: DriverReport) -> Mapping[str, str]:
+    """torch takes integrated GPUs only where it sees no discrete one."""
+    integrated = {reading.device.id for reading in report.readings if reading.integrated}
+    taken = [id_ for id_ in visible if id_ not in integrated] or visible
+    return {id_: f"xpu:{position}" for position, id_ in enumerate(taken)}

@@ -13,7 +13,7 @@ from accel_widget.frameworks.torch import caching_allocator
 from accel_widget.frameworks.torch_build import NO_DEVICE, WHEEL_INDEX, WRONG_BUILD, TorchBuild
 from accel_widget.model import Device, Finding, Memory
 from accel_widget.system import packages
-from accel_widget.vendors.intel import runtime
+from accel_widget.vendors.intel import layout
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.software import FrameworkMemory, Software
 from accel_widget.wording import listed
@@ -23,47 +23,6 @@ _HELD_BACK = 0.07
 # torch.xpu.mem_get_info needs this torch, built with this SYCL compiler.
 # Sources: pytorch/pytorch#141230 and #162564.
 _MEMORY_FROM_TORCH, _MEMORY_FROM_SYCL = (2, 6), 20250000
-
-
-def measure(report: DriverReport, visible: Sequence[str]) -> FrameworkMemory:
-    """mem_get_info creates a context, so it is asked only where torch has one already."""
-    xpu: Any = sys.modules.get("torch.xpu")
-    taken = list(runtime.torch_names(visible, report))
-    wanted = [
-        d for d in report.devices if d.id in taken and d.memory.used is None and d.state != "unavailable"
-    ]
-    try:
-        # With another count, torch's numbers are not the ones that we think.
-        if not wanted or xpu is None or not xpu.is_initialized() or xpu.device_count() != len(taken):
-            return FrameworkMemory()
-        reserved = {device.id: xpu.memory_reserved(taken.index(device.id)) for device in wanted}
-    except Exception:  # A torch that is half imported, or too old to count its memory.
-        log.swallowed()
-        return FrameworkMemory()
-    memory: dict[str, Memory] = {}
-    failures: dict[str, str] = {}
-    for device in (device for device in wanted if reserved[device.id]):
-        try:
-            free, total = xpu.mem_get_info(taken.index(device.id))
-            memory[device.id] = _checked(device, int(free), int(total), reserved[device.id])
-        except Exception as error:  # Absent before torch 2.6, and refused by some builds and cards.
-            log.swallowed()
-            failures[device.id] = str(error).strip().partition("\n")[0][:200] or type(error).__name__
-    why = "; ".join(dict.fromkeys(reason.rstrip(".") for reason in failures.values()))
-    message = f"torch.xpu.mem_get_info cannot tell the usage of {listed(failures)}: {why}."
-    fix = "The GPU still works. torch.xpu.memory_reserved() gives this kernel's own share."
-    finding = Finding("intel.torch-usage-unknown", "info", message, fix)
-    return FrameworkMemory(memory, (finding,) if failures else ())
-
-
-def _checked(device: Device, free: int, total: int, reserved: int) -> Memory:
-    """On some cards the free figure never changes."""
-    if not 0 < free < total or not reserved <= min(total, total - free + _HELD_BACK * total):
-        raise ValueError("its figure does not count the memory that torch itself holds")
-    if not device.memory.shared and total < 0.75 * (device.memory.total or 0):
-        raise ValueError("it sees only part of the card")
-    used = max(total - free, reserved)
-    return Memory(total, used, total - used, device.memory.shared)
 
 
 class IntelSoftware(Software):
@@ -94,7 +53,6 @@ class IntelSoftware(Software):
             causes=("torch.xpu-no-memory",),
         ),
     )
-    measure = staticmethod(measure)
 
     def works_with(self, torch: TorchBuild) -> bool:
         # Early builds do not name their toolkit, and before those the backend came with Intel's extension.
@@ -116,3 +74,43 @@ class IntelSoftware(Software):
 
     def allocator(self) -> Allocator | None:
         return caching_allocator("torch.xpu")
+
+    def measure(self, report: DriverReport, visible: Sequence[str]) -> FrameworkMemory:
+        """mem_get_info creates a context, so it is asked only where torch has one already."""
+        xpu: Any = sys.modules.get("torch.xpu")
+        taken = list(layout.torch_names(visible, report))
+        wanted = [
+            d for d in report.devices if d.id in taken and d.memory.used is None and d.state != "unavailable"
+        ]
+        try:
+            # With another count, torch's numbers are not the ones that we think.
+            if not wanted or xpu is None or not xpu.is_initialized() or xpu.device_count() != len(taken):
+                return FrameworkMemory()
+            reserved = {device.id: xpu.memory_reserved(taken.index(device.id)) for device in wanted}
+        except Exception:  # A torch that is half imported, or too old to count its memory.
+            log.swallowed()
+            return FrameworkMemory()
+        memory: dict[str, Memory] = {}
+        failures: dict[str, str] = {}
+        for device in (device for device in wanted if reserved[device.id]):
+            try:
+                free, total = xpu.mem_get_info(taken.index(device.id))
+                memory[device.id] = _checked(device, int(free), int(total), reserved[device.id])
+            except Exception as error:  # Absent before torch 2.6, and refused by some builds and cards.
+                log.swallowed()
+                failures[device.id] = str(error).strip().partition("\n")[0][:200] or type(error).__name__
+        why = "; ".join(dict.fromkeys(reason.rstrip(".") for reason in failures.values()))
+        message = f"torch.xpu.mem_get_info cannot tell the usage of {listed(failures)}: {why}."
+        fix = "The GPU still works. torch.xpu.memory_reserved() gives this kernel's own share."
+        finding = Finding("intel.torch-usage-unknown", "info", message, fix)
+        return FrameworkMemory(memory, (finding,) if failures else ())
+
+
+def _checked(device: Device, free: int, total: int, reserved: int) -> Memory:
+    """On some cards the free figure never changes."""
+    if not 0 < free < total or not reserved <= min(total, total - free + _HELD_BACK * total):
+        raise ValueError("its figure does not count the memory that torch itself holds")
+    if not device.memory.shared and total < 0.75 * (device.memory.total or 0):
+        raise ValueError("it sees only part of the card")
+    used = max(total - free, reserved)
+    return Memory(total, used, total - used, device.memory.shared)

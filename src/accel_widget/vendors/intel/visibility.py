@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from accel_widget import log
 from accel_widget.model import Finding
-from accel_widget.vendors.intel import MASK, SELECTOR, affinity, layout, runtime, selector
+from accel_widget.vendors.intel import MASK, SELECTOR, affinity, layout, selector
 from accel_widget.vendors.intel.layout import Unit
-from accel_widget.vendors.pinning import Mask, Visibility
+from accel_widget.vendors.pinning import Mask
 from accel_widget.vendors.readings import DriverReport
 
 _BACKEND = "level_zero"
@@ -27,20 +27,6 @@ class Exposure:
     findings: tuple[Finding, ...] = ()
     # True where SYCL finds no device, whatever was asked for.
     fails: bool = False
-
-
-def visibility(mask: Mask, report: DriverReport) -> Visibility:
-    found = exposure(mask, report)
-    if found.units is None:
-        return Visibility(None, () if found.fails else None, findings=found.findings)
-    each = [id_ for unit in found.units for id_ in unit.ids]
-    ids = tuple(dict.fromkeys(each))
-    if found.fails:
-        return Visibility(ids, (), findings=found.findings)
-    # Where the runtime's devices are not one for one those listed, no torch name fits.
-    matched = len(ids) == len(each) == len(found.units)
-    ordered = matched and not layout.doubt(report, layout.under(mask, report))
-    return Visibility(ids, ids, ordered, dict(_hints(found.units, ids, report)), found.findings)
 
 
 def exposure(mask: Mask, report: DriverReport) -> Exposure:
@@ -144,19 +130,6 @@ def _meant(value: str) -> str:
     """A valid selector for the usual mistakes: a label copied from sycl-ls, or a list without a backend."""
     numbers = re.findall(r"(?<![\w.])[0-9]{1,3}(?![\w.])", value) if "opencl" not in value.lower() else []
     return f"{_BACKEND}:{','.join(list(dict.fromkeys(numbers))[:16]) or 'gpu'}"
-
-
-def _hints(units: Sequence[Unit], ids: Sequence[str], report: DriverReport) -> Iterator[tuple[str, str]]:
-    names = runtime.torch_names(ids, report)
-    for id_ in ids:
-        own = [unit for unit in units if id_ in unit.ids]
-        tiles = sorted({tile for unit in own for tile in unit.tiles})
-        if id_ not in names:
-            yield id_, "torch passes over it while a discrete GPU is visible"
-        elif len(own) > 1:
-            yield id_, f"Visible as {len(own)} devices"
-        elif len(tiles) < own[0].card.ids.count(id_):
-            yield id_, f"only tile {', '.join(map(str, tiles))}"
 
 
 def _shown(mask: Mask, *names: str) -> str:

@@ -1,4 +1,4 @@
-"""Turns devices into one ascending range of cores, within the range that the kernel was launched with."""
+"""A pin is one ascending range of cores, within the range that the kernel was launched with."""
 
 from __future__ import annotations
 
@@ -7,53 +7,144 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from accel_widget import log
-from accel_widget.model import Device, PinError
+from accel_widget.model import Device, Finding, PinError
 from accel_widget.system import descriptors
 from accel_widget.vendors.neuron import COUNT, GROUPING, RANGE, cores, sysfs
 from accel_widget.vendors.neuron.cores import CoreError
-from accel_widget.vendors.neuron.visibility import torch_names, visibility
-from accel_widget.vendors.pinning import Mask, Pinning, PinPlan, RuntimeStatus, by_index
+from accel_widget.vendors.pinning import MASK_FIX, Mask, Pinning, PinPlan, RuntimeStatus, Visibility
 from accel_widget.vendors.readings import DriverReport
 
+_FRAMEWORKS = ("libneuronxla", "torch_neuronx", "torch_neuron")
+_CANNOT_HIDE = "Neuron has no setting that hides every core. To leave them free, do not use 'xla'."
 
-def plan(chosen: Sequence[Device], inherited: Sequence[Mask], report: DriverReport) -> PinPlan:
-    if not chosen:
-        raise PinError("Neuron has no setting that hides every core. To leave them free, do not use 'xla'.")
-    launch, ids = inherited[0], [device.id for device in chosen]
-    try:
-        width = cores.per_device(inherited[-1], report)
-        offers = list(_offers(launch, width, report))
-    except CoreError as error:
-        raise PinError(f"A pin needs the devices' core numbers, but {error}. {error.fix}") from None
-    offer = offers[0]
-    taken = [core for id_ in ids for core in offer[id_]]
-    value: str | None
-    if any(other[id_] != offer[id_] for other in offers for id_ in ids):
-        if launch.get(RANGE) or len(chosen) < len(report.devices):
+
+class NeuronPinning(Pinning):
+    runtime_name = "The Neuron runtime"
+    keeps_order = False
+
+    def visibility(self, mask: Mask, report: DriverReport) -> Visibility:
+        """A device is visible if any of its cores is."""
+        # torch_xla takes an empty range for an unset one.
+        value = mask.get(RANGE)
+        try:
+            return _by_range(value, mask, report) if value else _by_count(mask, report)
+        except CoreError as error:
+            log.swallowed()
+            message = f"The visible Neuron cores are unknown: {error}."
+            finding = Finding(error.code, "warning", message, error.fix)
+            # Without a range, no device is set aside for anyone else.
+            return Visibility(None if value else report.ids, None, findings=(finding,))
+
+    def plan(self, chosen: Sequence[Device], inherited: Sequence[Mask], report: DriverReport) -> PinPlan:
+        if not chosen:
+            raise PinError(_CANNOT_HIDE)
+        launch, ids = inherited[0], [device.id for device in chosen]
+        try:
+            width = cores.per_device(inherited[-1], report)
+            offers = list(_offers(launch, width, report))
+        except CoreError as error:
+            raise PinError(f"A pin needs the devices' core numbers, but {error}. {error.fix}") from None
+        offer = offers[0]
+        taken = [core for id_ in ids for core in offer[id_]]
+        value: str | None
+        if any(other[id_] != offer[id_] for other in offers for id_ in ids):
+            if launch.get(RANGE) or len(chosen) < len(report.devices):
+                raise PinError(
+                    "This container has only some of the host's Neuron devices, and the runtime may number "
+                    "their cores from the host's first device or from the container's. Start the container "
+                    f"with just the devices that you need, and without {RANGE}."
+                )
+            value = None
+        elif not all(offer[id_] for id_ in ids):
             raise PinError(
-                "This container has only some of the host's Neuron devices, and the runtime may number "
-                "their cores from the host's first device or from the container's. Start the container "
-                f"with just the devices that you need, and without {RANGE}."
+                f"This kernel was launched with {RANGE}={launch[RANGE]!r}, which leaves it only half of a "
+                f"logical core. Set {GROUPING[0]} as it was at launch."
             )
-        value = None
-    elif not all(offer[id_] for id_ in ids):
-        raise PinError(
-            f"This kernel was launched with {RANGE}={launch[RANGE]!r}, which leaves it only half of a "
-            f"logical core. Set {GROUPING[0]} as it was at launch."
+        elif not _is_run(taken):
+            raise _gap(chosen, offer, self.visibility(launch, report).allowed, report)
+        else:
+            value = cores.spell(taken)
+        notes = tuple(
+            f"Only {len(offer[id_])} of the {width} cores of {id_}, since the kernel was launched with "
+            f"{RANGE}={launch[RANGE]}."
+            for id_ in ids
+            if len(offer[id_]) < width
         )
-    elif not _is_run(taken):
-        raise _gap(chosen, offer, visibility(launch, report).allowed, report)
-    else:
-        value = cores.spell(taken)
-    notes = tuple(
-        f"Only {len(offer[id_])} of the {width} cores of {id_}, since the kernel was launched with "
-        f"{RANGE}={launch[RANGE]}."
-        for id_ in ids
-        if len(offer[id_]) < width
-    )
-    # The range overrides a count, but some libraries size their work by the count alone.
-    variables = {RANGE: value} | ({COUNT: None} if any(m.get(COUNT) is not None for m in inherited) else {})
-    return PinPlan(variables, notes, tuple(_warnings(len(taken), launch, chosen)))
+        # The range overrides a count, but some libraries size their work by the count alone.
+        unset = {COUNT: None} if any(mask.get(COUNT) is not None for mask in inherited) else {}
+        return PinPlan({RANGE: value, **unset}, notes, tuple(_warnings(len(taken), launch, chosen)))
+
+    def torch_names(self, visible: Sequence[str], mask: Mask, report: DriverReport) -> dict[str, str]:
+        """Each device's first core. XLA counts the cores that it is given from 0."""
+        try:
+            width = cores.per_device(mask, report)
+        except CoreError:
+            log.swallowed()
+            return dict.fromkeys(visible[:1], "xla:0")
+        found: dict[str, list[int]] = {}
+        with log.suppress(CoreError):
+            found = _covered(cores.parse(mask.get(RANGE) or ""), width, report)
+        widths = [len(found[id_]) if list(found) == list(visible) else width for id_ in visible]
+        return {id_: f"xla:{sum(widths[:place])}" for place, id_ in enumerate(visible)}
+
+    def runtime(self) -> RuntimeStatus:
+        # The runtime reserves its cores as it starts, and holds their devices' nodes from then on.
+        if nodes := descriptors.own_nodes(sysfs.NODES):
+            return RuntimeStatus("started", nodes)
+        return RuntimeStatus("loaded" if any(name in sys.modules for name in _FRAMEWORKS) else "absent")
+
+    def smallest_pin(self, chosen: Sequence[Device], report: DriverReport) -> Sequence[Device]:
+        """The runtime takes one unbroken range."""
+        indices = [device.index for device in chosen]
+        return [device for device in report.devices if min(indices) <= device.index <= max(indices)]
+
+
+def _by_count(mask: Mask, report: DriverReport) -> Visibility:
+    everything, count = report.ids, cores.count(mask)
+    if not count and not any(mask.get(name) for name in GROUPING):
+        return Visibility(everything, everything)
+    width = cores.per_device(mask, report)
+    if count > width * len(everything):
+        message = (
+            f"{COUNT}={mask[COUNT]!r} asks for more than the {width * len(everything)} Neuron cores here."
+        )
+        return Visibility(everything, (), findings=(Finding("mask.hides-all", "warning", message, MASK_FIX),))
+    if not count or count > width * (len(everything) - 1):
+        return Visibility(everything, everything)
+    hint = f"The runtime takes any {count} free {'cores' if count > 1 else 'core'}, unless you pin"
+    return Visibility(everything, None, hints=dict.fromkeys(everything, hint))
+
+
+def _by_range(value: str, mask: Mask, report: DriverReport) -> Visibility:
+    spans, width = cores.parse(value), cores.per_device(mask, report)
+    found = _covered(spans, width, report)
+    named = tuple(found)
+    problem = None
+    if not found:
+        here = {core for own in cores.numberings(width, report)[0].values() for core in own}
+        stray = next((end for span in spans for end in (span[0], span[-1]) if end not in here), None)
+        problem = "some of its cores are not here" if stray is None else f"there is no core {stray} here"
+    elif gap := next((after for before, after in pairwise(spans) if after.start != before.stop), None):
+        problem = f"the cores must ascend without a gap, and {gap.start} does not follow on"
+    if problem:
+        message = f"The Neuron runtime cannot start with {RANGE}={value!r}: {problem}."
+        return Visibility(named, (), findings=(Finding("mask.hides-all", "warning", message, MASK_FIX),))
+    findings = []
+    total = sum(map(len, spans))
+    if (mask.get(COUNT) or "0").strip() not in ("0", str(total)):
+        message = f"{COUNT}={mask[COUNT]!r} is overridden by {RANGE}={value!r}."
+        findings.append(Finding("mask.contradiction", "warning", message, f"Unset {COUNT}."))
+    hints = {id_: f"with {len(own)} of its {width} cores" for id_, own in found.items() if len(own) < width}
+    return Visibility(named, named, hints=hints, findings=tuple(findings))
+
+
+def _covered(spans: list[range], width: int, report: DriverReport) -> dict[str, list[int]]:
+    """A range that fits only one of two numberings is read in that one. Empty if it fits none."""
+    fits = [found for n in cores.numberings(width, report) if (found := cores.covered(spans, n))]
+    if any(found != fits[0] for found in fits):
+        fix = f"Unset {RANGE}, and give the container only the devices that it should use."
+        raise CoreError(f"{RANGE} may count from the host's first device or from this container's", fix)
+    return fits[0] if fits else {}
 
 
 def _offers(launch: Mask, width: int, report: DriverReport) -> Iterator[dict[str, list[int]]]:
@@ -117,29 +208,3 @@ def _warnings(total: int, launch: Mask, chosen: Sequence[Device]) -> Iterator[st
     with log.suppress(CoreError):
         if not launch.get(RANGE) and 0 < cores.count(launch) < total:
             yield f"This pin takes {total} cores, but the kernel was launched with {COUNT}={launch[COUNT]}."
-
-
-_FRAMEWORKS = ("libneuronxla", "torch_neuronx", "torch_neuron")
-
-
-class NeuronPinning(Pinning):
-    runtime_name = "The Neuron runtime"
-    visibility = staticmethod(visibility)
-    plan = staticmethod(plan)
-    torch_names = staticmethod(torch_names)
-    in_runtime_order = staticmethod(by_index)
-
-    def runtime(self) -> RuntimeStatus:
-        # The runtime reserves its cores as it starts, and holds their devices' nodes from then on.
-        if nodes := descriptors.own_nodes(sysfs.NODES):
-            return RuntimeStatus("started", nodes)
-        return RuntimeStatus("loaded" if any(name in sys.modules for name in _FRAMEWORKS) else "absent")
-
-    def identify(self, identities: Sequence[str], report: DriverReport) -> tuple[str, ...] | None:
-        ids = tuple(r.device.id for r in report.readings if r.extra.get("node") in identities)
-        return ids if len(ids) == len(identities) else None
-
-    def smallest_pin(self, chosen: Sequence[Device], report: DriverReport) -> Sequence[Device]:
-        """The runtime takes one unbroken range."""
-        indices = [device.index for device in chosen]
-        return [device for device in report.devices if min(indices) <= device.index <= max(indices)]

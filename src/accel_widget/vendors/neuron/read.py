@@ -70,7 +70,7 @@ class NeuronReader:
                 chip = sysfs.read(folders[index]) if index in folders else chip
                 probe.enter(None)
                 device = _measured(device, chip, node, scan, probe, findings)
-            readings.append(DeviceReading(device, extra={"node": str(node), "cores": chip.cores}))
+            readings.append(DeviceReading(device, extra={"nodes": [str(node)], "cores": chip.cores}))
         version = sysfs.driver_version()
         return DriverReport(
             "neuron", tuple(readings), tuple(findings), (f"driver {version}",) if version else ()

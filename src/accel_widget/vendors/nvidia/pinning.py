@@ -6,52 +6,115 @@ silent, those that PyTorch matched to the driver in pytorch/pytorch#92315.
 
 from __future__ import annotations
 
+import ctypes
 import os
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
+from accel_widget import log
 from accel_widget.model import Device, Finding, PinError
-from accel_widget.vendors.nvidia import MASK, ORDER, cuda
-from accel_widget.vendors.pinning import MASK_FIX, Mask, Pinning, PinPlan, Visibility
+from accel_widget.vendors.nvidia import MASK, ORDER
+from accel_widget.vendors.pinning import MASK_FIX, Mask, Pinning, PinPlan, RuntimeStatus, Visibility
 from accel_widget.vendors.readings import DeviceReading, DriverReport
 
 _UUID_KINDS = ("GPU-", "MIG-")
 # Before this driver, a process sees one MIG slice and nothing else.
 _SEVERAL_SLICES_FROM = 570
+# CUDA's return codes.
+_NOT_INITIALIZED, _STUB_LIBRARY, _NO_DEVICE = 3, 34, 100
 
 
-def visibility(mask: Mask, report: DriverReport) -> Visibility:
-    value = mask.get(MASK)
-    # CUDA does not count a GPU that the process may not open.
-    gpus = [r for r in report.readings if r.device.parent is None and r.extra.get("access") != "denied"]
-    gpus = _in_bus_order(gpus)
-    names = {gpu.device.name for gpu in gpus if not _is_lost(gpu)}
-    # The default order is fastest first, which only for equal GPUs is known to be the bus's.
-    ordered = mask.get(ORDER) == "PCI_BUS_ID" or (len(names) <= 1 and (len(gpus) == 1 or None not in names))
-    if value is None:
-        return _exposed(gpus, report, ordered)
+class NvidiaPinning(Pinning):
+    runtime_name = "CUDA"
 
-    entries = value.split(",")
-    by_uuid = value.startswith(_UUID_KINDS)
-    named = _by_uuid(entries, report.readings) if by_uuid else _by_index(entries, gpus)
-    findings = _mask_findings(value, entries, named)
-    if by_uuid:
-        unlisted = any(entries[len(named) :]) and any(
-            _is_lost(gpu) and (value.startswith("MIG-") or not gpu.device.uuid) for gpu in gpus
+    def visibility(self, mask: Mask, report: DriverReport) -> Visibility:
+        value = mask.get(MASK)
+        # CUDA does not count a GPU that the process may not open.
+        gpus = [r for r in report.readings if r.device.parent is None and r.extra.get("access") != "denied"]
+        gpus = _in_bus_order(gpus)
+        names = {gpu.device.name for gpu in gpus if not _is_lost(gpu)}
+        # The default order is fastest first, which only for equal GPUs is known to be the bus's.
+        ordered = mask.get(ORDER) == "PCI_BUS_ID" or (
+            len(names) <= 1 and (len(gpus) == 1 or None not in names)
         )
-        if unlisted or any(map(_is_lost, named)):
-            # What the driver makes of a lost GPU's entry is unknown, but the other entries are still ours.
-            named = [
-                reading for entry in dict.fromkeys(entries) for reading in _by_uuid([entry], report.readings)
-            ]
-            return replace(_exposed(named, report, True), visible=None)
-        return _exposed(named, report, True, findings)
-    last = max((gpus.index(gpu) for gpu in named), default=-1)
-    if named and len(named) < len(gpus) and (not ordered or any(map(_is_lost, gpus[: last + 1]))):
-        return Visibility(None, None, findings=(_ambiguous(value, ordered),))
-    return _exposed(named, report, ordered or not named, findings)
+        if value is None:
+            return _exposed(gpus, report, ordered)
+
+        entries = value.split(",")
+        by_uuid = value.startswith(_UUID_KINDS)
+        named = _by_uuid(entries, report.readings) if by_uuid else _by_index(entries, gpus)
+        findings = _mask_findings(value, entries, named)
+        if by_uuid:
+            unlisted = any(entries[len(named) :]) and any(
+                _is_lost(gpu) and (value.startswith("MIG-") or not gpu.device.uuid) for gpu in gpus
+            )
+            if unlisted or any(map(_is_lost, named)):
+                # What the driver makes of a lost GPU's entry is unknown, but the others are still ours.
+                named = [r for entry in dict.fromkeys(entries) for r in _by_uuid([entry], report.readings)]
+                return replace(_exposed(named, report, True), visible=None)
+            return _exposed(named, report, True, findings)
+        last = max((gpus.index(gpu) for gpu in named), default=-1)
+        if named and len(named) < len(gpus) and (not ordered or any(map(_is_lost, gpus[: last + 1]))):
+            return Visibility(None, None, findings=(_ambiguous(value, ordered),))
+        return _exposed(named, report, ordered or not named, findings)
+
+    def plan(self, chosen: Sequence[Device], inherited: Sequence[Mask], report: DriverReport) -> PinPlan:
+        if not chosen:
+            # On Windows, an empty variable is an unset one.
+            return PinPlan({MASK: "-1" if os.name == "nt" else ""})
+        slices = [device for device in chosen if device.parent]
+        if slices and len(chosen) > 1:
+            example = min(slices, key=lambda device: device.state != "free").id
+            raise PinError(
+                f"CUDA is only sure to see a MIG slice if it is pinned alone, as in %accel pin {example}"
+            )
+        # Integers come first, because vLLM up to 0.20 and DeepSpeed's launcher crash on UUIDs.
+        if _integers_are_safe(inherited, report):
+            order = [gpu.device.id for gpu in _in_bus_order(list(report.readings))]
+            entries = [str(order.index(device.id)) for device in chosen]
+        else:
+            entries = [device.uuid for device in chosen if device.uuid]
+            if len(entries) < len(chosen):
+                raise PinError("This pin needs UUIDs, and the driver does not give them. See %accel info.")
+        return PinPlan({MASK: ",".join(entries), ORDER: "PCI_BUS_ID"})
+
+    def smallest_pin(self, chosen: Sequence[Device], report: DriverReport) -> Sequence[Device]:
+        """A slice is pinned alone."""
+        return () if len(chosen) > 1 and any(device.parent for device in chosen) else chosen
+
+    def runtime(self) -> RuntimeStatus:
+        """The mask is read by cuInit, which torch.cuda.is_available() calls and does not record."""
+        driver = _loaded_driver()
+        if driver is None:
+            return RuntimeStatus("absent")
+        count = ctypes.c_int()
+        code = driver.cuDeviceGetCount(ctypes.byref(count))
+        if code in (_NOT_INITIALIZED, _STUB_LIBRARY):
+            # Also the answer after a cuInit that found no device (measured with libcuda 595.45).
+            return RuntimeStatus("loaded")
+        if code == _NO_DEVICE:
+            return RuntimeStatus("started", ())
+        if code != 0:
+            return RuntimeStatus("started")
+        uuids = [_uuid(driver, ordinal) for ordinal in range(count.value)]
+        return RuntimeStatus("started", tuple(filter(None, uuids)) if all(uuids) else None)
+
+    def identify(self, identities: Sequence[str], report: DriverReport) -> tuple[str, ...] | None:
+        ids = {
+            r.device.uuid[4:].replace("-", ""): r.device.id
+            for r in report.readings
+            if r.device.uuid and not r.split
+        }
+        return tuple(ids[uuid] for uuid in identities) if all(uuid in ids for uuid in identities) else None
+
+    def mask_changed(self) -> None:
+        """torch up to 2.3 keeps its first count, even one taken before CUDA started."""
+        count = getattr(sys.modules.get("torch.cuda"), "device_count", None)
+        if clear := getattr(count, "cache_clear", None):
+            clear()
 
 
 def _is_lost(reading: DeviceReading) -> bool:
@@ -131,32 +194,6 @@ def _ambiguous(value: str, ordered: bool) -> Finding:
     )
 
 
-def plan(chosen: Sequence[Device], inherited: Sequence[Mask], report: DriverReport) -> PinPlan:
-    if not chosen:
-        # On Windows, an empty variable is an unset one.
-        return PinPlan({MASK: "-1" if os.name == "nt" else ""})
-    slices = [device for device in chosen if device.parent]
-    if slices and len(chosen) > 1:
-        example = min(slices, key=lambda device: device.state != "free").id
-        raise PinError(
-            f"CUDA is only sure to see a MIG slice if it is pinned alone, as in %accel pin {example}"
-        )
-    # Integers come first, because vLLM up to 0.20 and DeepSpeed's launcher crash on UUIDs.
-    if _integers_are_safe(inherited, report):
-        order = [gpu.device.id for gpu in _in_bus_order(list(report.readings))]
-        entries = [str(order.index(device.id)) for device in chosen]
-    else:
-        entries = [device.uuid for device in chosen if device.uuid]
-        if len(entries) < len(chosen):
-            raise PinError("This pin needs UUIDs, and the driver does not give them. See %accel info.")
-    return PinPlan({MASK: ",".join(entries), ORDER: "PCI_BUS_ID"})
-
-
-def smallest_pin(chosen: Sequence[Device], report: DriverReport) -> Sequence[Device]:
-    """A slice is pinned alone."""
-    return () if len(chosen) > 1 and any(device.parent for device in chosen) else chosen
-
-
 def _integers_are_safe(inherited: Sequence[Mask], report: DriverReport) -> bool:
     if any((mask.get(MASK) or "").startswith(_UUID_KINDS) for mask in inherited):
         return False
@@ -167,20 +204,22 @@ def _integers_are_safe(inherited: Sequence[Mask], report: DriverReport) -> bool:
     )
 
 
-def identify(identities: Sequence[str], report: DriverReport) -> tuple[str, ...] | None:
-    ids = {
-        r.device.uuid[4:].replace("-", ""): r.device.id
-        for r in report.readings
-        if r.device.uuid and not r.split
-    }
-    return tuple(ids[uuid] for uuid in identities) if all(uuid in ids for uuid in identities) else None
+def _loaded_driver() -> ctypes.CDLL | None:
+    """Only if the user's code has already loaded it."""
+    if sys.platform == "win32":
+        find = ctypes.WinDLL("kernel32").GetModuleHandleW
+        find.restype = ctypes.c_void_p
+        handle = find("nvcuda.dll")
+        return ctypes.CDLL("nvcuda.dll", handle=handle) if handle else None
+    with log.suppress(OSError):
+        return ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
+    return None
 
 
-class NvidiaPinning(Pinning):
-    runtime_name = "CUDA"
-    visibility = staticmethod(visibility)
-    plan = staticmethod(plan)
-    smallest_pin = staticmethod(smallest_pin)
-    identify = staticmethod(identify)
-    runtime = staticmethod(cuda.runtime)
-    mask_changed = staticmethod(cuda.forget_device_count)
+def _uuid(driver: ctypes.CDLL, ordinal: int) -> str | None:
+    # Under MIG, only v2 gives the slice's own UUID.
+    ask = getattr(driver, "cuDeviceGetUuid_v2", None) or getattr(driver, "cuDeviceGetUuid", None)
+    device, uuid = ctypes.c_int(), ctypes.create_string_buffer(16)
+    if ask is None or driver.cuDeviceGet(ctypes.byref(device), ordinal) or ask(uuid, device):
+        return None
+    return uuid.raw.hex()

@@ -5,73 +5,141 @@ A list says which chips a process takes, and the bounds give the shape of the gr
 
 from __future__ import annotations
 
+import ctypes
 import math
+import os
 import re
+import sys
 from collections.abc import Mapping, Sequence
 
 from accel_widget import log
+from accel_widget.frameworks import torch_xla
+from accel_widget.frameworks.jax import started_backends
 from accel_widget.model import Device, Finding, PinError
-from accel_widget.vendors.pinning import Mask, Pinning, PinPlan, Visibility, by_index
+from accel_widget.system import descriptors
+from accel_widget.vendors.pinning import Mask, Pinning, PinPlan, RuntimeStatus, Visibility
 from accel_widget.vendors.readings import DriverReport
-from accel_widget.vendors.tpu import CHIP_BOUNDS, CHIPS, OLD_CHIPS, PATHS, PROCESS_BOUNDS, VARIABLES, started
+from accel_widget.vendors.tpu import CHIP_BOUNDS, CHIPS, OLD_CHIPS, PATHS, PROCESS_BOUNDS, VARIABLES, sysfs
 from accel_widget.wording import listed
 
 _SHAPES = {1: "1,1,1", 2: "1,2,1", 4: "2,2,1"}
 _FIX = "Correct it where it is set, or let %accel pin write these variables."
+_HALF_A_HOST = "Four chips of eight are known to work only beside a process on the other four."
+_LEAVES_JOB = "This kernel was set up as one process of a larger job, which the pin takes it out of."
 
 
-class _Unclear(Exception):
+class _MaskError(Exception):
     def __init__(self, message: str, code: str = "mask.invalid") -> None:
         self.finding = Finding(code, "warning", message, _FIX)
 
 
-def visibility(mask: Mask, report: DriverReport) -> Visibility:
-    allowed = None
-    try:
-        named = _named(mask, report)
-        allowed = (
-            tuple(r.device.id for r in report.readings if r.extra["reachable"]) if named is None else named
-        )
-        _check_bounds(mask, len(allowed), exact=named is not None)
-    except _Unclear as unclear:
-        log.swallowed()
-        return Visibility(allowed, None, findings=(unclear.finding,))
-    widths = _widths(report)
-    hints = {id_: f"and xla:{2 * place + 1}" for place, id_ in enumerate(allowed) if widths[id_] == 2}
-    return Visibility(allowed, allowed, hints=hints)
+class TpuPinning(Pinning):
+    runtime_name = "The XLA runtime"
+    keeps_order = False
 
+    def visibility(self, mask: Mask, report: DriverReport) -> Visibility:
+        allowed = None
+        try:
+            named = self._named(mask, report)
+            reachable = tuple(r.device.id for r in report.readings if r.extra["reachable"])
+            allowed = reachable if named is None else named
+            _check_bounds(mask, len(allowed), exact=named is not None)
+        except _MaskError as error:
+            log.swallowed()
+            return Visibility(allowed, None, findings=(error.finding,))
+        widths = _widths(report)
+        hints = {id_: f"and xla:{2 * place + 1}" for place, id_ in enumerate(allowed) if widths[id_] == 2}
+        return Visibility(allowed, allowed, hints=hints)
 
-def _named(mask: Mask, report: DriverReport) -> tuple[str, ...] | None:
-    """The chips that the lists name, or None without a list. libtpu 0.0.21 says that the paths win."""
-    if (paths := mask.get(PATHS)) is not None:
-        found = identify(paths.split(","), report)
-        if found is None:
-            raise _Unclear(f"{PATHS}={paths!r} is not a list of the nodes of this machine's chips.")
-        return found
-    lists = {
-        _numbered(name, value, report) for name in (CHIPS, OLD_CHIPS) if (value := mask.get(name)) is not None
-    }
-    if len(lists) > 1:
-        both = f"{CHIPS}={mask[CHIPS]!r} and its old spelling {OLD_CHIPS}={mask[OLD_CHIPS]!r}"
-        raise _Unclear(f"{both} name different chips.", "mask.contradiction")
-    return next(iter(lists), None)
+    def _named(self, mask: Mask, report: DriverReport) -> tuple[str, ...] | None:
+        """The chips that the lists name, or None without a list. libtpu 0.0.21 says that the paths win."""
+        if (paths := mask.get(PATHS)) is not None:
+            found = self.identify(paths.split(","), report)
+            if found is None:
+                raise _MaskError(f"{PATHS}={paths!r} is not a list of the nodes of this machine's chips.")
+            return found
+        lists = {
+            _numbered(name, value, report)
+            for name in (CHIPS, OLD_CHIPS)
+            if (value := mask.get(name)) is not None
+        }
+        if len(lists) > 1:
+            both = f"{CHIPS}={mask[CHIPS]!r} and its old spelling {OLD_CHIPS}={mask[OLD_CHIPS]!r}"
+            raise _MaskError(f"{both} name different chips.", "mask.contradiction")
+        return next(iter(lists), None)
+
+    def plan(self, chosen: Sequence[Device], inherited: Sequence[Mask], report: DriverReport) -> PinPlan:
+        if not chosen:
+            raise PinError(
+                "No setting is known to hide every TPU chip. To leave them free, set PJRT_DEVICE=CPU for "
+                "torch-xla or JAX_PLATFORMS=cpu for JAX."
+            )
+        ids, indices = tuple(device.id for device in chosen), tuple(device.index for device in chosen)
+        unmasked: Mask = dict.fromkeys(VARIABLES)
+        is_all = ids == self.visibility(unmasked, report).visible
+        if is_all or indices not in _parts(report):
+            # The host's own bounds describe its place in a pod, and whoever launched us may know more shapes.
+            for mask in (*reversed(inherited), unmasked) if is_all else inherited[:1]:
+                if self.visibility(mask, report).visible == ids:
+                    return PinPlan({**unmasked, **mask})
+            raise PinError(_refusal(chosen, report))
+        variables = {
+            CHIPS: ",".join(map(str, indices)),
+            **dict.fromkeys(CHIP_BOUNDS, _SHAPES[len(indices)]),
+            **dict.fromkeys(PROCESS_BOUNDS, "1,1,1"),
+            OLD_CHIPS: None,
+            PATHS: None,
+        }
+        warnings = [_HALF_A_HOST] if len(indices) == 4 else []
+        if any((_size(mask.get(name)) or 1) > 1 for mask in inherited for name in PROCESS_BOUNDS):
+            warnings.append(_LEAVES_JOB)
+        note = "torch_xla.launch and xmp.spawn start just one process under this pin."
+        return PinPlan(variables, (note,), tuple(warnings))
+
+    def smallest_pin(self, chosen: Sequence[Device], report: DriverReport) -> Sequence[Device]:
+        indices = {device.index for device in chosen}
+        part = next((part for part in _parts(report) if indices <= set(part)), None)
+        return [device for device in report.devices if part is None or device.index in part]
+
+    def torch_names(self, visible: Sequence[str], mask: Mask, report: DriverReport) -> Mapping[str, str]:
+        """A chip with two XLA devices goes by the first of them."""
+        widths = _widths(report)
+        return {
+            id_: f"xla:{place * width}" for place, id_ in enumerate(visible) if (width := widths.get(id_))
+        }
+
+    def runtime(self) -> RuntimeStatus:
+        """Seen without importing or starting torch-xla or JAX."""
+        if opened := descriptors.own_nodes(sysfs.NODES):
+            known = {node for chip in sysfs.chips() for node in chip.nodes}
+            if nodes := tuple(node for node in opened if node in known):
+                return RuntimeStatus("started", nodes)
+        platforms = torch_xla.started_platforms() | set(started_backends())
+        if "tpu" in platforms or ("libtpu.sdk" in sys.modules and not platforms):
+            return RuntimeStatus("started")
+        # Both load libtpu only as they start. With no chip open, that failed, and neither tries again.
+        if platforms or _libtpu_is_loaded():
+            return RuntimeStatus(
+                "started", (), settled=False
+            )  # The other framework may still take the chips.
+        return RuntimeStatus("absent")
 
 
 def _numbered(name: str, value: str, report: DriverReport) -> tuple[str, ...]:
     if not value.strip():
-        raise _Unclear(f"{name} is empty, and it is not known whether libtpu then takes no chip or all.")
+        raise _MaskError(f"{name} is empty, and it is not known whether libtpu then takes no chip or all.")
     readings = {str(reading.device.index): reading for reading in report.readings}
     entries = [entry.strip() for entry in value.split(",")]
     for entry in entries:
         if entry not in readings:
-            raise _Unclear(f"{name}={value!r} names {entry!r}, which is not a chip of this machine.")
+            raise _MaskError(f"{name}={value!r} names {entry!r}, which is not a chip of this machine.")
     if len(set(entries)) < len(entries):
         repeated = next(entry for place, entry in enumerate(entries) if entry in entries[:place])
-        raise _Unclear(f"{name}={value!r} names {repeated!r} twice.")
+        raise _MaskError(f"{name}={value!r} names {repeated!r} twice.")
     is_all = len(entries) == len(readings) and all(r.extra["reachable"] for r in report.readings)
     for entry in () if is_all else entries:
         if not readings[entry].extra["numbered"]:
-            raise _Unclear(
+            raise _MaskError(
                 f"Which chip {entry!r} is in {name} cannot be told: nodes are missing or out of order."
             )
     return tuple(reading.device.id for number, reading in readings.items() if number in entries)
@@ -84,49 +152,16 @@ def _check_bounds(mask: Mask, count: int, exact: bool) -> None:
         return
     size = _size(mask[name])
     if size is None:
-        raise _Unclear(f"{name}={mask[name]!r} is not a shape such as 2,2,1.")
+        raise _MaskError(f"{name}={mask[name]!r} is not a shape such as 2,2,1.")
     if size < count or (exact and size != count):
         message = f"{name}={mask[name]!r} is a grid of {size}, but the number of visible chips is {count}."
-        raise _Unclear(message, "mask.contradiction")
+        raise _MaskError(message, "mask.contradiction")
 
 
 def _size(bounds: str | None) -> int | None:
     # On 7x, a fourth number counts the devices within a chip.
     match = re.fullmatch(r"([0-9]{1,4}),([0-9]{1,4}),([0-9]{1,4})(?:,[12])?", (bounds or "").replace(" ", ""))
     return math.prod(map(int, match.groups())) if match else None
-
-
-def plan(chosen: Sequence[Device], inherited: Sequence[Mask], report: DriverReport) -> PinPlan:
-    if not chosen:
-        raise PinError(
-            "No setting is known to hide every TPU chip. To leave them free, set PJRT_DEVICE=CPU for "
-            "torch-xla or JAX_PLATFORMS=cpu for JAX."
-        )
-    ids, indices = tuple(device.id for device in chosen), tuple(device.index for device in chosen)
-    unmasked: Mask = dict.fromkeys(VARIABLES)
-    is_all = ids == visibility(unmasked, report).visible
-    if is_all or indices not in _parts(report):
-        # The host's own bounds describe its place in a pod, and whoever launched us may know more shapes.
-        for mask in (*reversed(inherited), unmasked) if is_all else inherited[:1]:
-            if visibility(mask, report).visible == ids:
-                return PinPlan({**unmasked, **mask})
-        raise PinError(_refusal(chosen, report))
-    variables = {
-        CHIPS: ",".join(map(str, indices)),
-        **dict.fromkeys(CHIP_BOUNDS, _SHAPES[len(indices)]),
-        **dict.fromkeys(PROCESS_BOUNDS, "1,1,1"),
-        OLD_CHIPS: None,
-        PATHS: None,
-    }
-    warnings = []
-    if len(indices) == 4:
-        warnings.append("Four chips of eight are known to work only beside a process on the other four.")
-    if any((_size(mask.get(name)) or 1) > 1 for mask in inherited for name in PROCESS_BOUNDS):
-        warnings.append(
-            "This kernel was set up as one process of a larger job, which the pin takes it out of."
-        )
-    note = "torch_xla.launch and xmp.spawn start just one process under this pin."
-    return PinPlan(variables, (note,), tuple(warnings))
 
 
 def _parts(report: DriverReport) -> list[tuple[int, ...]]:
@@ -145,12 +180,6 @@ def _parts(report: DriverReport) -> list[tuple[int, ...]]:
     ]
 
 
-def smallest_pin(chosen: Sequence[Device], report: DriverReport) -> Sequence[Device]:
-    indices = {device.index for device in chosen}
-    part = next((part for part in _parts(report) if indices <= set(part)), None)
-    return [device for device in report.devices if part is None or device.index in part]
-
-
 def _refusal(chosen: Sequence[Device], report: DriverReport) -> str:
     names = listed(device.id for device in chosen)
     if not all(report.readings[device.index].extra["numbered"] for device in chosen):
@@ -163,29 +192,13 @@ def _refusal(chosen: Sequence[Device], report: DriverReport) -> str:
     return f"{why} You can pin: {'; '.join([*parts, 'all'])}."
 
 
-def identify(identities: Sequence[str], report: DriverReport) -> tuple[str, ...] | None:
-    ids = {node: reading.device.id for reading in report.readings for node in reading.extra["nodes"]}
-    if not all(node in ids for node in identities):
-        return None
-    return tuple(dict.fromkeys(id_ for node, id_ in ids.items() if node in identities))
-
-
-def torch_names(visible: Sequence[str], mask: Mask, report: DriverReport) -> Mapping[str, str]:
-    """A chip with two XLA devices goes by the first of them."""
-    widths = _widths(report)
-    return {id_: f"xla:{place * width}" for place, id_ in enumerate(visible) if (width := widths.get(id_))}
-
-
 def _widths(report: DriverReport) -> dict[str, int | None]:
     return {reading.device.id: reading.extra["xla_devices"] for reading in report.readings}
 
 
-class TpuPinning(Pinning):
-    runtime_name = "The XLA runtime"
-    visibility = staticmethod(visibility)
-    plan = staticmethod(plan)
-    smallest_pin = staticmethod(smallest_pin)
-    identify = staticmethod(identify)
-    torch_names = staticmethod(torch_names)
-    in_runtime_order = staticmethod(by_index)
-    runtime = staticmethod(started.runtime)
+def _libtpu_is_loaded() -> bool:
+    paths = {os.environ.get(name) for name in ("TPU_LIBRARY_PATH", "PTXLA_TPU_LIBRARY_PATH")}
+    for path in filter(None, paths if sys.platform == "linux" else ()):
+        with log.suppress(OSError):
+            return bool(ctypes.CDLL(path, mode=os.RTLD_NOLOAD))
+    return False
