@@ -6,9 +6,10 @@ import math
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from accel_widget.model import Device, Holder, Memory
-from accel_widget.vendors.readings import DriverReport
+from accel_widget.vendors.readings import DeviceReading, DriverReport
 from accel_widget.wording import GIB
 
 
@@ -26,20 +27,34 @@ def own_job(now: float, gib: float) -> Holder:
     return replace(job(now, 0, "demo.ipynb", gib, 0.2), pid=os.getpid(), own=True)
 
 
-def running(idle: Device, now: float, load: int, *holders: Holder, unlisted: int = 0) -> Device:
+def idle(id_: str, total: int, used: int, **fields: Any) -> Device:
+    """A free device. The id gives its vendor, its index and its parent."""
+    whole, dot, _ = id_.partition(".")
+    vendor, index = whole.split(":")
+    fields = {"exclusive": False, "utilization": 0, "memory": Memory(total, used, total - used), **fields}
+    return Device(id_, vendor, int(index), whole if dot else None, state="free", holders=(), **fields)
+
+
+def running(device: Device, now: float, load: int, *holders: Holder, unlisted: int = 0) -> Device:
     """An idle device, with holders put on it."""
     taken = unlisted + sum(holder.memory or 0 for holder in holders)
-    share = min(100, load - 18 + round(36 * wave(now, idle.index))) / 100
-    watts, limit = idle.power or 0, idle.power_limit or 0
+    share = min(100, load - 18 + round(36 * wave(now, device.index))) / 100
+    memory, watts, limit = device.memory, device.power or 0, device.power_limit or 0
     return replace(
-        idle,
+        device,
         state="busy",
         holders=holders,
-        memory=Memory(idle.memory.total, (idle.memory.used or 0) + taken, (idle.memory.free or 0) - taken),
-        utilization=None if idle.utilization is None else round(share * 100),
-        temperature=idle.temperature and idle.temperature + round(load * 0.4),
-        power=idle.power and round(watts + (limit - watts) * share * 0.9),
+        memory=Memory(memory.total, (memory.used or 0) + taken, (memory.free or 0) - taken),
+        utilization=None if device.utilization is None else round(share * 100),
+        temperature=device.temperature and device.temperature + round(load * 0.4),
+        power=device.power and round(watts + (limit - watts) * share * 0.9),
     )
+
+
+def report(devices: list[Device], *versions: str, **fields: Any) -> DriverReport:
+    """`fields` are those of a reading, alike for every device."""
+    readings = tuple(DeviceReading(device, **fields) for device in devices)
+    return DriverReport(devices[0].vendor, readings, versions=versions)
 
 
 # A simulated machine: its report at a moment, in seconds since the epoch.

@@ -9,6 +9,7 @@ from accel_widget.frameworks.contract import Allocator, KnownError
 from accel_widget.frameworks.jax import JaxBuild
 from accel_widget.frameworks.torch_build import TorchBuild
 from accel_widget.model import Finding, Memory, Severity
+from accel_widget.system import packages
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.wording import RESTART
 
@@ -28,7 +29,9 @@ class FrameworkMemory:
 class Software:
     """With these defaults, no framework can use the devices, and there is nothing further to check."""
 
-    # How to get a torch that can. "and then restart the kernel" is added.
+    # The distributions with which any torch can use them, where it takes no build of its own.
+    torch_needs: tuple[str, ...] = ()
+    # How to get a torch that can use them. "and then restart the kernel" is added.
     torch_fix = "Install a torch that supports these devices"
     # best_device() takes the lowest. Up to 4, it is the order of sentence-transformers.
     preference = 9
@@ -48,7 +51,7 @@ class Software:
 
     def works_with(self, torch: TorchBuild) -> bool:
         """Whether this torch, with the other installed packages, can compute on these devices."""
-        return False
+        return bool(self.torch_needs) and all(map(packages.distribution, self.torch_needs))
 
     def install_torch(self, report: DriverReport, torch: TorchBuild) -> str:
         return f"{self.torch_fix} and {RESTART}"

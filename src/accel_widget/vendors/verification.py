@@ -48,12 +48,14 @@ class Verification:
 
     # Why the runtime must not or cannot be started. None where `start` works.
     obstacle: str | None = "verify cannot start this vendor's runtime."
+    # Why the vendor's tool is not run, for a vendor that has no `listing`.
+    why_no_tool = "verify knows no tool of this vendor."
     # What to import after torch, so that it knows these devices.
     torch_plugins: tuple[str, ...] = ()
 
     def listing(self, report: DriverReport, timeout: float) -> Listing:
         """Run the vendor's tool. `report` is only for matching its rows to our ids."""
-        raise SkippedError("verify knows no tool of this vendor.")
+        raise SkippedError(self.why_no_tool)
 
     def start(self, torch: Any) -> Sequence[str | None]:
         """Start the runtime, and return its own name for each device that it sees, or None if it has none.

@@ -4,9 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accel_widget.vendors.tpu.metrics import decode
+from accel_widget.vendors.tpu.metrics import Usage, decode, share
 from accel_widget.vendors.tpu.sysfs import Generation
-from accel_widget.vendors.tpu.usage import Usage, share
 
 from rig import GIB
 from rig.vendors.tpu import DUTY, TOTAL, USED, nested, response

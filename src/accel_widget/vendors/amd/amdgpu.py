@@ -52,11 +52,9 @@ def compute_cards() -> list[Path]:
 
 
 def driver(card: Path) -> str | None:
-    try:
+    with log.suppress(OSError):
         return os.path.basename(os.readlink(card / "driver"))
-    except OSError:
-        log.swallowed()
-        return None
+    return None
 
 
 def is_apu(card: Path) -> bool:
@@ -113,12 +111,9 @@ def sensors(card: Path) -> Sensors:
 
 def _is_off_the_bus(card: Path) -> bool:
     """Such a card reads as all ones. A virtual function's ids do so too, hence the class."""
-    try:
-        with open(card / "config", "rb", buffering=0) as config:
-            return config.read(12)[8:] == b"\xff" * 4
-    except OSError:
-        log.swallowed()
-        return False
+    with log.suppress(OSError), open(card / "config", "rb", buffering=0) as config:
+        return config.read(12)[8:] == b"\xff" * 4
+    return False
 
 
 def _temperature(monitor: Path) -> int | None:
@@ -141,8 +136,6 @@ def _within(file: Path, least: int, most: int) -> int | None:
 
 
 def _hexadecimal(file: Path) -> int | None:
-    try:
+    with log.suppress(ValueError):
         return int(system.text(file) or "", 16)
-    except ValueError:
-        log.swallowed()
-        return None
+    return None

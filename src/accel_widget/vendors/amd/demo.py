@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from accel_widget.model import Device, Memory
 from accel_widget.vendors.readings import DeviceReading, DriverReport
-from accel_widget.vendors.simulation import job, own_job, running
+from accel_widget.vendors.simulation import idle, job, own_job, running
 from accel_widget.wording import GIB, MIB
 
 _TOTAL, _IDLE = 192 * GIB, 284 * MIB
@@ -18,24 +17,19 @@ def shared_host(now: float) -> DriverReport:
     readings = []
     for number, position in _POSITIONS.items():
         index, whole = int(number[0]), "." not in number
-        total, idle = (_TOTAL, _IDLE) if whole else (_TOTAL // 2, 0)
-        device = Device(
+        total, used = (_TOTAL, _IDLE) if whole else (_TOTAL // 2, 0)
+        device = idle(
             f"amd:{number}",
-            "amd",
-            index,
-            parent=None if whole else f"amd:{index}",
+            total,
+            used,
             name="AMD Instinct MI300X OAM",
             model="MI300X",
             uuid=f"GPU-de{index}0c0ffee00000{index}",
             pci=f"0000:{0x05 + 0x20 * index:02x}:00.0",
-            state="free",
-            exclusive=False,
-            memory=Memory(total, idle, total - idle),
             utilization=0 if whole else None,
             temperature=38,
             power=135.0,
             power_limit=750.0,
-            holders=(),
         )
         if number == "0":
             device = running(device, now, 88, job(now, 52110, "finetune.ipynb", 150, 7))
@@ -45,7 +39,7 @@ def shared_host(now: float) -> DriverReport:
             # The sensors are the card's, and so the same on both partitions.
             busy = running(device, now, 30, job(now, 60342, "serve.ipynb", 44, 30))
             device = replace(busy, temperature=device.temperature, power=device.power)
-        readings.append(DeviceReading(device, idle, extra={"architecture": "gfx942", "position": position}))
+        readings.append(DeviceReading(device, used, extra={"architecture": "gfx942", "position": position}))
     return DriverReport("amd", tuple(readings), versions=("driver 6.12.12",))
 
 

@@ -8,6 +8,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ from accel_widget.wording import MIB
 _ROCM = "/opt/rocm"
 _ROCM_SMI_OPTIONS = ("--showbus", "--showmeminfo", "vram", "--showuse", "--showtemp", "--showpower", "--json")
 # A row of a tool, until it is matched to one of our devices.
-_ROW = Device("", "amd", 0)
+_row = partial(Device, "", "amd", 0)
 
 
 class AmdVerification(Verification):
@@ -67,7 +68,7 @@ class AmdVerification(Verification):
 
 def _library() -> ctypes.CDLL:
     """torch brings a HIP of its own, and a process must not run two."""
-    loaded = re.search(r"/.*/libamdhip64[^/\n]*", system.text(Path("/proc/self/maps")) or "")
+    loaded = re.search(r"/.*/libamdhip64[^/\n]*", system.text("/proc/self/maps") or "")
     installed = ("libamdhip64.so", str(system.path(f"{_ROCM}/lib/libamdhip64.so")))
     for name in [loaded[0]] if loaded else filter(None, (*installed, ctypes.util.find_library("amdhip64"))):
         with log.suppress(OSError):
@@ -80,7 +81,7 @@ def _under_our_ids(rows: Sequence[Device], report: DriverReport) -> list[Device]
     by_address, devices = {row.pci: row for row in rows}, []
     for device in report.devices:
         if device.parent:  # The tools' figures are the whole card's, or differ with the release.
-            devices.append(replace(_ROW, id=device.id))
+            devices.append(Device(device.id, "amd", 0))
         elif row := by_address.get(device.pci):
             # An APU's VRAM is only the part that the firmware set aside.
             memory = Memory() if device.memory.shared else row.memory
@@ -103,21 +104,20 @@ def _amd_smi(tool: str, timeout: float) -> list[Device]:
         return document["gpu_data"] if isinstance(document, dict) else document  # A list until ROCm 7.
 
     addresses = {gpu["gpu"]: pci_bus.address(gpu.get("bdf")) for gpu in gpus("list")}
-    return [
-        replace(
-            _ROW,
-            pci=addresses.get(gpu["gpu"]),
-            # Its MB is 2**20 bytes.
-            memory=Memory(
-                whole(_value(gpu, "mem_usage", "total_vram"), MIB),
-                whole(_value(gpu, "mem_usage", "used_vram"), MIB),
-            ),
-            utilization=whole(_value(gpu, "usage", "gfx_activity")),
-            temperature=whole(_value(gpu, "temperature", "edge")),
-            power=number(_value(gpu, "power", "socket_power")),
-        )
-        for gpu in gpus("metric", "--mem-usage", "--usage", "--temperature", "--power")
-    ]
+    metrics = gpus("metric", "--mem-usage", "--usage", "--temperature", "--power")
+    return [_amd_smi_row(gpu, addresses.get(gpu["gpu"])) for gpu in metrics]
+
+
+def _amd_smi_row(gpu: Any, pci: str | None) -> Device:
+    # Its MB is 2**20 bytes.
+    total, used = (whole(_value(gpu, "mem_usage", key), MIB) for key in ("total_vram", "used_vram"))
+    return _row(
+        pci=pci,
+        memory=Memory(total, used),
+        utilization=whole(_value(gpu, "usage", "gfx_activity")),
+        temperature=whole(_value(gpu, "temperature", "edge")),
+        power=number(_value(gpu, "power", "socket_power")),
+    )
 
 
 def _value(found: Any, *keys: str) -> Any:
@@ -133,13 +133,11 @@ def _rocm_smi(tool: str, timeout: float) -> list[Device]:
 
 
 def rocm_smi_row(card: Mapping[str, str]) -> Device:
+    total, used = (whole(card.get(f"VRAM {kind} Memory (B)")) for kind in ("Total", "Total Used"))
     powers = (number(card.get(f"{k} Graphics Package Power (W)")) for k in ("Average", "Current Socket"))
-    return replace(
-        _ROW,
+    return _row(
         pci=pci_bus.address(card.get("PCI Bus")),
-        memory=Memory(
-            whole(card.get("VRAM Total Memory (B)")), whole(card.get("VRAM Total Used Memory (B)"))
-        ),
+        memory=Memory(total, used),
         utilization=whole(card.get("GPU use (%)")),
         temperature=whole(card.get("Temperature (Sensor edge) (C)")),
         power=next((watts for watts in powers if watts is not None), None),

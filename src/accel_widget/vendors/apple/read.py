@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import platform
 import re
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from accel_widget import log, system
 from accel_widget.model import Device, Finding, Memory
 from accel_widget.system import tools
 from accel_widget.system.ram import system_memory
-from accel_widget.vendors.apple import ioreg, metal
+from accel_widget.vendors.apple import ioreg
 from accel_widget.vendors.findings import (
     as_info,
     as_warning,
@@ -18,6 +19,7 @@ from accel_widget.vendors.findings import (
 from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe
 
 _METAL = -1
+_FRAMEWORKS = "/System/Library/Frameworks"
 _NAMES = ("hw.memsize", "hw.optional.arm64", "sysctl.proc_translated", "machdep.cpu.brand_string")
 
 _tool_failed = as_warning(
@@ -74,7 +76,7 @@ class AppleReader:
             return DriverReport("apple", findings=tuple(findings))
         findings += [_rosetta()] if mac and mac.translated else []
         if not self._asked_metal and probe.enter(_METAL):
-            self._asked_metal, self._working_set = True, metal.working_set()
+            self._asked_metal, self._working_set = True, _ask_metal()
             probe.enter(None)
         reading = DeviceReading(_device(gpu, mac, self._working_set), integrated=True)
         return DriverReport("apple", (reading,), tuple(findings))
@@ -114,3 +116,19 @@ def _memory(ram: int | None, allocated: int | None, working_set: int | None) -> 
     used, available = min(allocated, ram), system_memory().free
     room = max(min(ram, working_set or ram) - used, 0)
     return Memory(ram, used, None if available is None else min(room, available), shared=True)
+
+
+def _ask_metal() -> int | None:
+    """The most that the GPU may keep resident. It is no fixed share of RAM: see iogpu.wired_limit_mb."""
+    with log.suppress(OSError):  # Outside an app, Metal has no default device without this.
+        ctypes.CDLL(str(system.path(f"{_FRAMEWORKS}/CoreGraphics.framework/CoreGraphics")))
+    try:
+        metal = ctypes.CDLL(str(system.path(f"{_FRAMEWORKS}/Metal.framework/Metal")))
+        objc = ctypes.CDLL(str(system.path("/usr/lib/libobjc.A.dylib")))
+        device = ctypes.CFUNCTYPE(ctypes.c_void_p)(("MTLCreateSystemDefaultDevice", metal))()
+        selector = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)(("sel_registerName", objc))
+        send = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_void_p, ctypes.c_void_p)(("objc_msgSend", objc))
+    except (OSError, AttributeError):
+        log.swallowed()
+        return None
+    return (int(send(device, selector(b"recommendedMaxWorkingSetSize"))) or None) if device else None

@@ -13,7 +13,6 @@ from accel_widget.vendors.vendor import Vendor
 
 MASK = "ASCEND_RT_VISIBLE_DEVICES"
 NODES = r"/dev/(davinci\d+|davinci_manager|devmm_svm|hisi_hdc)"
-MANAGER = "/dev/davinci_manager"
 # Often off the PATH of a kernel that a service started.
 _TOOL_FOLDERS = ("/usr/local/bin", "/usr/local/sbin", "/usr/local/Ascend/driver/tools")
 # Source: COMPATIBILITY.md in Ascend/pytorch.

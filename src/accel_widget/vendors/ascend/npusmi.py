@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from accel_widget.model import Memory
+from accel_widget.model import Device, Memory
 from accel_widget.system import pci_bus
 from accel_widget.system.tools import ToolError
 from accel_widget.wording import MIB
@@ -39,6 +39,10 @@ class Chip:
     power: float | None = None
     # None where the table has no word on this chip's card.
     processes: tuple[Process, ...] | None = None
+
+    def as_device(self, id_: str, index: int) -> Device:
+        names = ("name", "pci", "memory", "utilization", "temperature", "power")
+        return Device(id_, "ascend", index, **{name: getattr(self, name) for name in names})
 
 
 @dataclass(frozen=True)

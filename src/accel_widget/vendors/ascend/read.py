@@ -10,21 +10,17 @@ from pathlib import Path
 from accel_widget import log, system
 from accel_widget.model import Device, Finding
 from accel_widget.system import container, tools
-from accel_widget.vendors.ascend import (
-    MANAGER,
-    checks,
-    chip_nodes,
-    chips_on_bus,
-    find_npu_smi,
-    npusmi,
-    occupancy,
-)
+from accel_widget.vendors.ascend import checks, chip_nodes, chips_on_bus, find_npu_smi, npusmi, occupancy
 from accel_widget.vendors.ascend.npusmi import Chip, Key, Place
 from accel_widget.vendors.findings import (
     may_open,
     no_card,
 )
 from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe
+
+_MANAGER = "/dev/davinci_manager"
+# By the number in their names.
+_Nodes = Mapping[int, Path]
 
 
 class AscendReader:
@@ -61,7 +57,7 @@ class AscendReader:
         versions = (f"npu-smi {table.version}",) if table.version else ()
         return DriverReport("ascend", self._last, tuple(dict.fromkeys(findings)), versions)
 
-    def _map(self, probe: Probe, keys: set[Key], nodes: Mapping[int, Path]) -> str | None:
+    def _map(self, probe: Probe, keys: set[Key], nodes: _Nodes) -> str | None:
         """Keep the logical ids current. Returns why there are none."""
         if self._mapped != (keys, set(nodes)):
             self._places, self._mapped = {}, None
@@ -78,7 +74,7 @@ class AscendReader:
     def _readings(
         self,
         chips: Mapping[Key, Chip],
-        nodes: Mapping[int, Path],
+        nodes: _Nodes,
         doubt: str | None,
         probe: Probe,
         findings: list[Finding],
@@ -130,27 +126,15 @@ def _ask(probe: Probe, *options: str) -> str:
 
 
 def _device(index: int, chip: Chip, probe: Probe) -> Device:
-    return Device(
-        f"ascend:{index}",
-        "ascend",
-        index,
-        name=chip.name,
-        model=occupancy.model(chip.name),
-        pci=chip.pci,
-        state=occupancy.state(chip),
-        exclusive=False,
-        memory=chip.memory,
-        utilization=chip.utilization,
-        temperature=chip.temperature,
-        power=chip.power,
-        holders=occupancy.holders(chip, probe),
-    )
+    device = chip.as_device(f"ascend:{index}", index)
+    state, holders = occupancy.state(chip), occupancy.holders(chip, probe)
+    return replace(device, model=occupancy.model(chip.name), state=state, exclusive=False, holders=holders)
 
 
-def _failure(reason: str, nodes: Mapping[int, Path], listed: bool, answered: bool = False) -> Finding:
+def _failure(reason: str, nodes: _Nodes, listed: bool, answered: bool = False) -> Finding:
     """The cause of a failed npu-smi, whose own codes say little."""
     bound = any(os.path.lexists(function / "driver") for function in chips_on_bus())
-    if not (nodes or bound or os.path.exists(system.path(MANAGER))):
+    if not (nodes or bound or os.path.exists(system.path(_MANAGER))):
         # Only in a sandbox: a board that has its chip built in shows none on the bus either.
         if container.in_sandbox():
             return no_card("ascend.no-card", "Ascend")
@@ -164,10 +148,10 @@ def _failure(reason: str, nodes: Mapping[int, Path], listed: bool, answered: boo
     return (checks.unreadable if answered else checks.tool_failed)(reason, listed=listed)
 
 
-def _manager_fault(nodes: Mapping[int, Path]) -> Finding | None:
-    manager = system.path(MANAGER)
+def _manager_fault(nodes: _Nodes) -> Finding | None:
+    manager = system.path(_MANAGER)
     if not nodes or not os.path.exists(manager):
-        return checks.no_node(None, MANAGER if nodes else "/dev/davinciN")
+        return checks.no_node(None, _MANAGER if nodes else "/dev/davinciN")
     return None if may_open(manager) else checks.no_permission(None, str(manager))
 
 

@@ -33,6 +33,7 @@ CANN_FOR_NPU = {
 
 
 class AscendSoftware(Software):
+    torch_needs = (PLUGIN.distribution,)
     preference = 2
     errors = (
         KnownError(r"\bNPU out of memory", "npu", "out of memory"),
@@ -43,9 +44,6 @@ class AscendSoftware(Software):
         ),
         KnownError(r"torch_npu.{0,300}undefined symbol", causes=WRONG_PLUGIN),
     )
-
-    def works_with(self, torch: TorchBuild) -> bool:
-        return packages.distribution(PLUGIN.distribution) is not None
 
     def install_torch(self, report: DriverReport, torch: TorchBuild) -> str:
         pair = PLUGIN.release_for(torch.version)

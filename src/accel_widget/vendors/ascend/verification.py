@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from accel_widget.model import Device
 from accel_widget.system import tools
 from accel_widget.vendors.ascend import find_npu_smi, npusmi
 from accel_widget.vendors.readings import DriverReport
@@ -24,19 +23,7 @@ class AscendVerification(Verification):
             # The chips of one card can share an address, and then come in the same order as ours.
             ours = next((device for device in unmatched if device.pci == chip.pci), None)
             unmatched = [device for device in unmatched if device is not ours]
-            devices.append(
-                Device(
-                    ours.id if ours else f"ascend:{card}.{number}",
-                    "ascend",
-                    card,
-                    name=chip.name,
-                    pci=chip.pci,
-                    memory=chip.memory,
-                    utilization=chip.utilization,
-                    temperature=chip.temperature,
-                    power=chip.power,
-                )
-            )
+            devices.append(chip.as_device(ours.id if ours else f"ascend:{card}.{number}", card))
         return Listing("npu-smi", devices, independent=False)
 
     def start(self, torch: Any) -> Sequence[str | None]:

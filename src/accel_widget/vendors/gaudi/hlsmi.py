@@ -10,23 +10,15 @@ from accel_widget.system import pci_bus
 from accel_widget.system.tools import ToolError, run
 from accel_widget.wording import MIB
 
-FIELDS = (
-    "index",
-    "module_id",
-    "bus_id",
-    "uuid",
-    "name",
-    "memory.total",
-    "memory.used",
-    "memory.free",
-    "utilization.aip",
-    "temperature.aip",
-    "power.draw",
+_QUERY = (
+    "index,module_id,bus_id,uuid,name,memory.total,memory.used,memory.free,"
+    "utilization.aip,temperature.aip,power.draw"
 )
+FIELDS = _QUERY.split(",")
 
 
 def read(timeout: float) -> list[Device]:
-    return parse(run("hl-smi", "-Q", ",".join(FIELDS), "-f", "csv", timeout=timeout))
+    return parse(run("hl-smi", "-Q", _QUERY, "-f", "csv", timeout=timeout))
 
 
 def parse(output: str, columns: Sequence[str] = FIELDS) -> list[Device]:

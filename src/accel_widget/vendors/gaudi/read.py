@@ -121,11 +121,7 @@ def _model(device_type: str | None, name: str | None) -> str | None:
 
 
 def _reading(
-    device: Device,
-    card: sysfs.Card | None,
-    scan: descriptors.Scan,
-    probe: Probe,
-    findings: list[Finding],
+    device: Device, card: sysfs.Card | None, scan: descriptors.Scan, probe: Probe, findings: list[Finding]
 ) -> DeviceReading:
     model = _model(card.device_type if card else None, device.name)
     idle, used = IDLE_LEVELS.get(model or ""), device.memory.used

@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from accel_widget.frameworks.contract import Allocator, KnownError, Pool, pool
-from accel_widget.frameworks.torch_build import WRONG_BUILD, TorchBuild
-from accel_widget.system import packages
+from accel_widget.frameworks.torch_build import WRONG_BUILD
 from accel_widget.system.packages import dotted, release
 from accel_widget.vendors.gaudi import PLUGIN
 from accel_widget.vendors.readings import DriverReport
@@ -16,6 +15,7 @@ from accel_widget.vendors.software import Software
 
 
 class GaudiSoftware(Software):
+    torch_needs = (PLUGIN.distribution,)
     torch_fix = "Use Intel's Gaudi PyTorch image, or add habana-torch-plugin with Intel's installer"
     preference = 4
     bindings = ("habana-pyhlml",)
@@ -33,9 +33,6 @@ class GaudiSoftware(Software):
             causes=WRONG_BUILD,
         ),
     )
-
-    def works_with(self, torch: TorchBuild) -> bool:
-        return packages.distribution(PLUGIN.distribution) is not None
 
     def check_plugin(
         self, version: str, environ: Mapping[str, str], report: DriverReport

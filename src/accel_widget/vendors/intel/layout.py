@@ -48,13 +48,7 @@ def layout_of(variables: Mask, flat_by_default: bool) -> Layout:
 
 def extra(tiles: int, listed: Layout, flat_by_default: bool, doubt: str | None = None) -> dict[str, Any]:
     """What a reading tells the rules. `doubt` is why the runtime's numbers cannot be told at all."""
-    return {
-        "tiles": tiles,
-        "flat": listed.flat,
-        "by_address": listed.by_address,
-        "flat_by_default": flat_by_default,
-        "doubt": doubt,
-    }
+    return {"tiles": tiles, **vars(listed), "flat_by_default": flat_by_default, "doubt": doubt}
 
 
 def _told(report: DriverReport, key: str) -> Any:
@@ -88,21 +82,18 @@ def _cards(report: DriverReport) -> list[Card]:
     return cards
 
 
-def cards(report: DriverReport, layout: Layout) -> list[Card]:
-    """In the runtime's order."""
-    found = _cards(report)
-    return sorted(found, key=lambda card: address_key(card.pci)) if layout.by_address else found
-
-
 def address_key(pci: str | None) -> tuple[int, str]:
     return len(pci or ""), pci or ""  # A domain can have more than four digits.
 
 
-def units(ordered: Sequence[Card], layout: Layout) -> list[Unit]:
-    """The devices that the numbers of a mask count."""
+def units(report: DriverReport, layout: Layout) -> tuple[Unit, ...]:
+    """The devices that the numbers of a mask count, in the runtime's order."""
+    cards = _cards(report)
+    if layout.by_address:
+        cards.sort(key=lambda card: address_key(card.pci))
     if layout.flat:
-        return [Unit(card, (tile,)) for card in ordered for tile in range(len(card.ids))]
-    return [Unit(card, tuple(range(len(card.ids)))) for card in ordered]
+        return tuple(Unit(card, (tile,)) for card in cards for tile in range(len(card.ids)))
+    return tuple(Unit(card, tuple(range(len(card.ids)))) for card in cards)
 
 
 def torch_names(visible: Sequence[str], report: DriverReport) -> Mapping[str, str]:

@@ -50,7 +50,7 @@ class IntelPinning(Pinning):
         shape, ids = layout.as_listed(report), [device.id for device in chosen]
         if chosen and (doubt := layout.doubt(report, shape)):
             raise PinError(f"The runtime's numbers for the Intel GPUs cannot be told, because {doubt}.")
-        counted = layout.units(layout.cards(report, shape), shape)
+        counted = layout.units(report, shape)
         positions = [position for position, unit in enumerate(counted) if unit.ids[0] in ids]
         _check_none_lost(counted[: max(positions, default=0)], report)
 
@@ -80,7 +80,7 @@ class IntelPinning(Pinning):
 
     def in_runtime_order(self, chosen: Sequence[Device], report: DriverReport) -> Sequence[Device]:
         """Neither variable can reorder devices."""
-        order = [id_ for card in layout.cards(report, layout.as_listed(report)) for id_ in card.ids]
+        order = [id_ for unit in layout.units(report, layout.as_listed(report)) for id_ in unit.ids]
         return sorted(chosen, key=lambda device: order.index(device.id))
 
     def runtime(self) -> RuntimeStatus:

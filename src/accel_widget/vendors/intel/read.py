@@ -108,18 +108,12 @@ def _faults(device: str, found: Figures, part: Part) -> Iterator[Finding]:
         yield metric_failed(checks.METRIC_FAILED, device, found.failed, "xpu-smi")
 
 
-def model_of(name: str | None) -> str | None:
-    """Ray's name for the type."""
-    return "-".join(["Intel-GPU", *name.split()[-2:]]) if name else None
-
-
 def _device(index: int, gpu: Gpu, tile: int | None) -> Device:
-    card = f"intel:{index}"
-    device = Device(card, "intel", index, name=gpu.name, model=model_of(gpu.name), pci=gpu.pci)
-    device = replace(device, state="unavailable", exclusive=False)
-    return (
-        replace(device, uuid=gpu.uuid) if tile is None else replace(device, id=f"{card}.{tile}", parent=card)
-    )
+    card = Device(f"intel:{index}", "intel", index, name=gpu.name, pci=gpu.pci, uuid=gpu.uuid)
+    # Ray's name for the type.
+    model = "-".join(["Intel-GPU", *gpu.name.split()[-2:]]) if gpu.name else None
+    card = replace(card, model=model, state="unavailable", exclusive=False)
+    return card if tile is None else replace(card, id=f"{card.id}.{tile}", parent=card.id, uuid=None)
 
 
 def _in_use(

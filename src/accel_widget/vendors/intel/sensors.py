@@ -40,11 +40,8 @@ class Sensors:
             return False
         self._samples.clear()
         for read in (self._load, self._power):
-            try:
+            with log.suppress(zes.SysmanError):  # `read` meets it again, and reports it.
                 read()
-            except zes.SysmanError:
-                log.swallowed()
-                continue  # `read` meets it again, and reports it.
         return bool(self._samples)
 
     def read(self) -> Figures:
@@ -61,16 +58,11 @@ class Sensors:
                 return None
 
         self._sampled_at = time.monotonic()
-        readers = {
-            "memory": self._memory,
-            "load": self._load,
-            "temperature": self._heat,
-            "power": self._power,
-        }
+        reads = {"memory": self._memory, "load": self._load, "temperature": self._heat, "power": self._power}
         try:
             if attempt("state", self._is_wedged):
                 return Figures(lost="it is wedged")
-            found = [attempt(figure, read) or {} for figure, read in readers.items()]
+            found = [attempt(figure, read) or {} for figure, read in reads.items()]
             processes = attempt("processes", self._processes) or {}
         except zes.SysmanError as error:
             log.swallowed()
@@ -152,11 +144,8 @@ class Sensors:
         found: _ByTile = {}
         for _, handle, tile in sorted(domains, key=lambda item: _POWER_DOMAINS.index(item[0])):
             if tile not in found:
-                watts = self._rate("zesPowerGetEnergyCounter", handle)
-                found[tile] = {
-                    "power": round(watts, 1) if watts else None,
-                    "power_limit": self._limit(handle),
-                }
+                watts, limit = self._rate("zesPowerGetEnergyCounter", handle), self._limit(handle)
+                found[tile] = {"power": round(watts, 1) if watts else None, "power_limit": limit}
         return found
 
     def _limit(self, domain: c_void_p) -> float | None:

@@ -23,6 +23,7 @@ _HELD_BACK = 0.07
 # torch.xpu.mem_get_info needs this torch, built with this SYCL compiler.
 # Sources: pytorch/pytorch#141230 and #162564.
 _MEMORY_FROM_TORCH, _MEMORY_FROM_SYCL = (2, 6), 20250000
+_BACKENDS = ("level_zero", "ext_oneapi_level_zero", "opencl", "hip", "fpga")
 
 
 class IntelSoftware(Software):
@@ -30,16 +31,7 @@ class IntelSoftware(Software):
     preference = 3
     no_device_fix = "Install Intel's compute runtime for Level Zero (libze-intel-gpu1 and libze1 on Ubuntu)."
     frameworks = ("dpctl",)
-    mask_words = (
-        "level_zero",
-        "ext_oneapi_level_zero",
-        "opencl",
-        "hip",
-        "fpga",
-        "FLAT",
-        "COMPOSITE",
-        "COMBINED",
-    )
+    mask_words = (*_BACKENDS, "FLAT", "COMPOSITE", "COMBINED")
     errors = (
         KnownError(r"\bXPU out of memory|_ERROR_OUT_OF_DEVICE_MEMORY", "xpu", "out of memory"),
         KnownError(

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
+SEVERAL_DRIVERS = "they belong to different drivers, each of which applies the mask to its own"
+
 
 class SourceError(Exception):
     """A source lists no GPU. The message is a clause that says why."""

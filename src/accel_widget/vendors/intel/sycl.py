@@ -9,7 +9,7 @@ from typing import Any
 
 from accel_widget import log
 from accel_widget.vendors.intel import HIERARCHY, sysfs
-from accel_widget.vendors.intel.source import Figures, Gpu, Part, SourceError
+from accel_widget.vendors.intel.source import SEVERAL_DRIVERS, Figures, Gpu, Part, SourceError
 
 
 class Sycl:
@@ -30,7 +30,7 @@ class Sycl:
             for device in devices:
                 self._add(dpctl, device, left)
             if len({device.sycl_platform for device in devices}) > 1:
-                self.doubt = "they belong to different drivers, each of which applies the mask to its own"
+                self.doubt = SEVERAL_DRIVERS
         except Exception as error:  # A broken installation raises whatever it likes.
             if isinstance(error, ModuleNotFoundError) and error.name == "dpctl":
                 importlib.invalidate_caches()  # The next pass finds it, if it is installed meanwhile.
@@ -50,11 +50,9 @@ class Sycl:
         function = next((f for f in left if device_id is not None and f.device_id == device_id), None)
         if function is not None:
             left.remove(function)
-        try:
+        tiles = []
+        with log.suppress(dpctl.SyclSubDeviceCreationError):
             tiles = device.create_sub_devices(partition="next_partitionable")
-        except dpctl.SyclSubDeviceCreationError:
-            log.swallowed()
-            tiles = []
         pci = function.address if function else None
         integrated = sysfs.seems_integrated(device_id, pci)
         self.gpus.append(

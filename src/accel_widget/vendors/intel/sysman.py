@@ -10,7 +10,7 @@ from ctypes import c_void_p
 from accel_widget import log
 from accel_widget.vendors.intel import layout, sysfs, zes
 from accel_widget.vendors.intel.sensors import Sensors
-from accel_widget.vendors.intel.source import Figures, Gpu, SourceError
+from accel_widget.vendors.intel.source import SEVERAL_DRIVERS, Figures, Gpu, SourceError
 
 _GPU, _INTEGRATED, _MOST_TILES = 1, 1, 16
 
@@ -61,7 +61,7 @@ class Sysman:
                     found.append((gpu, handle))
                     drivers.add(driver.value)
         if len(drivers) > 1:
-            self.doubt = "they belong to different drivers, each of which applies the mask to its own"
+            self.doubt = SEVERAL_DRIVERS
         return found
 
     def _address(self, handle: c_void_p) -> str | None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from accel_widget import log
 from accel_widget.model import Finding
-from accel_widget.vendors.intel import MASK, SELECTOR, affinity, layout, selector
+from accel_widget.vendors.intel import MASK, SELECTOR, layout, selector
 from accel_widget.vendors.intel.layout import Unit
 from accel_widget.vendors.pinning import Mask
 from accel_widget.vendors.readings import DriverReport
@@ -17,6 +17,21 @@ _BACKEND = "level_zero"
 # What Ray and Slurm write for a job without GPUs. SYCL rejects both, and so finds no device.
 _NO_DEVICES = ("", "NoDevFiles")
 _CORRECT = "Correct it where it is set, or choose devices with %accel pin."
+# The driver reads numbers with stoul in base 0: 0x10 is 16, 010 is 8, and 0-3 is 0.
+_NUMBER = re.compile(r"\s*([+-]?)(?:0x0*([0-9a-f]+)|(0[0-7]*)|([0-9]+))", re.ASCII | re.IGNORECASE)
+
+
+class AffinityError(ValueError):
+    """The driver throws on this entry, which is the message."""
+
+
+@dataclass(frozen=True)
+class Affinity:
+    # What the mask leaves, in the runtime's order, which is not the mask's.
+    units: tuple[Unit, ...]
+    ignored: tuple[str, ...] = ()
+    # Entries that count only up to their first number, as 0-3 does.
+    cut_short: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -31,12 +46,11 @@ class Exposure:
 
 def exposure(mask: Mask, report: DriverReport) -> Exposure:
     shape = layout.under(mask, report)
-    cards = layout.cards(report, shape)
-    everything = tuple(layout.units(cards, shape))
+    everything = layout.units(report, shape)
     try:
-        left = affinity.apply(mask.get(MASK), cards, shape)
+        left = _apply_mask(mask.get(MASK), everything, shape.flat)
         found = _selected(mask, left, report)
-    except affinity.AffinityError as error:
+    except AffinityError as error:
         log.swallowed()
         problem = f"has the entry {str(error)!r:.80}, on which the driver aborts"
         unclear = _finding("invalid", mask, MASK, problem)
@@ -47,16 +61,16 @@ def exposure(mask: Mask, report: DriverReport) -> Exposure:
         message = f"Which GPUs {_shown(mask, MASK, SELECTOR)} means cannot be told, because {doubt}."
         unclear = Finding("mask.ambiguous", "warning", message, "Compare with sycl-ls.")
     # A selector that hides every GPU by itself needs no numbers.
-    alone = _selected({**mask, MASK: None}, affinity.Affinity(everything), report)
+    alone = _selected({**mask, MASK: None}, Affinity(everything), report)
     return alone if alone.fails or not alone.units else Exposure(None, (unclear,))
 
 
-def _is_past_all(mask: Mask, left: affinity.Affinity) -> bool:
+def _is_past_all(mask: Mask, left: Affinity) -> bool:
     """Numbers that no device has hide them all, in whatever order they come. A tile's number may not."""
     return not left.units and "." not in (mask.get(MASK) or "")
 
 
-def _selected(mask: Mask, left: affinity.Affinity, report: DriverReport) -> Exposure:
+def _selected(mask: Mask, left: Affinity, report: DriverReport) -> Exposure:
     value, findings = mask.get(SELECTOR), tuple(_mask_findings(mask, left, report))
     if value is None:
         return Exposure(left.units, findings)
@@ -89,7 +103,7 @@ def _selected(mask: Mask, left: affinity.Affinity, report: DriverReport) -> Expo
     return Exposure(units, findings)
 
 
-def _mask_findings(mask: Mask, left: affinity.Affinity, report: DriverReport) -> Iterator[Finding]:
+def _mask_findings(mask: Mask, left: Affinity, report: DriverReport) -> Iterator[Finding]:
     if left.ignored and not left.units and report.readings:
         yield _finding("hides-all", mask, MASK, "hides every Intel GPU")
     elif left.ignored:
@@ -138,3 +152,38 @@ def _shown(mask: Mask, *names: str) -> str:
 
 def _finding(kind: str, mask: Mask, name: str, problem: str, fix: str = _CORRECT) -> Finding:
     return Finding(f"mask.{kind}", "warning", f"{_shown(mask, name)} {problem}.", fix)
+
+
+def _apply_mask(value: str | None, counted: Sequence[Unit], flat: bool) -> Affinity:
+    """ZE_AFFINITY_MASK, as intel/compute-runtime reads it."""
+    if value in (None, "", "default"):
+        return Affinity(tuple(counted))
+    kept: set[tuple[int, int]] = set()
+    ignored, cut_short = [], []
+    for entry in (value or "").removesuffix(",").split(","):
+        levels = entry.removesuffix(".").split(".")
+        if len(levels) > 3:
+            raise AffinityError(entry)
+        position = _number(levels[0], entry)
+        tiles = counted[position].tiles if position < len(counted) else ()
+        if levels[1:] and tiles:
+            tile = None if flat or levels[2:] else _number(levels[1], entry)
+            tiles = tuple(other for other in tiles if other == tile)
+        kept.update((position, tile) for tile in tiles)
+        if not tiles:
+            ignored.append(entry)
+        elif not all(_NUMBER.fullmatch(level.rstrip()) for level in levels):
+            cut_short.append(entry)
+    left = (Unit(u.card, tuple(t for t in u.tiles if (at, t) in kept)) for at, u in enumerate(counted))
+    return Affinity(tuple(unit for unit in left if unit.tiles), tuple(ignored), tuple(cut_short))
+
+
+def _number(text: str, entry: str) -> int:
+    match = _NUMBER.match(text)
+    if match is None:
+        raise AffinityError(entry)
+    digits, base = next((d, b) for d, b in zip(match.groups()[1:], (16, 8, 10), strict=True) if d)
+    number = int(digits.lstrip("0")[:24] or "0", base)
+    if number >= 2**64:
+        raise AffinityError(entry)
+    return (-number if match[1] == "-" else number) % 2**32

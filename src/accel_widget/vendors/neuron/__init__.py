@@ -12,6 +12,7 @@ RANGE = "NEURON_RT_VISIBLE_CORES"
 COUNT = "NEURON_RT_NUM_CORES"
 # How many physical cores make one logical core. AWS's guides use both spellings.
 GROUPING = ("NEURON_LOGICAL_NC_CONFIG", "NEURON_RT_VIRTUAL_CORE_SIZE")
+NODES = r"/dev/neuron\d+"
 _VENDOR_ID = "0x1d0f"
 # Inferentia, Trainium1, Inferentia2 and Trainium2. Every EC2 disk and network card has the vendor id too.
 _DEVICE_IDS = ("0x7064", "0x7065", "0x7066", "0x7067", "0x7164", "0x7264", "0x7364")

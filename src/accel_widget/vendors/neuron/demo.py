@@ -2,33 +2,19 @@
 
 from __future__ import annotations
 
-from accel_widget.model import Device, Memory
-from accel_widget.vendors.readings import DeviceReading, DriverReport
-from accel_widget.vendors.simulation import job, running
+from accel_widget.vendors.readings import DriverReport
+from accel_widget.vendors.simulation import idle, job, report, running
 from accel_widget.wording import GIB
 
-_TOTAL = 32 * GIB
+_MODEL = {"name": "Inferentia2", "model": "Inferentia2", "exclusive": True, "utilization": None}
 _JOBS = {0: ("serve.ipynb", 27, 30), 1: ("serve.ipynb", 27, 30), 4: ("embed.ipynb", 6, 0.5)}
 
 
 def shared_host(now: float) -> DriverReport:
-    readings = []
-    for index in range(6):
-        device = Device(
-            f"neuron:{index}",
-            "neuron",
-            index,
-            name="Inferentia2",
-            model="Inferentia2",
-            state="free",
-            exclusive=True,
-            memory=Memory(_TOTAL, 0, _TOTAL),
-            holders=(),
-        )
-        if index in _JOBS:
-            device = running(device, now, 70, job(now, 6100 + index // 2, *_JOBS[index]))
-        readings.append(DeviceReading(device, extra={"cores": 2}))
-    return DriverReport("neuron", tuple(readings), versions=("driver 2.24.7.0",))
+    devices = [idle(f"neuron:{index}", 32 * GIB, 0, **_MODEL) for index in range(6)]
+    for index, work in _JOBS.items():
+        devices[index] = running(devices[index], now, 70, job(now, 6100 + index // 2, *work))
+    return report(devices, "driver 2.24.7.0", extra={"cores": 2})
 
 
 SIMULATIONS = {"neuron": shared_host}

@@ -9,7 +9,7 @@ from itertools import pairwise
 from accel_widget import log
 from accel_widget.model import Device, Finding, PinError
 from accel_widget.system import descriptors
-from accel_widget.vendors.neuron import COUNT, GROUPING, RANGE, cores, sysfs
+from accel_widget.vendors.neuron import COUNT, GROUPING, NODES, RANGE, cores
 from accel_widget.vendors.neuron.cores import CoreError
 from accel_widget.vendors.pinning import MASK_FIX, Mask, Pinning, PinPlan, RuntimeStatus, Visibility
 from accel_widget.vendors.readings import DriverReport
@@ -89,7 +89,7 @@ class NeuronPinning(Pinning):
 
     def runtime(self) -> RuntimeStatus:
         # The runtime reserves its cores as it starts, and holds their devices' nodes from then on.
-        if nodes := descriptors.own_nodes(sysfs.NODES):
+        if nodes := descriptors.own_nodes(NODES):
             return RuntimeStatus("started", nodes)
         return RuntimeStatus("loaded" if any(name in sys.modules for name in _FRAMEWORKS) else "absent")
 

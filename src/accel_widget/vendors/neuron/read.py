@@ -1,10 +1,14 @@
-"""Joins sysfs and open file descriptors. No node is opened, and no command is run."""
+"""Joins sysfs (aws-neuron-driver's neuron_sysfs_metrics.c) and open file descriptors. No node is opened.
+
+neuron-ls is never run: it counts as a user of the devices, and older releases fail when two run at once.
+"""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from accel_widget import system
 from accel_widget.model import Device, Finding, Holder, Memory, State
 from accel_widget.system import descriptors
 from accel_widget.vendors.findings import (
@@ -13,7 +17,7 @@ from accel_widget.vendors.findings import (
     may_open,
     no_permission,
 )
-from accel_widget.vendors.neuron import device_folders, device_nodes, devices_on_bus, sysfs
+from accel_widget.vendors.neuron import NODES, device_folders, device_nodes, devices_on_bus
 from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe
 from accel_widget.wording import GIB
 
@@ -55,35 +59,53 @@ _no_metrics = as_warning(
 )
 
 
+@dataclass(frozen=True)
+class _Chip:
+    name: str | None = None
+    # Physical cores. The core_count file would say the same, but only to root.
+    cores: int | None = None
+    used: int | None = None
+    uncorrected_errors: int = 0
+
+
 class NeuronReader:
     def read(self, probe: Probe) -> DriverReport:
         folders, nodes, on_bus = device_folders(), device_nodes(), devices_on_bus()
         if not nodes:
             return DriverReport("neuron", findings=(_no_node() if folders else _driver_not_loaded(),))
         findings = [_devices_lost(on_bus=on_bus, listed=len(folders))] if 0 < len(folders) < on_bus else []
-        scan = descriptors.scan(sysfs.NODES)
+        scan = descriptors.scan(NODES)
         readings = []
         for index, node in nodes.items():
             device = Device(f"neuron:{index}", "neuron", index, state="unavailable", exclusive=True)
-            chip = sysfs.Chip()
+            chip = _Chip()
             if probe.enter(index):
-                chip = sysfs.read(folders[index]) if index in folders else chip
+                chip = _read_chip(folders[index]) if index in folders else chip
                 probe.enter(None)
-                device = _measured(device, chip, node, scan, probe, findings)
+                device = _measured(device, chip, str(node), scan, probe, findings)
             readings.append(DeviceReading(device, extra={"nodes": [str(node)], "cores": chip.cores}))
-        version = sysfs.driver_version()
-        return DriverReport(
-            "neuron", tuple(readings), tuple(findings), (f"driver {version}",) if version else ()
-        )
+        version = system.text(system.path("/sys/module/neuron/version"))
+        versions = (f"driver {version}",) if version else ()
+        return DriverReport("neuron", tuple(readings), tuple(findings), versions)
+
+
+def _read_chip(folder: Path) -> _Chip:
+    cores = system.entries(folder, r"neuron_core[0-9]+")
+    # `total` is what is in use now. `present` is only the size of the last allocation or release.
+    amounts = [system.number(core / "stats/memory_usage/device_mem/total") for core in cores]
+    known = [amount for amount in amounts if amount is not None and 0 <= amount < 2**50]
+    # These two ask the device's firmware, which can hang.
+    errors = (system.number(folder / f"stats/hardware/{kind}_ecc_uncorrected") for kind in ("mem", "sram"))
+    return _Chip(
+        name=system.text(folder / "info/architecture/device_name") or None,
+        cores=len(cores) or None,
+        used=sum(known) if cores and len(known) == len(cores) else None,
+        uncorrected_errors=sum(count or 0 for count in errors),
+    )
 
 
 def _measured(
-    device: Device,
-    chip: sysfs.Chip,
-    node: Path,
-    scan: descriptors.Scan,
-    probe: Probe,
-    findings: list[Finding],
+    device: Device, chip: _Chip, node: str, scan: descriptors.Scan, probe: Probe, findings: list[Finding]
 ) -> Device:
     total, used = CAPACITIES.get(chip.name or ""), chip.used
     if total is not None and used is not None and used > total:
@@ -92,10 +114,10 @@ def _measured(
         findings.append(_no_metrics(device.id))
     if chip.uncorrected_errors:
         findings.append(_ecc_errors(device.id, count=chip.uncorrected_errors))
-    described = (probe.holder(pid, None) for pid in scan.holders(str(node)))
+    described = (probe.holder(pid, None) for pid in scan.holders(node))
     state, holders = occupancy(used, [h for h in described if h.name not in _MONITORS], scan.complete)
     if not may_open(node):
-        findings.append(no_permission("neuron.device-no-permission", device.id, str(node)))
+        findings.append(no_permission("neuron.device-no-permission", device.id, node))
         state = "unavailable"
     memory = Memory(total, used, None if total is None or used is None else total - used)
     return replace(device, name=chip.name, model=chip.name, state=state, memory=memory, holders=holders)

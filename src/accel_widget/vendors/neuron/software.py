@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 from accel_widget.frameworks.contract import KnownError
-from accel_widget.frameworks.torch_build import TorchBuild
-from accel_widget.system import packages
 from accel_widget.vendors.software import Software
 
 
 class NeuronSoftware(Software):
+    torch_needs = ("torch-xla", "libneuronxla")
     torch_fix = "Install torch-neuronx as the setup guide of AWS Neuron describes"
     preference = 5
     frameworks = ("torch-neuronx",)
     errors = (KnownError(r"Neuron ?Core\(s\) not available", "xla", "device taken"),)
-
-    def works_with(self, torch: TorchBuild) -> bool:
-        return all(packages.distribution(name) is not None for name in ("torch-xla", "libneuronxla"))

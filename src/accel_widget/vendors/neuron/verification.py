@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from accel_widget.vendors.readings import DriverReport
-from accel_widget.vendors.verification import Listing, SkippedError, Verification
+from accel_widget.vendors.verification import Verification
 
 
 class NeuronVerification(Verification):
     obstacle = "The Neuron runtime starts through torch-xla, which can call the cloud's metadata service."
-
-    def listing(self, report: DriverReport, timeout: float) -> Listing:
-        raise SkippedError("neuron-ls prints the instance's id, so it may call the cloud's metadata service.")
+    why_no_tool = "neuron-ls prints the instance's id, so it may call the cloud's metadata service."

@@ -49,9 +49,8 @@ class NvidiaVerification(Verification):
             name = ctypes.c_char_p()
             if hasattr(self._cuda, "cuGetErrorName"):
                 self._cuda.cuGetErrorName(code, ctypes.byref(name))
-            raise FailedError(
-                f"cuInit returned error {code}{f' ({name.value.decode()})' if name.value else ''}."
-            )
+            meaning = f" ({name.value.decode()})" if name.value else ""
+            raise FailedError(f"cuInit returned error {code}{meaning}.")
         return list(self._uuids())
 
     def _uuids(self) -> Iterator[str]:
@@ -138,10 +137,8 @@ def _gpu(index: int, uuid: str, gpu: Element) -> Device:
     )
 
 
-def _memory(device: Element) -> Memory:
-    total, used, free = (
-        whole(device.findtext(f"fb_memory_usage/{tag}"), MIB) for tag in ("total", "used", "free")
-    )
+def _memory(gpu: Element) -> Memory:
+    total, used, free = (whole(gpu.findtext(f"fb_memory_usage/{k}"), MIB) for k in ("total", "used", "free"))
     return Memory(total, used, free) if total else Memory()
 
 

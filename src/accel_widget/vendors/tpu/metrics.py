@@ -5,11 +5,13 @@ from __future__ import annotations
 import importlib
 import struct
 import time
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from accel_widget import log, system
 from accel_widget.system import processes
+from accel_widget.vendors.tpu.sysfs import Generation
+from accel_widget.wording import GIB
 
 USED = "tpu.runtime.hbm.memory.usage.bytes"
 TOTAL = "tpu.runtime.hbm.memory.total.bytes"
@@ -24,6 +26,8 @@ _OPTIONS = (
     ("grpc.max_receive_message_length", 2**18),
 )
 _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
+# More than any chip has, which catches a value that is no size at all.
+_MOST_BYTES = 4096 * GIB
 
 # A metric's values, by the runtime's device id.
 Samples = dict[int, float]
@@ -31,6 +35,13 @@ Samples = dict[int, float]
 
 class NoService(Exception):
     """Nothing answers on the port."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    total: int | None = None
+    used: int | None = None
+    load: int | None = None
 
 
 def load() -> bool:
@@ -65,16 +76,48 @@ def ask(port: int, seconds: float) -> dict[str, Samples]:
                 log.swallowed()
             except ValueError:
                 log.swallowed()
-                continue
     return found
 
 
 def serves(pid: int, port: int) -> bool:
     """Whether this process is the one that listens on the port."""
-    tables = "\n".join(system.text(Path(f"/proc/net/{name}")) or "" for name in ("tcp", "tcp6"))
+    tables = "\n".join(system.text(f"/proc/net/{name}") or "" for name in ("tcp", "tcp6"))
     rows = (line.split() for line in tables.splitlines())
     sockets = {f"socket:[{r[9]}]" for r in rows if r[9:] and r[1].endswith(f":{port:04X}") and r[3] == "0A"}
     return not sockets.isdisjoint(processes.open_files(pid))
+
+
+def share(
+    answers: Mapping[str, Samples], generation: Generation, groups: Sequence[Sequence[int]]
+) -> dict[int, Usage]:
+    """By chip index. `groups` are the sets of chips that the service may speak for, likeliest first.
+
+    The service numbers devices across the whole pod, so its ids name no chip. They are matched by position,
+    and only to a group of chips that has exactly as many devices.
+    """
+    each = generation.xla_devices or 0
+    widths = {USED: each, TOTAL: each, DUTY: generation.duty_cycles}
+    first = next((name for name in widths if answers.get(name)), None)
+    if first is None or not each:
+        return {}
+    chips = next((group for group in groups if len(group) * widths[first] == len(answers[first])), ())
+
+    def values(name: str, position: int, most: float) -> list[float] | None:
+        samples, width = answers.get(name, {}), widths[name]
+        if len(samples) != len(chips) * width or (name == TOTAL and samples.keys() != answers[first].keys()):
+            return None
+        own = [samples[device] for device in sorted(samples)[position * width :][:width]]
+        return own if all(0 <= value <= most for value in own) else None
+
+    found = {}
+    for position, index in enumerate(chips):
+        totals, useds = (values(name, position, _MOST_BYTES) for name in (TOTAL, USED))
+        duties = values(DUTY, position, 100)
+        total = int(sum(totals)) if totals and min(totals) >= 1 else None
+        limit = total or (generation.memory_gib or 0) * GIB
+        used = int(sum(useds)) if useds and sum(useds) <= limit else None
+        found[index] = Usage(total, used, round(sum(duties) / len(duties)) if duties else None)
+    return found
 
 
 def decode(response: bytes) -> Samples:

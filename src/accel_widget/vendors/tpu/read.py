@@ -13,7 +13,7 @@ from accel_widget.vendors.findings import (
 )
 from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe
 from accel_widget.vendors.tpu import checks, metrics, sysfs
-from accel_widget.vendors.tpu.usage import Usage, share
+from accel_widget.vendors.tpu.metrics import Usage, share
 from accel_widget.wording import GIB, listed
 
 _GRPC = -1

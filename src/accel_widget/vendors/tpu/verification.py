@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from accel_widget.vendors.readings import DriverReport
-from accel_widget.vendors.verification import Listing, SkippedError, Verification
+from accel_widget.vendors.verification import Verification
 
 
 class TpuVerification(Verification):
     obstacle = "Starting a TPU takes libtpu, which calls the cloud's metadata service."
-
-    def listing(self, report: DriverReport, timeout: float) -> Listing:
-        raise SkippedError("tpu-info loads libtpu, which can call the cloud's metadata service.")
+    why_no_tool = "tpu-info loads libtpu, which can call the cloud's metadata service."
