@@ -1,4 +1,4 @@
-"""How a reader words its findings, and those that several vendors have."""
+"""How a reader words its findings, and the checks and findings that several vendors share."""
 
 from __future__ import annotations
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from accel_widget import log, system
 from accel_widget.system import pci_bus
-from accel_widget.vendors.amd import PCI_ID
+from accel_widget.vendors.amd import PCI_ID, kfd
 
 # Display controllers and, from MI300 on, processing accelerators.
 _CLASSES = ("0x03", "0x12")
@@ -28,13 +28,12 @@ class Sensors:
     lost: bool = False
 
 
-def folder(address: str) -> Path:
-    return system.path(f"/sys/bus/pci/devices/{address}")
-
-
-def is_gpu(card: Path) -> bool:
-    """Audio and USB functions and old chipsets have the same vendor id."""
-    return system.text(card / "vendor") == PCI_ID and (system.text(card / "class") or "")[:4] in _CLASSES
+def card_of(node: kfd.Node) -> Path:
+    """A function that is a GPU in its own right is a virtual function, and any other a partition."""
+    own = system.path(f"/sys/bus/pci/devices/{node.slot}.{node.function}")
+    # Audio and USB functions and old chipsets have the same vendor id.
+    is_gpu = system.text(own / "vendor") == PCI_ID and (system.text(own / "class") or "")[:4] in _CLASSES
+    return own if is_gpu else own.with_suffix(".0")
 
 
 def cards(vendor_id: str = PCI_ID) -> list[Path]:

@@ -4,22 +4,41 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from accel_widget import system
 from accel_widget.model import Device, Finding, Memory
 from accel_widget.system.ram import system_memory
-from accel_widget.vendors.amd import amdgpu, checks, kfd, occupancy
+from accel_widget.vendors.amd import amdgpu, kfd, occupancy
+from accel_widget.vendors.findings import as_error, as_warning, may_open
 from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe, is_working
+from accel_widget.wording import listed
 
 _MI300A = 0x74A0
 _NVIDIA = "0x10de"
+_GIVE_NODES = "Ask for a GPU in your job, or start the container with --device /dev/kfd --device /dev/dri."
+
+_card_lost = as_error(
+    "amd.device-lost",
+    "{device} no longer answers on the PCI bus.",
+    "Use another GPU. An administrator must reset this one or reboot; dmesg has amdgpu's reason.",
+)
+_unreadable = as_error(
+    "amd.unreadable-topology",
+    "{file} cannot be understood, so a GPU may be missing and the others misnumbered.",
+    "Compare with amd-smi list, and report that file's content.",
+)
+_no_compute = as_warning(
+    "amd.no-compute",
+    "The driver does not offer the AMD GPU at {addresses} for compute.",
+    "Run sudo dmesg | grep kfd on the host for the reason, such as missing PCIe atomics.",
+)
 
 
 @dataclass(frozen=True)
-class _Card:
+class _Board:
     index: int
     folder: Path
     nodes: tuple[kfd.Node, ...]
@@ -36,11 +55,11 @@ class AmdReader:
         nodes = [node for node in topology.nodes if os.path.exists(node.render_node)]
         cards = _cards(nodes)
         beside_nvidia = bool(amdgpu.cards(_NVIDIA))
-        findings = list(checks.missing_cards(topology, {_folder(node) for node in topology.nodes}))
+        findings = list(_missing_cards(topology))
         if nodes:
-            barrier = checks.barrier(nodes, all(card.integrated for card in cards))
+            barrier = _barrier(nodes, all(card.integrated for card in cards))
         else:
-            barrier = checks.nothing_reachable(beside_nvidia) if topology.nodes or topology.denied else None
+            barrier = _nothing_reachable(beside_nvidia) if topology.nodes or topology.denied else None
         users, readings = occupancy.Users(probe), []
         for card in cards:
             for node, reading in zip(card.nodes, self._read_card(card, users, probe, findings), strict=True):
@@ -58,7 +77,7 @@ class AmdReader:
         return DriverReport("amd", tuple(readings), (*findings, *filter(None, [barrier])), versions)
 
     def _read_card(
-        self, card: _Card, users: occupancy.Users, probe: Probe, findings: list[Finding]
+        self, card: _Board, users: occupancy.Users, probe: Probe, findings: list[Finding]
     ) -> list[DeviceReading]:
         sensors = None
         if probe.enter(card.index):
@@ -66,18 +85,21 @@ class AmdReader:
                 self._names[card.folder] = amdgpu.name(card.folder)
             sensors = amdgpu.sensors(card.folder)
         probe.enter(None)
-        devices = self._identities(card, _is_split(card, sensors))
+        split = len(card.nodes) > 1 or not card.folder.name.endswith(f".{card.nodes[0].function}")
+        # A container that was given the first partition alone can tell only by asking the card.
+        devices = self._identities(card, split or bool(sensors and sensors.partitioned))
         if sensors and not sensors.lost:
             return [_measured(*pair, card, sensors, users) for pair in zip(devices, card.nodes, strict=True)]
         # A card whose sensors hang is not known to be lost, and the supervisor gives its finding.
         lost = sensors is not None
-        findings += [checks.card_lost(f"amd:{card.index}")] if lost else []
+        findings += [_card_lost(f"amd:{card.index}")] if lost else []
         return [DeviceReading(device, integrated=card.integrated, extra={"lost": lost}) for device in devices]
 
-    def _identities(self, card: _Card, split: bool) -> list[Device]:
+    def _identities(self, card: _Board, split: bool) -> list[Device]:
         whole, first = f"amd:{card.index}", card.nodes[0]
         clues = (first.architecture, f"1002:{first.product:04x}" if first.product else None)
         name = self._names.get(card.folder) or " ".join(filter(None, ("AMD GPU", *clues)))
+        instinct = re.findall(r"\bMI\d+[A-Z]*\b", name)
         numbers = [node.function for node in card.nodes]
         if len(set(numbers)) < len(numbers):  # Ids must differ, even if the driver numbers no partition.
             numbers = list(range(len(numbers)))
@@ -88,7 +110,7 @@ class AmdReader:
                 card.index,
                 parent=whole if split else None,
                 name=name,
-                model=model_of(name),
+                model=instinct[-1] if instinct else name.removeprefix("AMD "),
                 uuid=node.uuid,
                 pci=card.folder.name,
                 state="unavailable",
@@ -98,37 +120,19 @@ class AmdReader:
         ]
 
 
-def model_of(name: str) -> str:
-    instinct = re.findall(r"\bMI\d+[A-Z]*\b", name)
-    return instinct[-1] if instinct else name.removeprefix("AMD ")
-
-
-def _folder(node: kfd.Node) -> Path:
-    """A function that is a GPU in its own right is a virtual function, and any other a partition."""
-    own = amdgpu.folder(f"{node.slot}.{node.function}")
-    return own if amdgpu.is_gpu(own) else amdgpu.folder(f"{node.slot}.0")
-
-
-def _cards(nodes: Sequence[kfd.Node]) -> list[_Card]:
+def _cards(nodes: Sequence[kfd.Node]) -> list[_Board]:
     """In the order of their PCI addresses, as amd-smi has them."""
     by_folder: dict[Path, list[kfd.Node]] = {}
     for node in nodes:
-        by_folder.setdefault(_folder(node), []).append(node)
+        by_folder.setdefault(amdgpu.card_of(node), []).append(node)
     return [
-        _Card(index, folder, tuple(by_folder[folder]), amdgpu.is_apu(folder))
+        _Board(index, folder, tuple(by_folder[folder]), amdgpu.is_apu(folder))
         for index, folder in enumerate(sorted(by_folder, key=lambda folder: folder.name.zfill(16)))
     ]
 
 
-def _is_split(card: _Card, sensors: amdgpu.Sensors | None) -> bool:
-    if len(card.nodes) > 1 or not card.folder.name.endswith(f".{card.nodes[0].function}"):
-        return True
-    # A container that was given the first partition alone can tell only by asking the card.
-    return sensors is not None and sensors.partitioned
-
-
 def _measured(
-    device: Device, node: kfd.Node, card: _Card, sensors: amdgpu.Sensors, users: occupancy.Users
+    device: Device, node: kfd.Node, card: _Board, sensors: amdgpu.Sensors, users: occupancy.Users
 ) -> DeviceReading:
     computing = users.computing(node)
     memory = _memory(node, card, device.parent is not None, computing)
@@ -158,7 +162,7 @@ def _measured(
     return DeviceReading(device, rest if only_the_driver else 0, integrated=card.integrated)
 
 
-def _memory(node: kfd.Node, card: _Card, split: bool, computing: Mapping[int, int | None] | None) -> Memory:
+def _memory(node: kfd.Node, card: _Board, split: bool, computing: Mapping[int, int | None] | None) -> Memory:
     total, used = amdgpu.pool(card.folder, "vram")
     shared = node.product == _MI300A
     if split or shared:
@@ -173,3 +177,50 @@ def _memory(node: kfd.Node, card: _Card, split: bool, computing: Mapping[int, in
         return Memory(total, shared=shared)
     free = min(total - used, system_memory().free or 0) if shared else total - used
     return Memory(total, used, free, shared)
+
+
+def _missing_cards(topology: kfd.Topology) -> Iterator[Finding]:
+    """For cards on the bus that are not among KFD's."""
+    known = set(map(amdgpu.card_of, topology.nodes))
+    if topology.unreadable:
+        yield _unreadable(file=topology.unreadable[0])
+    absent = {card.name: amdgpu.driver(card) for card in amdgpu.compute_cards() if card not in known}
+    if unbound := [address for address, driver in absent.items() if driver is None]:
+        yield Finding(
+            "amd.driver-not-loaded",
+            "warning" if topology.nodes or topology.denied else "error",
+            f"No driver is bound to the AMD GPU at {listed(unbound)}.",
+            "Run sudo modprobe amdgpu on the host. If it is loaded already, dmesg says what failed.",
+        )
+    bound = [address for address, driver in absent.items() if driver]
+    # A GPU that is kept from us gives no address, so it may be any of these.
+    if bound and not topology.denied and not topology.unreadable:
+        yield _no_compute(addresses=listed(bound))
+
+
+def _nothing_reachable(beside_nvidia: bool) -> Finding | None:
+    """A container is rarely meant to have the processor's own graphics, least of all beside a card."""
+    driven = [card for card in amdgpu.cards() if amdgpu.driver(card) == "amdgpu"]
+    minor = bool(driven) and not any(card in driven for card in amdgpu.compute_cards())
+    if minor and beside_nvidia:
+        return None
+    message = "The host has an AMD GPU, but this process was given no render node in /dev/dri."
+    return Finding("amd.no-device-node", "info" if minor else "error", message, _GIVE_NODES)
+
+
+def _barrier(nodes: Sequence[kfd.Node], integrated: bool) -> Finding | None:
+    """What keeps ROCm from starting at all. One render node that it may not open is enough."""
+    control = system.path(kfd.DEVICE)
+    if not os.path.exists(control):
+        message = f"ROCm needs {kfd.DEVICE}, which is missing."
+        return Finding("amd.no-device-node", "info" if integrated else "error", message, _GIVE_NODES)
+    for path in (control, *(node.render_node for node in nodes)):
+        if not may_open(path):
+            return Finding(
+                "amd.device-no-permission",
+                "info" if integrated else "error",
+                f"This user may not open {path}, so ROCm cannot start.",
+                "Run sudo usermod -aG render,video $USER and log in again, "
+                "or give the container that node's group with --group-add.",
+            )
+    return None

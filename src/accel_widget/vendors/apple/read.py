@@ -12,10 +12,7 @@ from accel_widget.model import Device, Finding, Memory
 from accel_widget.system import tools
 from accel_widget.system.ram import system_memory
 from accel_widget.vendors.apple import ioreg
-from accel_widget.vendors.findings import (
-    as_info,
-    as_warning,
-)
+from accel_widget.vendors.findings import as_info, as_warning
 from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe
 
 _METAL = -1
@@ -119,16 +116,15 @@ def _memory(ram: int | None, allocated: int | None, working_set: int | None) -> 
 
 
 def _ask_metal() -> int | None:
-    """The most that the GPU may keep resident. It is no fixed share of RAM: see iogpu.wired_limit_mb."""
+    """What the GPU may keep resident. It allocates nothing, and follows the sysctl iogpu.wired_limit_mb."""
     with log.suppress(OSError):  # Outside an app, Metal has no default device without this.
         ctypes.CDLL(str(system.path(f"{_FRAMEWORKS}/CoreGraphics.framework/CoreGraphics")))
-    try:
+    with log.suppress(OSError, AttributeError):
         metal = ctypes.CDLL(str(system.path(f"{_FRAMEWORKS}/Metal.framework/Metal")))
         objc = ctypes.CDLL(str(system.path("/usr/lib/libobjc.A.dylib")))
         device = ctypes.CFUNCTYPE(ctypes.c_void_p)(("MTLCreateSystemDefaultDevice", metal))()
         selector = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)(("sel_registerName", objc))
         send = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_void_p, ctypes.c_void_p)(("objc_msgSend", objc))
-    except (OSError, AttributeError):
-        log.swallowed()
-        return None
-    return (int(send(device, selector(b"recommendedMaxWorkingSetSize"))) or None) if device else None
+        if device:
+            return int(send(device, selector(b"recommendedMaxWorkingSetSize"))) or None
+    return None

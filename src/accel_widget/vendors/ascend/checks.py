@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 from accel_widget.model import Finding, Severity
-from accel_widget.vendors.findings import (
-    as_error,
-    as_warning,
-)
+from accel_widget.vendors.findings import as_error, as_warning
 
 # The health of a chip that does not exist or has not started.
 ABSENT = "UNKNOWN"

@@ -54,7 +54,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Place:
+class ChipIds:
     """A chip's row in `npu-smi info -m`."""
 
     logical: int
@@ -87,9 +87,9 @@ def parse_info(output: str) -> Table:
     return Table(chips, next((match[1] for match in versions if match), None), tuple(unread))
 
 
-def parse_map(output: str) -> dict[Key, Place]:
+def parse_map(output: str) -> dict[Key, ChipIds]:
     columns: list[str] = []
-    places: dict[Key, Place] = {}
+    places: dict[Key, ChipIds] = {}
     for line in _lines(output):
         if line.startswith("NPU ID "):
             columns = re.split(r"(?<=ID) |(?<=Name) ", line)
@@ -102,7 +102,7 @@ def parse_map(output: str) -> dict[Key, Place]:
         if (card, chip) in places or len(places) > 1024 or any(p.logical == logical for p in places.values()):
             raise ToolError("npu-smi info -m does not give each chip one id of its own")
         physical = _integer(row.get("Chip Phy-ID"))
-        places[card, chip] = Place(logical, card if physical is None else physical, name or "")
+        places[card, chip] = ChipIds(logical, card if physical is None else physical, name or "")
     if not places:
         raise ToolError(f"npu-smi info -m printed no table of ids ({_quoted(output)})")
     return places

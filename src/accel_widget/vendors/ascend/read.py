@@ -11,11 +11,8 @@ from accel_widget import log, system
 from accel_widget.model import Device, Finding
 from accel_widget.system import container, tools
 from accel_widget.vendors.ascend import checks, chip_nodes, chips_on_bus, find_npu_smi, npusmi, occupancy
-from accel_widget.vendors.ascend.npusmi import Chip, Key, Place
-from accel_widget.vendors.findings import (
-    may_open,
-    no_card,
-)
+from accel_widget.vendors.ascend.npusmi import Chip, ChipIds, Key
+from accel_widget.vendors.findings import may_open, no_card
 from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe
 
 _MANAGER = "/dev/davinci_manager"
@@ -25,7 +22,7 @@ _Nodes = Mapping[int, Path]
 
 class AscendReader:
     def __init__(self) -> None:
-        self._places: dict[Key, Place] = {}
+        self._places: dict[Key, ChipIds] = {}
         # The chips and nodes that were there when `_places` was read.
         self._mapped: tuple[set[Key], set[int]] | None = None
         self._last: tuple[DeviceReading, ...] = ()
@@ -79,7 +76,7 @@ class AscendReader:
         probe: Probe,
         findings: list[Finding],
     ) -> Iterator[DeviceReading]:
-        places = self._places or {key: Place(n, key[0], "") for n, key in enumerate(chips)}
+        places = self._places or {key: ChipIds(n, key[0], "") for n, key in enumerate(chips)}
         keys = sorted(places, key=lambda key: places[key].logical)
         # The runtime counts the chips that it is given from 0, whatever their ids on the host. With
         # a node for each chip and no other, that count is the position in this order.

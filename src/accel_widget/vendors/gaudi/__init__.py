@@ -14,6 +14,8 @@ from accel_widget.vendors.vendor import Vendor
 MODULES = "HABANA_VISIBLE_MODULES"
 MODULE = "HLS_MODULE_ID"
 PCI_ID = "0x1da3"
+# The compute nodes. Control nodes do not count: monitors share them.
+NODES = r"/dev/(accel/accel|hl)\d+"
 _OTHER_PRODUCTS = ("0x0001", "0x0020", "0x0030")  # Goya and Greco
 # It names its torch in a file, and is released with the driver of the same number.
 # Sources: habana_frameworks/torch/__init__.py in HabanaAI/gaudi-pytorch-bridge; huggingface/tgi-gaudi#182.

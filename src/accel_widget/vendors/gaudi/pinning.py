@@ -6,12 +6,14 @@ HLS_MODULE_ID is the module that a process acquires; without the table, a busy o
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 
-from accel_widget import log
+from accel_widget import log, system
 from accel_widget.model import Device, Finding, PinError
-from accel_widget.vendors.gaudi import MODULE, MODULES, sysfs
-from accel_widget.vendors.pinning import Mask, Pinning, PinPlan, RuntimeStatus, Visibility
+from accel_widget.system import descriptors
+from accel_widget.vendors.gaudi import MODULE, MODULES, NODES, PCI_ID
+from accel_widget.vendors.pinning import Mask, Pinning, PinPlan, RuntimeStatus, Visibility, mask_warning
 from accel_widget.vendors.readings import DriverReport
 
 # Intel's guide "Multiple Tenants on HPU" advises these for jobs on part of a machine.
@@ -80,7 +82,7 @@ class GaudiPinning(Pinning):
         return PinPlan({MODULES: table, MODULE: None}, warnings=tuple(warnings), requirement=_SET_DEVICE)
 
     def runtime(self) -> RuntimeStatus:
-        nodes = sysfs.acquired()  # The variables are read just as a card is acquired.
+        nodes = acquired_nodes()  # The variables are read just as a card is acquired.
         return RuntimeStatus("started", nodes) if nodes else RuntimeStatus("absent")
 
 
@@ -89,8 +91,18 @@ def _invalid(mask: Mask, problem: str) -> Finding:
         f"{name}={mask[name]!r}" for name in (MODULES, MODULE) if mask.get(name) is not None
     )
     fix = "Correct it where it is set: hl-smi -Q index,module_id -f csv lists the module ids."
-    return Finding("mask.invalid", "warning", f"{shown} {problem}.", fix)
+    return mask_warning("mask.invalid", f"{shown} {problem}.", fix)
 
 
 def _unreadable(mask: Mask, problem: str) -> Visibility:
     return Visibility(None, None, findings=(_invalid(mask, problem),))
+
+
+def acquired_nodes() -> tuple[str, ...]:
+    """This process's cards. Opening the compute node is the acquisition."""
+    return tuple(node for node in descriptors.own_nodes(NODES) if not _is_foreign(node))
+
+
+def _is_foreign(node: str) -> bool:
+    vendor = system.text(system.path(f"/sys/class/accel/{os.path.basename(node)}/device/vendor"))
+    return vendor not in (None, PCI_ID)

@@ -5,18 +5,13 @@ from __future__ import annotations
 import importlib
 import os
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from accel_widget import log, system
 from accel_widget.model import Device, Finding, State
 from accel_widget.system import container, descriptors, pci_bus, recent, tools
-from accel_widget.vendors.findings import (
-    may_open,
-    no_card,
-    no_permission,
-    without_driver,
-)
-from accel_widget.vendors.gaudi import PCI_ID, cards_on_bus, checks, hlsmi, sysfs
+from accel_widget.vendors.findings import may_open, no_card, no_permission, without_driver
+from accel_widget.vendors.gaudi import NODES, PCI_ID, card_folders, cards_on_bus, checks, hlsmi
 from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe
 from accel_widget.wording import MIB
 
@@ -26,6 +21,19 @@ _HLML = -1
 _MODELS_BY_BOARD = {"HL-20": "gaudi", "HL-22": "gaudi2", "HL-32": "gaudi3", "HL-33": "gaudi3"}
 
 
+@dataclass(frozen=True)
+class _SysfsCard:
+    """As the habanalabs kernel driver shows it: identity and health, but no figures."""
+
+    minor: int
+    node: str
+    pci: str | None
+    module_id: int | None
+    device_type: str | None
+    status: str | None
+    driver: str | None
+
+
 class GaudiReader:
     def __init__(self) -> None:
         self._hlml_started = False
@@ -33,7 +41,7 @@ class GaudiReader:
         self._indices: dict[str, int] = {}
 
     def read(self, probe: Probe) -> DriverReport:
-        cards = sysfs.cards()
+        cards = _cards()
         findings: list[Finding] = []
         reasons: list[str] = []
         measured = self._measure(probe, findings, reasons)
@@ -46,7 +54,7 @@ class GaudiReader:
         listed = {card.pci for card in cards} | {device.pci for device, _ in pairs}
         for address in without_driver(recent.answer(PCI_ID, cards_on_bus), listed):
             findings.append(checks.unbound(address=address))
-        scan = descriptors.scan(sysfs.NODES)
+        scan = descriptors.scan(NODES)
         readings = tuple(_reading(device, card, scan, probe, findings) for device, card in pairs)
         versions = tuple({f"driver {card.driver}": None for card in cards if card.driver})
         return DriverReport("gaudi", readings, tuple(findings), versions)
@@ -77,6 +85,22 @@ class GaudiReader:
             return None
 
 
+def _cards() -> list[_SysfsCard]:
+    found = [
+        _SysfsCard(
+            minor=int(re.findall(r"\d+", node)[-1]),
+            node=node,
+            pci=pci_bus.address(system.text(folder / "pci_addr")),
+            module_id=system.number(folder / "module_id"),
+            device_type=system.text(folder / "device_type"),
+            status=system.text(folder / "status"),
+            driver=system.text(folder / "driver_ver"),
+        )
+        for node, folder in card_folders().items()
+    ]
+    return sorted(found, key=lambda card: card.minor)
+
+
 def _why_no_card(reasons: list[str]) -> Finding:
     """There provably is none where the bus has none, or a sandbox has no node for one."""
     has_sign = cards_on_bus() or system.entries(system.path("/dev/accel"))
@@ -86,12 +110,10 @@ def _why_no_card(reasons: list[str]) -> Finding:
 
 
 def _join(
-    measured: list[Device], cards: list[sysfs.Card], indices: dict[str, int]
-) -> list[tuple[Device, sysfs.Card | None]]:
+    measured: list[Device], cards: list[_SysfsCard], indices: dict[str, int]
+) -> list[tuple[Device, _SysfsCard | None]]:
     """Pair the tool's devices with sysfs. A container's sysfs also lists the cards that it was not given."""
-    paired = {
-        device.index: next((card for card in cards if _same(device, card)), None) for device in measured
-    }
+    paired = {device.index: next((c for c in cards if _same(device, c)), None) for device in measured}
     left = [card for card in cards if card not in paired.values() and os.path.exists(card.node)]
     # Devices that would not say who they are get the cards that the others leave.
     silent = [device.index for device in measured if device.pci is None and device.module_id is None]
@@ -108,7 +130,7 @@ def _join(
     return [(devices[index], paired[index]) for index in sorted(paired)]
 
 
-def _same(device: Device, card: sysfs.Card) -> bool:
+def _same(device: Device, card: _SysfsCard) -> bool:
     if device.pci and card.pci:
         return device.pci == card.pci
     return device.module_id is not None and device.module_id == card.module_id
@@ -121,7 +143,7 @@ def _model(device_type: str | None, name: str | None) -> str | None:
 
 
 def _reading(
-    device: Device, card: sysfs.Card | None, scan: descriptors.Scan, probe: Probe, findings: list[Finding]
+    device: Device, card: _SysfsCard | None, scan: descriptors.Scan, probe: Probe, findings: list[Finding]
 ) -> DeviceReading:
     model = _model(card.device_type if card else None, device.name)
     idle, used = IDLE_LEVELS.get(model or ""), device.memory.used
@@ -155,7 +177,7 @@ def _reading(
     return DeviceReading(device, min(idle or 0, used or 0), recovering=recovering, extra=extra)
 
 
-def _fault(device: str, card: sysfs.Card) -> Finding | None:
+def _fault(device: str, card: _SysfsCard) -> Finding | None:
     if card.status and card.status.lower() != "operational":
         is_passing = card.status.lower().startswith("in ")
         return (checks.in_reset if is_passing else checks.not_operational)(device, status=card.status)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from accel_widget.vendors.gaudi import hlsmi, sysfs
+from accel_widget.vendors.gaudi import hlsmi
+from accel_widget.vendors.gaudi.pinning import acquired_nodes
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.verification import Listing, SkippedError, Verification, find_tool
 
@@ -25,7 +26,7 @@ class GaudiVerification(Verification):
         if torch is None:
             raise SkippedError("A Gaudi pin is read by Intel's bridge for torch, which cannot be imported.")
         torch.ones(1, dtype=torch.uint8, device="hpu")[-1].item()
-        return sysfs.acquired()
+        return acquired_nodes()
 
     def matches(self, name: str, report: DriverReport) -> Sequence[str]:
         return [reading.device.id for reading in report.readings if name in reading.extra.get("nodes", ())]

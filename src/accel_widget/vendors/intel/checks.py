@@ -6,12 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 
 from accel_widget.model import Finding, Severity
-from accel_widget.vendors.findings import (
-    UNREACHABLE,
-    as_error,
-    as_info,
-    as_warning,
-)
+from accel_widget.vendors.findings import UNREACHABLE, as_error, as_info, as_warning
 from accel_widget.vendors.intel.sysfs import Function
 from accel_widget.wording import listed
 

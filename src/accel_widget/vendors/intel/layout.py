@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from accel_widget.vendors.intel import HIERARCHY, ORDER
-from accel_widget.vendors.pinning import Mask
 from accel_widget.vendors.readings import DriverReport
 
 
@@ -20,7 +19,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Card:
+class TiledCard:
     index: int
     pci: str | None
     integrated: bool
@@ -32,7 +31,7 @@ class Card:
 class Unit:
     """What the runtime takes for one device: some or all of a card's tiles."""
 
-    card: Card
+    card: TiledCard
     tiles: tuple[int, ...]
 
     @property
@@ -40,7 +39,7 @@ class Unit:
         return tuple(dict.fromkeys(self.card.ids[tile] for tile in self.tiles))
 
 
-def layout_of(variables: Mask, flat_by_default: bool) -> Layout:
+def layout_of(variables: Mapping[str, str | None], flat_by_default: bool) -> Layout:
     modes = {"FLAT": True, "COMBINED": True, "COMPOSITE": False}
     order = (variables.get(ORDER) or "").strip().lstrip("+-0")
     return Layout(modes.get(variables.get(HIERARCHY) or "", flat_by_default), order[:1].isdigit())
@@ -59,7 +58,7 @@ def as_listed(report: DriverReport) -> Layout:
     return Layout(bool(_told(report, "flat")), bool(_told(report, "by_address")))
 
 
-def under(mask: Mask, report: DriverReport) -> Layout:
+def under(mask: Mapping[str, str | None], report: DriverReport) -> Layout:
     """The launch's variables, or a started runtime's, may differ from those behind the report."""
     return layout_of(mask, bool(_told(report, "flat_by_default")))
 
@@ -71,14 +70,14 @@ def doubt(report: DriverReport, layout: Layout) -> str | None:
     return str(_told(report, "doubt") or "") or None
 
 
-def _cards(report: DriverReport) -> list[Card]:
+def _cards(report: DriverReport) -> list[TiledCard]:
     cards = []
     for index in dict.fromkeys(device.index for device in report.devices):
         own = [reading for reading in report.readings if reading.device.index == index]
         ids = tuple(reading.device.id for reading in own)
         if own[0].device.parent is None:
             ids *= own[0].extra.get("tiles", 1)
-        cards.append(Card(index, own[0].device.pci, own[0].integrated, ids))
+        cards.append(TiledCard(index, own[0].device.pci, own[0].integrated, ids))
     return cards
 
 

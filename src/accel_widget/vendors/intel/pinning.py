@@ -52,7 +52,12 @@ class IntelPinning(Pinning):
             raise PinError(f"The runtime's numbers for the Intel GPUs cannot be told, because {doubt}.")
         counted = layout.units(report, shape)
         positions = [position for position, unit in enumerate(counted) if unit.ids[0] in ids]
-        _check_none_lost(counted[: max(positions, default=0)], report)
+        lost = {finding.device for finding in report.findings if finding.code == checks.lost.code}
+        if earlier := [unit.ids[0] for unit in counted[: max(positions, default=0)] if unit.ids[0] in lost]:
+            raise PinError(
+                f"{earlier[0]} is lost, so the runtime may number the GPUs after it differently. "
+                "Have it reset, or restart the kernel so that the GPUs are counted again."
+            )
 
         entries, notes = [], []
         for position in positions:
@@ -100,16 +105,6 @@ class IntelPinning(Pinning):
 def _torch_rejects_selector() -> bool:
     torch = torch_build()
     return torch is not None and packages.release(torch.version) >= _SELECTOR_REJECTED_FROM
-
-
-def _check_none_lost(earlier: Sequence[Unit], report: DriverReport) -> None:
-    lost = {finding.device for finding in report.findings if finding.code == checks.lost.code}
-    for unit in earlier:
-        if unit.ids[0] in lost:
-            raise PinError(
-                f"{unit.ids[0]} is lost, so the runtime may number the GPUs after it differently. "
-                "Have it reset, or restart the kernel so that the GPUs are counted again."
-            )
 
 
 def _inherited_tiles(unit: Unit, inherited: Sequence[Mask], report: DriverReport) -> tuple[int, ...]:

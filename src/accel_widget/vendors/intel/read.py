@@ -10,9 +10,7 @@ from accel_widget import log
 from accel_widget.model import Device, Finding, Memory, State
 from accel_widget.system import descriptors
 from accel_widget.system.ram import system_memory
-from accel_widget.vendors.findings import (
-    metric_failed,
-)
+from accel_widget.vendors.findings import metric_failed
 from accel_widget.vendors.intel import checks, clients, layout, sysfs
 from accel_widget.vendors.intel.source import Figures, Gpu, Part, Source, SourceError
 from accel_widget.vendors.intel.sycl import Sycl
@@ -79,9 +77,7 @@ class IntelReader:
         """Why usage is unknown, said once. No driver tells that of an integrated GPU."""
         explained = {finding.device for finding in findings if finding.code == checks.METRIC_FAILED}
         devices = [r.device for r in readings if not r.integrated and r.device.state != "unavailable"]
-        unknown = [
-            device.id for device in devices if device.memory.used is None and device.id not in explained
-        ]
+        unknown = [d.id for d in devices if d.memory.used is None and d.id not in explained]
         if unknown and self._reasons:
             return [checks.no_metrics(reason=self._reasons[0])]
         return [checks.usage_unknown(devices=listed(unknown))] if unknown else []

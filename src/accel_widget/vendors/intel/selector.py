@@ -31,7 +31,7 @@ class SelectorEntry:
 
 
 @dataclass(frozen=True)
-class Selection:
+class SelectedDevices:
     # Each device's position and, if it is a sub-device, its number. In the runtime's order.
     devices: tuple[tuple[int, int | None], ...]
     # An entry because of which SYCL 2026.2 loads no driver for the backend, against its own manual.
@@ -75,7 +75,7 @@ def _path(entry: str) -> tuple[int | str, ...]:
     return tuple(path)
 
 
-def select(targets: Sequence[SelectorEntry], backend: str, kind: str, parts: Sequence[int]) -> Selection:
+def select(targets: list[SelectorEntry], backend: str, kind: str, parts: Sequence[int]) -> SelectedDevices:
     """Filter a backend's devices, which are all of one kind. `parts` counts each one's sub-devices."""
     if targets and all(target.negative for target in targets):
         targets = [SelectorEntry("*", "*", False, ("*",)), *targets]
@@ -90,7 +90,7 @@ def select(targets: Sequence[SelectorEntry], backend: str, kind: str, parts: Seq
                 found += [] if (position, None) in found else [(position, None)]
             elif len(target.path) == 2:  # The third level is hidden unless a debugging switch is set.
                 found += [(position, part) for part in range(count) if target.path[1] in ("*", part)]
-    return Selection(tuple(found), _spoiler(own, kind) if found else None)
+    return SelectedDevices(tuple(found), _spoiler(own, kind) if found else None)
 
 
 def _spoiler(own: Sequence[SelectorEntry], kind: str) -> SelectorEntry | None:

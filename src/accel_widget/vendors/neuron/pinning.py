@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from accel_widget import log
-from accel_widget.model import Device, Finding, PinError
+from accel_widget.model import Device, PinError
 from accel_widget.system import descriptors
 from accel_widget.vendors.neuron import COUNT, GROUPING, NODES, RANGE, cores
 from accel_widget.vendors.neuron.cores import CoreError
-from accel_widget.vendors.pinning import MASK_FIX, Mask, Pinning, PinPlan, RuntimeStatus, Visibility
+from accel_widget.vendors.pinning import (
+    Mask,
+    Pinning,
+    PinPlan,
+    RuntimeStatus,
+    Visibility,
+    mask_warning,
+)
 from accel_widget.vendors.readings import DriverReport
 
 _FRAMEWORKS = ("libneuronxla", "torch_neuronx", "torch_neuron")
@@ -31,7 +38,7 @@ class NeuronPinning(Pinning):
         except CoreError as error:
             log.swallowed()
             message = f"The visible Neuron cores are unknown: {error}."
-            finding = Finding(error.code, "warning", message, error.fix)
+            finding = mask_warning(error.code, message, error.fix)
             # Without a range, no device is set aside for anyone else.
             return Visibility(None if value else report.ids, None, findings=(finding,))
 
@@ -104,12 +111,11 @@ def _by_count(mask: Mask, report: DriverReport) -> Visibility:
     if not count and not any(mask.get(name) for name in GROUPING):
         return Visibility(everything, everything)
     width = cores.per_device(mask, report)
-    if count > width * len(everything):
-        message = (
-            f"{COUNT}={mask[COUNT]!r} asks for more than the {width * len(everything)} Neuron cores here."
-        )
-        return Visibility(everything, (), findings=(Finding("mask.hides-all", "warning", message, MASK_FIX),))
-    if not count or count > width * (len(everything) - 1):
+    total = width * len(everything)
+    if count > total:
+        message = f"{COUNT}={mask[COUNT]!r} asks for more than the {total} Neuron cores here."
+        return Visibility(everything, (), findings=(mask_warning("mask.hides-all", message),))
+    if not count or count > total - width:
         return Visibility(everything, everything)
     hint = f"The runtime takes any {count} free {'cores' if count > 1 else 'core'}, unless you pin"
     return Visibility(everything, None, hints=dict.fromkeys(everything, hint))
@@ -128,12 +134,12 @@ def _by_range(value: str, mask: Mask, report: DriverReport) -> Visibility:
         problem = f"the cores must ascend without a gap, and {gap.start} does not follow on"
     if problem:
         message = f"The Neuron runtime cannot start with {RANGE}={value!r}: {problem}."
-        return Visibility(named, (), findings=(Finding("mask.hides-all", "warning", message, MASK_FIX),))
+        return Visibility(named, (), findings=(mask_warning("mask.hides-all", message),))
     findings = []
     total = sum(map(len, spans))
     if (mask.get(COUNT) or "0").strip() not in ("0", str(total)):
         message = f"{COUNT}={mask[COUNT]!r} is overridden by {RANGE}={value!r}."
-        findings.append(Finding("mask.contradiction", "warning", message, f"Unset {COUNT}."))
+        findings.append(mask_warning("mask.contradiction", message, f"Unset {COUNT}."))
     hints = {id_: f"with {len(own)} of its {width} cores" for id_, own in found.items() if len(own) < width}
     return Visibility(named, named, hints=hints, findings=tuple(findings))
 
@@ -161,17 +167,13 @@ def _offers(launch: Mask, width: int, report: DriverReport) -> Iterator[dict[str
     granted = [cores.covered(spans, numbering) for numbering in then]
     for numbering, given in zip(now, granted, strict=True):
         if given or not any(granted):
-            yield {
-                id_: [
-                    core
-                    for core in own
-                    if not given or id_ not in given or set(_as(core, width, launch_width)) <= set(given[id_])
-                ]
-                for id_, own in numbering.items()
-            }
+            offer = {id_: list(own) for id_, own in numbering.items()}
+            for id_, part in (given or {}).items():
+                offer[id_] = [c for c in offer[id_] if set(_overlapping(c, width, launch_width)) <= set(part)]
+            yield offer
 
 
-def _as(core: int, width: int, other_width: int) -> range:
+def _overlapping(core: int, width: int, other_width: int) -> range:
     """The cores that overlap this one where a device has `other_width` of them."""
     return range(core * other_width // width, ((core + 1) * other_width - 1) // width + 1)
 
@@ -181,10 +183,7 @@ def _is_run(taken: list[int]) -> bool:
 
 
 def _gap(
-    chosen: Sequence[Device],
-    offer: Mapping[str, list[int]],
-    allowed: Sequence[str] | None,
-    report: DriverReport,
+    chosen: Sequence[Device], offer: dict[str, list[int]], allowed: Sequence[str] | None, report: DriverReport
 ) -> PinError:
     usable = [d for d in report.devices if d.state != "unavailable" and (not allowed or d.id in allowed)]
     windows = (usable[n : n + len(chosen)] for n in range(len(usable) - len(chosen) + 1))

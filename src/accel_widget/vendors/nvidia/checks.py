@@ -146,7 +146,8 @@ def driver_failure(code: int, reason: str) -> Finding:
 
 
 def device_failure(device: str, code: int, reason: str) -> Finding:
-    return {NO_PERMISSION: _denied, RESET_REQUIRED: _needs_reset}.get(code, _lost)(device, reason=reason)
+    template = {NO_PERMISSION: _denied, RESET_REQUIRED: _needs_reset}.get(code, _lost)
+    return template(device, reason=reason)
 
 
 def metrics_failure(device: str, failed: dict[str, str]) -> Finding:

@@ -1,7 +1,4 @@
-"""Which builds of torch and JAX suit the driver and its GPUs.
-
-A version newer than its table gives no finding.
-"""
+"""Which builds of torch and JAX suit the driver and its GPUs. One newer than its table gives no finding."""
 
 from __future__ import annotations
 
@@ -95,9 +92,8 @@ class NvidiaSoftware(Software):
         return f"%pip install -U 'jax[cuda{_jax_cuda(report)}]' and {RESTART}"
 
     def check_jax(self, report: DriverReport, jax: JaxBuild, severity: Severity) -> Iterator[Finding]:
-        needed = min(
-            (release(name.partition("cuda")[2]) for name in jax.plugins if "cuda" in name), default=()
-        )
+        builds = (release(name.partition("cuda")[2]) for name in jax.plugins if "cuda" in name)
+        needed = min(builds, default=())
         if clauses := _outdates(needed, report):
             cause, update = clauses
             remove = f"%pip uninstall -y jax-cuda{needed[0]}-plugin jax-cuda{needed[0]}-pjrt"

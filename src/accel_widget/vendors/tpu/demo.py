@@ -9,15 +9,12 @@ from accel_widget.vendors.readings import DeviceReading, DriverReport
 from accel_widget.vendors.simulation import idle, job, running
 from accel_widget.wording import GIB, MIB
 
-_MODEL = {"name": "TPU v6e", "model": "v6e"}
-
 
 def shared_host(now: float) -> DriverReport:
     readings = []
     for index in range(4):
-        chip = idle(
-            f"tpu:{index}", 32000 * MIB, 0, exclusive=True, pci=f"0000:00:{4 + index:02x}.0", **_MODEL
-        )
+        pci = f"0000:00:{4 + index:02x}.0"
+        chip = idle(f"tpu:{index}", 32000 * MIB, 0, name="TPU v6e", model="v6e", pci=pci, exclusive=True)
         if index < 2:
             chip = running(chip, now, 80, job(now, 5210, "finetune.ipynb", 22 - 6 * index, 3))
         else:  # Only a chip that is held has figures.

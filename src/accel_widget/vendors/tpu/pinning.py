@@ -15,9 +15,9 @@ from collections.abc import Mapping, Sequence
 from accel_widget import log
 from accel_widget.frameworks import torch_xla
 from accel_widget.frameworks.jax import started_backends
-from accel_widget.model import Device, Finding, PinError
+from accel_widget.model import Device, PinError
 from accel_widget.system import descriptors
-from accel_widget.vendors.pinning import Mask, Pinning, PinPlan, RuntimeStatus, Visibility
+from accel_widget.vendors.pinning import Mask, Pinning, PinPlan, RuntimeStatus, Visibility, mask_warning
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.tpu import CHIP_BOUNDS, CHIPS, OLD_CHIPS, PATHS, PROCESS_BOUNDS, VARIABLES, sysfs
 from accel_widget.wording import listed
@@ -30,7 +30,7 @@ _LEAVES_JOB = "This kernel was set up as one process of a larger job, which the 
 
 class _MaskError(Exception):
     def __init__(self, message: str, code: str = "mask.invalid") -> None:
-        self.finding = Finding(code, "warning", message, _FIX)
+        self.finding = mask_warning(code, message, _FIX)
 
 
 class TpuPinning(Pinning):
@@ -58,11 +58,8 @@ class TpuPinning(Pinning):
             if found is None:
                 raise _MaskError(f"{PATHS}={paths!r} is not a list of the nodes of this machine's chips.")
             return found
-        lists = {
-            _numbered(name, value, report)
-            for name in (CHIPS, OLD_CHIPS)
-            if (value := mask.get(name)) is not None
-        }
+        given = [name for name in (CHIPS, OLD_CHIPS) if mask.get(name) is not None]
+        lists = {_numbered(name, mask[name] or "", report) for name in given}
         if len(lists) > 1:
             both = f"{CHIPS}={mask[CHIPS]!r} and its old spelling {OLD_CHIPS}={mask[OLD_CHIPS]!r}"
             raise _MaskError(f"{both} name different chips.", "mask.contradiction")
@@ -104,9 +101,7 @@ class TpuPinning(Pinning):
     def torch_names(self, visible: Sequence[str], mask: Mask, report: DriverReport) -> Mapping[str, str]:
         """A chip with two XLA devices goes by the first of them."""
         widths = _widths(report)
-        return {
-            id_: f"xla:{place * width}" for place, id_ in enumerate(visible) if (width := widths.get(id_))
-        }
+        return {id_: f"xla:{at * width}" for at, id_ in enumerate(visible) if (width := widths.get(id_))}
 
     def runtime(self) -> RuntimeStatus:
         """Seen without importing or starting torch-xla or JAX."""
@@ -119,9 +114,8 @@ class TpuPinning(Pinning):
             return RuntimeStatus("started")
         # Both load libtpu only as they start. With no chip open, that failed, and neither tries again.
         if platforms or _libtpu_is_loaded():
-            return RuntimeStatus(
-                "started", (), settled=False
-            )  # The other framework may still take the chips.
+            # The other framework may still take the chips.
+            return RuntimeStatus("started", (), settled=False)
         return RuntimeStatus("absent")
 
 
@@ -133,9 +127,9 @@ def _numbered(name: str, value: str, report: DriverReport) -> tuple[str, ...]:
     for entry in entries:
         if entry not in readings:
             raise _MaskError(f"{name}={value!r} names {entry!r}, which is not a chip of this machine.")
-    if len(set(entries)) < len(entries):
-        repeated = next(entry for place, entry in enumerate(entries) if entry in entries[:place])
-        raise _MaskError(f"{name}={value!r} names {repeated!r} twice.")
+    for place, entry in enumerate(entries):
+        if entry in entries[:place]:
+            raise _MaskError(f"{name}={value!r} names {entry!r} twice.")
     is_all = len(entries) == len(readings) and all(r.extra["reachable"] for r in report.readings)
     for entry in () if is_all else entries:
         if not readings[entry].extra["numbered"]:

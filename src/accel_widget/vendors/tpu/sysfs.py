@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from accel_widget import log, system
+from accel_widget import system
 from accel_widget.system import pci_bus
 from accel_widget.vendors.tpu import PCI_ID
 
@@ -83,11 +83,7 @@ def chips() -> list[Chip]:
 def _node(function: Path, generation: Generation) -> str | None:
     if accel := _accel_folder(function):
         return str(system.path(f"/dev/{accel.name}"))
-    try:
-        group = os.path.basename(os.readlink(function / "iommu_group"))
-    except OSError:
-        log.swallowed()
-        return None
+    group = os.path.basename(os.path.realpath(function / "iommu_group"))
     return str(system.path(f"/dev/vfio/{group}")) if generation.vfio and group.isdecimal() else None
 
 
