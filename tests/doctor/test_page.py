@@ -32,9 +32,7 @@ def codes_in_source():
     for file in SOURCE.rglob("*.py"):
         for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
             match node:
-                case ast.Call(
-                    ast.Name("Finding" | "as_error" | "as_warning" | "as_info" | "mask_warning"), [code, *_]
-                ):
+                case ast.Call(ast.Name("Finding" | "as_error" | "as_warning" | "as_info"), [code, *_]):
                     found |= spellings(code)
                 case ast.Call(ast.Name("Cause"), [kind, *_]):
                     found |= {f"VENDOR.{spelling}" for spelling in spellings(kind)}

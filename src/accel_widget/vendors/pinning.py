@@ -105,7 +105,3 @@ class Pinning:
 
     def mask_changed(self) -> None:
         """Drop what the user's frameworks remember of the old mask."""
-
-
-def mask_warning(code: str, message: str, fix: str = MASK_FIX) -> Finding:
-    return Finding(code, "warning", message, fix)

@@ -12,14 +12,7 @@ from collections.abc import Sequence
 from accel_widget.model import Device, Finding, PinError
 from accel_widget.system import descriptors
 from accel_widget.vendors.ascend import MASK, NODES
-from accel_widget.vendors.pinning import (
-    Mask,
-    Pinning,
-    PinPlan,
-    RuntimeStatus,
-    Visibility,
-    mask_warning,
-)
+from accel_widget.vendors.pinning import MASK_FIX, Mask, Pinning, PinPlan, RuntimeStatus, Visibility
 from accel_widget.vendors.readings import DriverReport
 
 
@@ -42,7 +35,7 @@ class AscendPinning(Pinning):
         if entries and doubt:
             message = f"{MASK}={value!r} cannot be matched to chips: {doubt}."
             fix = "Check that npu-smi info -m works in a terminal."
-            return Visibility(None, None, findings=(mask_warning("mask.invalid", message, fix),))
+            return Visibility(None, None, findings=(Finding("mask.invalid", "warning", message, fix),))
 
         taken: list[str] = []
         for entry in entries:
@@ -59,11 +52,11 @@ class AscendPinning(Pinning):
         if not taken:
             why = f": there is no logical id {words[0]!r}" if words[0] not in ("", "-1") else ""
             message = f"{MASK}={value!r} hides every Ascend chip{why}."
-            findings = (mask_warning("mask.hides-all", message),)
+            findings = (Finding("mask.hides-all", "warning", message, MASK_FIX),)
         elif any(ignored):
             kept = ",".join(taken)
             message = f"torch_npu stops reading {MASK}={value!r} at {ignored[0]!r}, and takes {kept}."
-            findings = (mask_warning("mask.invalid", message),)
+            findings = (Finding("mask.invalid", "warning", message, MASK_FIX),)
         return Visibility(visible, visible, findings=findings)
 
     def plan(self, chosen: Sequence[Device], inherited: Sequence[Mask], report: DriverReport) -> PinPlan:
@@ -90,8 +83,9 @@ class AscendPinning(Pinning):
 def _out_of_order(value: str, entry: str, named: list[str], ids: dict[str, str]) -> Visibility:
     """The chips that it names are still the allocation, so a pin can put it right."""
     in_order = sorted(named, key=int)
-    finding = mask_warning(
+    finding = Finding(
         "mask.hides-all",
+        "warning",
         f"{MASK}={value!r} hides every Ascend chip: the ids must ascend, and {entry} does not.",
         f"Write {','.join(in_order)} where it is set, or run %accel pin {','.join(ids[e] for e in in_order)}",
     )

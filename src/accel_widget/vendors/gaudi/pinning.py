@@ -13,7 +13,7 @@ from accel_widget import log, system
 from accel_widget.model import Device, Finding, PinError
 from accel_widget.system import descriptors
 from accel_widget.vendors.gaudi import MODULE, MODULES, NODES, PCI_ID
-from accel_widget.vendors.pinning import Mask, Pinning, PinPlan, RuntimeStatus, Visibility, mask_warning
+from accel_widget.vendors.pinning import Mask, Pinning, PinPlan, RuntimeStatus, Visibility
 from accel_widget.vendors.readings import DriverReport
 
 # Intel's guide "Multiple Tenants on HPU" advises these for jobs on part of a machine.
@@ -91,7 +91,7 @@ def _invalid(mask: Mask, problem: str) -> Finding:
         f"{name}={mask[name]!r}" for name in (MODULES, MODULE) if mask.get(name) is not None
     )
     fix = "Correct it where it is set: hl-smi -Q index,module_id -f csv lists the module ids."
-    return mask_warning("mask.invalid", f"{shown} {problem}.", fix)
+    return Finding("mask.invalid", "warning", f"{shown} {problem}.", fix)
 
 
 def _unreadable(mask: Mask, problem: str) -> Visibility:

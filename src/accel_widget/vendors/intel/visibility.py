@@ -10,7 +10,7 @@ from accel_widget import log
 from accel_widget.model import Finding
 from accel_widget.vendors.intel import MASK, SELECTOR, layout, selector
 from accel_widget.vendors.intel.layout import Unit
-from accel_widget.vendors.pinning import Mask, mask_warning
+from accel_widget.vendors.pinning import Mask
 from accel_widget.vendors.readings import DriverReport
 
 _BACKEND = "level_zero"
@@ -59,7 +59,7 @@ def exposure(mask: Mask, report: DriverReport) -> Exposure:
         if doubt is None or found.units in (None, everything) or _is_past_all(mask, left):
             return found
         message = f"Which GPUs {_shown(mask, MASK, SELECTOR)} means cannot be told, because {doubt}."
-        unclear = mask_warning("mask.ambiguous", message, "Compare with sycl-ls.")
+        unclear = Finding("mask.ambiguous", "warning", message, "Compare with sycl-ls.")
     # A selector that hides every GPU by itself needs no numbers.
     alone = _selected({**mask, MASK: None}, Affinity(everything), report)
     return alone if alone.fails or not alone.units else Exposure(None, (unclear,))
@@ -123,8 +123,9 @@ def _stray(
         if target.backend != _BACKEND or target.negative or isinstance(position, str):
             continue
         if not 0 <= position < count and mask.get(MASK):
-            return mask_warning(
+            return Finding(
                 "mask.contradiction",
+                "warning",
                 f"{_shown(mask, SELECTOR)} names device {position}, but it counts from 0 among the {count} "
                 f"that {_shown(mask, MASK)} leaves.",
                 f"Set {SELECTOR} to {_BACKEND}:gpu, or unset it.",
@@ -148,7 +149,7 @@ def _shown(mask: Mask, *names: str) -> str:
 
 
 def _finding(kind: str, mask: Mask, name: str, problem: str, fix: str = _CORRECT) -> Finding:
-    return mask_warning(f"mask.{kind}", f"{_shown(mask, name)} {problem}.", fix)
+    return Finding(f"mask.{kind}", "warning", f"{_shown(mask, name)} {problem}.", fix)
 
 
 def _apply_mask(value: str | None, counted: Sequence[Unit], flat: bool) -> Affinity:

@@ -7,18 +7,11 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from accel_widget import log
-from accel_widget.model import Device, PinError
+from accel_widget.model import Device, Finding, PinError
 from accel_widget.system import descriptors
 from accel_widget.vendors.neuron import COUNT, GROUPING, NODES, RANGE, cores
 from accel_widget.vendors.neuron.cores import CoreError
-from accel_widget.vendors.pinning import (
-    Mask,
-    Pinning,
-    PinPlan,
-    RuntimeStatus,
-    Visibility,
-    mask_warning,
-)
+from accel_widget.vendors.pinning import MASK_FIX, Mask, Pinning, PinPlan, RuntimeStatus, Visibility
 from accel_widget.vendors.readings import DriverReport
 
 _FRAMEWORKS = ("libneuronxla", "torch_neuronx", "torch_neuron")
@@ -38,7 +31,7 @@ class NeuronPinning(Pinning):
         except CoreError as error:
             log.swallowed()
             message = f"The visible Neuron cores are unknown: {error}."
-            finding = mask_warning(error.code, message, error.fix)
+            finding = Finding(error.code, "warning", message, error.fix)
             # Without a range, no device is set aside for anyone else.
             return Visibility(None if value else report.ids, None, findings=(finding,))
 
@@ -114,7 +107,7 @@ def _by_count(mask: Mask, report: DriverReport) -> Visibility:
     total = width * len(everything)
     if count > total:
         message = f"{COUNT}={mask[COUNT]!r} asks for more than the {total} Neuron cores here."
-        return Visibility(everything, (), findings=(mask_warning("mask.hides-all", message),))
+        return Visibility(everything, (), findings=(Finding("mask.hides-all", "warning", message, MASK_FIX),))
     if not count or count > total - width:
         return Visibility(everything, everything)
     hint = f"The runtime takes any {count} free {'cores' if count > 1 else 'core'}, unless you pin"
@@ -134,12 +127,12 @@ def _by_range(value: str, mask: Mask, report: DriverReport) -> Visibility:
         problem = f"the cores must ascend without a gap, and {gap.start} does not follow on"
     if problem:
         message = f"The Neuron runtime cannot start with {RANGE}={value!r}: {problem}."
-        return Visibility(named, (), findings=(mask_warning("mask.hides-all", message),))
+        return Visibility(named, (), findings=(Finding("mask.hides-all", "warning", message, MASK_FIX),))
     findings = []
     total = sum(map(len, spans))
     if (mask.get(COUNT) or "0").strip() not in ("0", str(total)):
         message = f"{COUNT}={mask[COUNT]!r} is overridden by {RANGE}={value!r}."
-        findings.append(mask_warning("mask.contradiction", message, f"Unset {COUNT}."))
+        findings.append(Finding("mask.contradiction", "warning", message, f"Unset {COUNT}."))
     hints = {id_: f"with {len(own)} of its {width} cores" for id_, own in found.items() if len(own) < width}
     return Visibility(named, named, hints=hints, findings=tuple(findings))
 

@@ -17,14 +17,7 @@ from itertools import pairwise
 from accel_widget import log
 from accel_widget.model import Device, Finding, PinError
 from accel_widget.vendors.nvidia import MASK, ORDER
-from accel_widget.vendors.pinning import (
-    Mask,
-    Pinning,
-    PinPlan,
-    RuntimeStatus,
-    Visibility,
-    mask_warning,
-)
+from accel_widget.vendors.pinning import MASK_FIX, Mask, Pinning, PinPlan, RuntimeStatus, Visibility
 from accel_widget.vendors.readings import DeviceReading, DriverReport
 
 _UUID_KINDS = ("GPU-", "MIG-")
@@ -184,17 +177,18 @@ def _exposed(
 
 def _mask_findings(value: str, entries: list[str], named: list[DeviceReading]) -> tuple[Finding, ...]:
     if not named:
-        return (mask_warning("mask.hides-all", f"{MASK}={value!r} hides every NVIDIA GPU."),)
+        return (Finding("mask.hides-all", "warning", f"{MASK}={value!r} hides every NVIDIA GPU.", MASK_FIX),)
     if any(entries[len(named) :]):
         message = f"CUDA ignores {MASK}={value!r} from {entries[len(named)]!r} on."
-        return (mask_warning("mask.invalid", message),)
+        return (Finding("mask.invalid", "warning", message, MASK_FIX),)
     return ()
 
 
 def _ambiguous(value: str, ordered: bool) -> Finding:
     cause = "a GPU is lost" if ordered else f"the GPUs differ and {ORDER} is not PCI_BUS_ID"
-    return mask_warning(
+    return Finding(
         "mask.ambiguous",
+        "warning",
         f"Which GPUs {MASK}={value!r} means cannot be told, because {cause}.",
         f"Where it is set, use UUIDs{'' if ordered else f' or add {ORDER}=PCI_BUS_ID'}.",
     )

@@ -15,9 +15,9 @@ from collections.abc import Mapping, Sequence
 from accel_widget import log
 from accel_widget.frameworks import torch_xla
 from accel_widget.frameworks.jax import started_backends
-from accel_widget.model import Device, PinError
+from accel_widget.model import Device, Finding, PinError
 from accel_widget.system import descriptors
-from accel_widget.vendors.pinning import Mask, Pinning, PinPlan, RuntimeStatus, Visibility, mask_warning
+from accel_widget.vendors.pinning import Mask, Pinning, PinPlan, RuntimeStatus, Visibility
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.tpu import CHIP_BOUNDS, CHIPS, OLD_CHIPS, PATHS, PROCESS_BOUNDS, VARIABLES, sysfs
 from accel_widget.wording import listed
@@ -30,7 +30,7 @@ _LEAVES_JOB = "This kernel was set up as one process of a larger job, which the 
 
 class _MaskError(Exception):
     def __init__(self, message: str, code: str = "mask.invalid") -> None:
-        self.finding = mask_warning(code, message, _FIX)
+        self.finding = Finding(code, "warning", message, _FIX)
 
 
 class TpuPinning(Pinning):
