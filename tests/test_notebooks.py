@@ -11,6 +11,7 @@ MACHINES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", MACHINES)
 @pytest.mark.parametrize("path", sorted(CHECKOUT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_each_notebook_runs_to_its_end(machine, path, kind):

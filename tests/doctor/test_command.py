@@ -44,6 +44,7 @@ def test_a_drivers_fault_is_passed_on_and_no_framework_is_blamed(machine, doctor
     assert "Accelerators: unknown" in doctor.run().stdout
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(find_spec("torch") is None, reason="needs torch")
 def test_a_real_cpu_torch_is_an_error_only_beside_an_accelerator(machine, doctor):
     from accel_widget.frameworks.torch_build import torch_build
@@ -74,6 +75,7 @@ def test_the_two_forms_exclude_each_other(doctor):
     assert doctor.run("--json", "--report").returncode == 2
 
 
+@pytest.mark.slow
 def test_the_magic_and_diagnose_agree_and_import_no_framework(machine, doctor, start_kernel):
     machine.nvidia(1).set("nvidia:0", capability="12.0")
     doctor.torch(cuda="12.6")

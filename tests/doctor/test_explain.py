@@ -120,6 +120,7 @@ def test_a_name_that_cannot_be_imported_leads_to_what_hides_the_package(machine)
     assert explained(machine, error) == ["package.shadowed"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("vendor", "error", "code"),
     [

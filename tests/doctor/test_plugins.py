@@ -10,6 +10,7 @@ def habana(doctor, version="1.21.0.555", needs="2.6.0", source=""):
     doctor.module("habana-torch-plugin", version, "habana_frameworks/torch", source=source, **files)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("plugin", "version", "torch", "expected"),
     [
@@ -39,6 +40,7 @@ def test_on_a_tpu_a_mismatch_is_the_one_error(machine, doctor):
     assert [code for code, f in doctor.findings().items() if f["severity"] == "error"] == [MISMATCH]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("plugin", "needs", "expected"),
     [
@@ -64,6 +66,7 @@ def test_a_gaudi_plugin_is_imported_and_asked_nothing(machine, doctor):
     assert finding["message"].startswith("Importing habana_frameworks.torch fails: OSError: libSynapse.so")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("version", "cann", "warns"),
     [("2.9.0", "8.2.RC1", True), ("2.9.0", "8.5.0", False), ("2.9.0.post99", "8.2.RC1", False)],

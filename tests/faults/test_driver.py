@@ -29,6 +29,7 @@ def follows_load(machine, kernel, load):
     return kernel.frame(lambda frame: cards(frame, "load")[2] == load and not cards(frame, "late")[2])
 
 
+@pytest.mark.slow
 @FAULTS
 def test_devices_that_are_bad_at_the_start_cost_one_timeout_in_all(machine, start_kernel, fault, code):
     machine.nvidia(8)
@@ -45,6 +46,7 @@ def test_devices_that_are_bad_at_the_start_cost_one_timeout_in_all(machine, star
     assert len(kernel.probes) <= 2
 
 
+@pytest.mark.slow
 @FAULTS
 def test_a_device_that_goes_bad_keeps_its_name_and_recovers_by_itself(machine, kernel, fault, code):
     kernel.run("%config Accel.timeout = 1")
@@ -58,6 +60,7 @@ def test_a_device_that_goes_bad_keeps_its_name_and_recovers_by_itself(machine, k
     assert until(lambda: len(kernel.probes) == 1)
 
 
+@pytest.mark.slow
 def test_healthy_cards_stay_live_before_the_verdict_on_a_hung_one(machine, kernel):
     kernel.run("%config Accel.timeout = 20")
     machine.fail("nvidia:0", "hang")
@@ -67,6 +70,7 @@ def test_healthy_cards_stay_live_before_the_verdict_on_a_hung_one(machine, kerne
     assert (cards(frame, "code"), frame["view"]["findings"]) == (["cuda:0", "cuda:1", "cuda:2"], [])
 
 
+@pytest.mark.slow
 def test_a_retry_that_hangs_holds_up_neither_the_cards_nor_a_command(machine, kernel):
     kernel.run("%config Accel.timeout = 1")
     machine.fail("nvidia:0", "hang")
@@ -79,6 +83,7 @@ def test_a_retry_that_hangs_holds_up_neither_the_cards_nor_a_command(machine, ke
     assert set(kernel.probes) == pair
 
 
+@pytest.mark.slow
 def test_a_device_that_is_only_slow_is_no_fault_and_needs_no_second_probe_again(
     machine, start_kernel, starts
 ):
@@ -91,6 +96,7 @@ def test_a_device_that_is_only_slow_is_no_fault_and_needs_no_second_probe_again(
     assert (starts(), len(kernel.probes)) == (before, 1)
 
 
+@pytest.mark.slow
 @FAULTS
 @pytest.mark.parametrize("at_start", [True, False])
 def test_a_bad_driver_is_a_finding_and_recovers_by_itself(machine, start_kernel, fault, code, at_start):
@@ -154,6 +160,7 @@ def test_each_error_code_of_the_driver_is_a_finding_that_clears(machine, start_k
                 assert column(kernel.snapshot(), "state") == ["free"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scope", ["nvidia", "nvidia:1"])
 def test_a_crash_loop_backs_off_and_leaves_no_core_file(machine, start_kernel, starts, scope):
     machine.nvidia(3).fail(scope, "crash")
@@ -193,6 +200,7 @@ def test_garbage_on_stdout_changes_nothing_even_from_a_preloaded_library(machine
     assert (column(document, "state"), codes(document)) == (["free", "free"], [])
 
 
+@pytest.mark.slow
 def test_a_slow_device_behind_a_hung_one_gets_its_own_turn(machine, start_kernel):
     machine.nvidia(3).fail("nvidia:0", "hang")
     machine.fail("nvidia:1", "slow", "nvmlDeviceGetPowerUsage")
@@ -201,6 +209,7 @@ def test_a_slow_device_behind_a_hung_one_gets_its_own_turn(machine, start_kernel
     assert until(lambda: column(kernel.snapshot(), "state") == ["unavailable", "free", "free"], 60)
 
 
+@pytest.mark.slow
 def test_a_fault_that_cleared_during_the_pause_is_not_reported_again(machine, start_kernel):
     machine.nvidia(2).fail("nvidia:1", "hang")
     kernel = start_kernel()

@@ -31,6 +31,7 @@ with multiprocessing.get_context("fork").Pool(2):
     assert machine.nvidia(3).python("-c", code) == "3\n"
 
 
+@pytest.mark.slow
 def test_pools_that_start_with_each_resume_work_and_so_does_the_widget(kernel):
     kernel.run(
         "import multiprocessing, warnings, accel_widget\n"
@@ -66,6 +67,7 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
     assert kernel.value("counted") == 3
 
 
+@pytest.mark.slow
 def test_the_reader_thread_imports_nothing_that_a_fork_could_leave_half_done(machine, start_kernel):
     machine.nvidia(3).gaudi(2).torch(cuda="12.4")
     kernel = start_kernel()
@@ -95,6 +97,7 @@ probe.end(); print("alive")"""
     assert machine.nvidia(1).python("-c", code) == "alive\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", ["signal(SIGPIPE, SIG_DFL)", "signal(SIGCHLD, SIG_IGN)"])
 def test_a_kernel_with_its_own_signal_settings_outlives_its_probes(kernel, line):
     kernel.run(f"from signal import *; {line}\n%config Accel.interval = 0.05")
@@ -121,6 +124,7 @@ def test_waiting_for_any_child_works_once_the_extension_is_unloaded(kernel):
     assert kernel.attempt("import os; os.wait()").error["ename"] == "ChildProcessError"
 
 
+@pytest.mark.slow
 def test_a_slow_start_is_waited_for_after_each_pause(machine, start_kernel):
     machine.nvidia(3).fail("nvidia", "slow", "nvmlInitWithFlags")
     kernel = start_kernel()
@@ -137,6 +141,7 @@ def test_a_slow_start_is_waited_for_after_each_pause(machine, start_kernel):
     assert not any(frame["view"]["findings"] for _, frame in kernel.frames)
 
 
+@pytest.mark.slow
 def test_the_widget_shows_that_a_driver_is_starting_and_then_its_cards(machine, start_kernel):
     machine.nvidia(3).fail("nvidia", "slow", "nvmlInitWithFlags")
     kernel = start_kernel()
@@ -146,6 +151,7 @@ def test_the_widget_shows_that_a_driver_is_starting_and_then_its_cards(machine, 
     assert kernel.frame(lambda frame: cards(frame, "state") == FREE)["view"]["calm"] is None
 
 
+@pytest.mark.slow
 def test_a_hung_device_comes_back_on_a_driver_that_is_slow_to_start(machine, kernel):
     kernel.run("%config Accel.timeout = 1")
     machine.fail("nvidia", "slow", "nvmlInitWithFlags")
@@ -165,6 +171,7 @@ def test_any_failure_of_a_click_is_answered(kernel):
     )
 
 
+@pytest.mark.slow
 def test_a_failure_of_the_reader_thread_is_a_finding_that_spares_the_driver(kernel):
     kernel.run("import accel_widget.probe.process as p; decode, p.decode_report = p.decode_report, None")
     document = until(lambda: codes(found := kernel.snapshot()) and found)

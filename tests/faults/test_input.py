@@ -42,6 +42,7 @@ def test_huge_device_arguments_give_a_pin_or_a_refusal(text):
     assert is_quick(start)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, vendor in VENDORS.items() if vendor.variables])
 @given(data=st.data())
 def test_huge_masks_have_a_reading(name, data):

@@ -37,6 +37,7 @@ def states(frame):
     return [card["state"] for card in frame["view"]["cards"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_probe_that_is_killed_or_stopped_between_passes_is_replaced_unnoticed(machine, start_kernel, blow):
     machine.nvidia(3)
@@ -49,6 +50,7 @@ def test_a_probe_that_is_killed_or_stopped_between_passes_is_replaced_unnoticed(
     assert (column(document, "state"), codes(document), is_gone(probe)) == (FREE, [], True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
 def test_the_widget_outlives_a_probe_that_is_killed_or_stopped(machine, kernel, blow):
     kernel.run("%config Accel.timeout = 1")
@@ -59,6 +61,7 @@ def test_the_widget_outlives_a_probe_that_is_killed_or_stopped(machine, kernel, 
     assert kernel.frame(lambda frame: states(frame) == ["busy", "free", "free"], 60)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scope", "timeout", "said", "last"),
     [("nvidia", 0.5, "cannot be killed", "unavailable"), ("nvidia:0", 2, "nvidia:0 did not answer", "free")],
@@ -82,6 +85,7 @@ def test_no_probe_joins_one_that_cannot_be_killed(machine, starts, kernel, scope
     assert kernel.frame(lambda frame: states(frame) == FREE, 60)
 
 
+@pytest.mark.slow
 def test_many_hung_devices_leave_at_most_four_probes_that_cannot_be_killed(machine, start_kernel, starts):
     machine.nvidia(8)
     for index in range(7):
@@ -146,6 +150,7 @@ def test_names_that_are_not_text_are_shown_harmlessly(machine, kernel):
     assert kernel.frame(lambda frame: states(frame)[0] == "busy")
 
 
+@pytest.mark.slow
 def test_interrupt_ends_any_command_that_waits_and_harms_nothing(machine, kernel):
     kernel.run("%config Accel.timeout = 100")
     machine.fail("nvidia", "hang")
@@ -161,6 +166,7 @@ def test_interrupt_ends_any_command_that_waits_and_harms_nothing(machine, kernel
     assert kernel.frame(lambda frame: states(frame) == FREE and not frame["view"]["cards"][0]["late"])
 
 
+@pytest.mark.slow
 def test_interrupt_at_any_call_of_a_survey_leaves_the_supervisor_working(machine, start_kernel):
     machine.nvidia(3)
     kernel = start_kernel()
@@ -257,6 +263,7 @@ def test_with_no_descriptor_left_a_runtime_that_has_started_is_still_seen(machin
     assert "Too late" in kernel.refusal("%accel pin 1")
 
 
+@pytest.mark.slow
 def test_a_long_cell_gets_fewer_frames_whatever_it_asks_of_us(kernel):
     kernel.run("import time, accel_widget, accel_widget.probe.supervisor as s; s._LONG_CELL = 1")
     kernel.run("s._LONG_CELL_INTERVAL = 1")

@@ -52,6 +52,7 @@ def assert_each_step_gains_what_it_says(kernel, setup):
     return reply
 
 
+@pytest.mark.slow
 def test_after_training_safe_steps_come_first_and_none_destroys_the_model(kernel):
     reply = assert_each_step_gains_what_it_says(kernel, TRAIN + "mib(8)")
     if "out" in listed(kernel):
@@ -67,6 +68,7 @@ def test_after_training_safe_steps_come_first_and_none_destroys_the_model(kernel
     assert "model shares 32 MiB of host memory (16 MiB weights, 16 MiB gradients) with " in reply
 
 
+@pytest.mark.slow
 def test_a_trainers_model_is_reached_and_a_gradient_that_is_kept_is_no_gain(kernel):
     setup = """
 from types import SimpleNamespace
@@ -81,6 +83,7 @@ kept = trainer.net[0].weight.grad.detach()
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("width", "advised"), [(1024, {}), (8192, {"del model, pipe": 256})])
 def test_a_model_goes_with_its_sharers_only_where_it_is_large_and_most_of_the_memory(kernel, width, advised):
     setup = f"model = torch.nn.Linear({width}, {width}, bias=False); pipe = {{'model': model}}"
@@ -89,6 +92,7 @@ def test_a_model_goes_with_its_sharers_only_where_it_is_large_and_most_of_the_me
     assert steps(kernel.run("%accel free").text) == {"del data": 300}
 
 
+@pytest.mark.slow
 def test_nothing_trained_and_no_second_variable_goes_for_a_small_gain(kernel):
     kernel.run(
         """
@@ -114,6 +118,7 @@ W = torch.empty(20 * 2**20, requires_grad=True); opt = torch.optim.SGD([W], 0.1)
     assert listed(kernel)["model"]["gradients"] == 4 * MIB
 
 
+@pytest.mark.slow
 @needs_numpy
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 def test_tensors_that_map_a_file_are_no_gain_until_they_are_changed(kernel):
@@ -145,6 +150,7 @@ model.requires_grad_(False)(torch.ones(4096));
     assert listed(kernel)["model"]["gain"] == 0, "any part keeps the whole mapping"
 
 
+@pytest.mark.slow
 def test_a_running_thread_and_the_notebooks_classes_are_holders(kernel):
     kernel.run(
         """
@@ -172,6 +178,7 @@ except ZeroDivisionError as caught:
     assert steps(kernel.run("%accel free").text) == {"del error": 1}
 
 
+@pytest.mark.slow
 def test_what_a_module_a_class_or_a_script_also_holds_is_no_gain(machine, kernel):
     (machine.notebooks / "data.py").write_text("import torch\nimages = torch.ones(2**20)")
     (machine.notebooks / "train.py").write_text("import torch\nlabels = torch.ones(2**21)")
@@ -186,6 +193,7 @@ def test_what_a_module_a_class_or_a_script_also_holds_is_no_gain(machine, kernel
     assert "images shares 4 MiB of host memory with data.images, so deleting it alone frees none" in reply
 
 
+@pytest.mark.slow
 def test_no_line_is_given_that_would_not_run_or_would_not_be_enough(kernel):
     kernel.run("globals().update({'a b': mib(2), 'class': mib(3)})")
     kernel.run("globals().update(dict.fromkeys(map('v{}'.format, range(50)), mib(4)))")

@@ -27,6 +27,7 @@ def mib(kernel, field="size"):
     return {name: round(row[field] / MIB) for name, row in listed(kernel).items()}
 
 
+@pytest.mark.slow
 @needs_numpy
 @needs_torch
 def test_a_large_array_comes_before_a_smaller_model(kernel):
@@ -63,6 +64,7 @@ records = np.zeros(3, [("n", int), ("inner", [("item", object)])]); records["inn
     assert kernel.value("'torch' in sys.modules") is False
 
 
+@pytest.mark.slow
 @needs_numpy
 @needs_torch
 def test_memory_that_arrays_and_tensors_share_counts_once(kernel):
@@ -90,6 +92,7 @@ d = mib(4)[:1].numpy()
     assert kernel.run("%accel free").text.startswith("There was nothing more to release.")
 
 
+@pytest.mark.slow
 @needs_numpy
 @needs_torch
 def test_a_mapped_file_is_shown_but_is_not_memory(kernel):
@@ -142,6 +145,7 @@ ran.clear()
     assert kernel.value("len(ran)") == 0
 
 
+@pytest.mark.slow
 @needs_torch
 def test_torchscript_modules_count_their_weights_and_gradients(machine, kernel):
     (machine.notebooks / "net.py").write_text(
@@ -180,6 +184,7 @@ del each
     assert set(mib(kernel, "gradients").values()) == {0}
 
 
+@pytest.mark.slow
 def test_cupy_arrays_count_and_its_pool_is_emptied_only_where_it_was_used(machine, start_kernel):
     cupy(cuda_torch(machine.nvidia(2)))
     kernel = start_kernel()

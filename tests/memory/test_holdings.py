@@ -87,6 +87,7 @@ def test_spent_graphs_are_read_once_however_many_hold_parts_of_them():
     assert {name.text for name in row.sharers} == {"states", "first", "last"}
 
 
+@pytest.mark.slow
 @settings(max_examples=50, deadline=None)
 @given(st.data())
 def test_a_leaf_is_held_by_just_the_results_that_came_from_it(data):
@@ -245,6 +246,7 @@ def test_a_function_written_in_python_holds_what_it_saved_and_what_is_on_its_con
     assert sizes(result=Double.apply(torch.ones(1, requires_grad=True))) == {"result": 1008}
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(st.data())
 def test_a_names_gain_is_what_python_frees_without_it(data):

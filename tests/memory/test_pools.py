@@ -137,6 +137,7 @@ def test_sampling_imports_no_framework(machine):
     assert not {"torch", "jax", "torch_xla", "IPython"} & set(words)
 
 
+@pytest.mark.slow
 @needs_torch
 def test_real_torch_has_the_calls_that_the_stand_ins_have_and_is_not_started(machine):
     code = """

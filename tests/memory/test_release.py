@@ -78,6 +78,7 @@ print(round(accel_widget.release_memory() / (10 * 2**20)), hasattr(sys, "last_va
     assert machine.python("-c", code).split() == ["0", "10", "False"]
 
 
+@pytest.mark.slow
 @needs_torch
 def test_a_failed_call_and_cached_results_are_freed_and_variables_never(machine, start_kernel):
     machine.real_torch()
@@ -111,6 +112,7 @@ def test_a_failed_call_and_cached_results_are_freed_and_variables_never(machine,
     assert kernel.value("(globals()[f'_{last}'], len(_))") == ("mine", 2 * MIB)
 
 
+@pytest.mark.slow
 @needs_torch
 def test_it_works_straight_after_the_failure_outside_any_cell_and_after_debug(machine, start_kernel):
     machine.real_torch()
@@ -131,6 +133,7 @@ def test_it_works_straight_after_the_failure_outside_any_cell_and_after_debug(ma
     assert kernel.value(ALIVE) == [False]
 
 
+@pytest.mark.slow
 def test_device_memory_comes_back_and_the_del_line_frees_the_rest(machine, start_kernel):
     cuda_torch(machine.nvidia(2))
     kernel = start_kernel()
@@ -167,6 +170,7 @@ def free_small_tensors(kernel):
     return reply, (before - psutil.Process(kernel.pid).memory_info().rss) / MIB
 
 
+@pytest.mark.slow
 @needs_torch
 def test_many_small_tensors_really_go_back_to_the_system(machine, start_kernel):
     machine.real_torch()
@@ -177,6 +181,7 @@ def test_many_small_tensors_really_go_back_to_the_system(machine, start_kernel):
     )
 
 
+@pytest.mark.slow
 @needs_torch
 def test_what_the_allocator_keeps_is_not_called_regained(machine, start_kernel):
     library = machine.real_torch().root / "no_trim.so"

@@ -65,6 +65,7 @@ def kernel(machine, start_kernel):
     return kernel
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ORDINARY)
 def test_an_ordinary_notebook_gets_a_complete_answer(kernel, case):
     size, code = ORDINARY[case]
@@ -74,6 +75,7 @@ def test_an_ordinary_notebook_gets_a_complete_answer(kernel, case):
     assert peak < 50 * MIB
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", EXTREME)
 def test_the_search_stays_small_and_still_finds_the_model(kernel, case):
     kernel.run(f"{EXTREME[case]}\nmodel = torch.nn.Sequential(torch.nn.Linear(1024, 1024, bias=False))")
@@ -82,6 +84,7 @@ def test_the_search_stays_small_and_still_finds_the_model(kernel, case):
     assert kernel.value("first") == ("model", 4 * MIB, True)
 
 
+@pytest.mark.slow
 def test_the_losses_of_a_long_training_run_do_not_cut_the_search(kernel):
     kernel.run(
         """

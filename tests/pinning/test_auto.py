@@ -121,6 +121,7 @@ def test_two_vendors_must_be_told_apart(machine, start_kernel):
     assert "Pinned gaudi:0" in kernel.run("%accel pin gaudi:auto").text
 
 
+@pytest.mark.slow
 def test_eight_kernels_at_once_get_eight_devices_and_a_claim_lapses(machine, start_kernel):
     machine.nvidia(8)
     kernels = [start_kernel(JPY_SESSION_NAME=f"/home/n{n}.ipynb") for n in range(8)]
@@ -143,6 +144,7 @@ def test_eight_kernels_at_once_get_eight_devices_and_a_claim_lapses(machine, sta
     assert (ninth.finish(waiting).status, ninth.variable()) == ("ok", chosen[3])
 
 
+@pytest.mark.slow
 def test_interrupting_a_wait_changes_nothing(machine, start_kernel):
     machine.nvidia(2).set("nvidia:0", used=70 * GIB)
     kernel = start_kernel()
@@ -157,6 +159,7 @@ def test_interrupting_a_wait_changes_nothing(machine, start_kernel):
     assert time.monotonic() - began < 60
 
 
+@pytest.mark.slow
 def test_the_choice_outlasts_a_start_and_a_restart(machine, start_kernel):
     machine.nvidia(3).set("nvidia:0", used=70 * GIB)
     kernel = start_kernel()
@@ -171,6 +174,7 @@ def test_the_choice_outlasts_a_start_and_a_restart(machine, start_kernel):
     assert kernel.variable() == "1"
 
 
+@pytest.mark.slow
 def test_or_cpu_is_for_no_accelerator_and_not_for_a_broken_driver(machine, start_kernel):
     kernel = start_kernel()
     assert "--or-cpu" in kernel.refusal("%accel pin auto")
@@ -195,6 +199,7 @@ def test_options_that_do_not_go_together_are_usage_errors(machine, start_kernel)
     assert kernel.variable() == "0,1"
 
 
+@pytest.mark.slow
 def test_health_comes_before_load_and_load_before_room(machine, start_kernel):
     machine.nvidia(4)
     machine.set("nvidia:0", ecc=3)
@@ -252,6 +257,7 @@ def test_or_cpu_carries_on_past_an_integrated_gpu_that_is_not_free():
     assert isinstance(server.pin("auto", or_cpu=True), NotEnoughFree)
 
 
+@pytest.mark.slow
 def test_a_claim_follows_the_pin_and_does_not_hold_against_the_kernels_own_scripts(machine, start_kernel):
     machine.nvidia(2)
     first, second = start_kernel(), start_kernel()

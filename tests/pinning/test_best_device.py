@@ -83,6 +83,7 @@ def test_the_index_follows_the_rank(machine, local, group, answer):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("vendor", "build", "packages", "answer"),
     [

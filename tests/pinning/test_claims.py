@@ -39,6 +39,7 @@ def add_ended_records(machine, count):
         record.with_name(name).write_text(json.dumps({**fields, "last_choice": fields["claims"]}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", ["%accel pin auto", "%accel pin 0", "%accel pin 0 --on-restart"])
 def test_a_claim_lasts_through_a_restart_and_lapses_with_a_shutdown(machine, start_kernel, line):
     machine.nvidia(2)
@@ -55,6 +56,7 @@ def test_a_claim_lasts_through_a_restart_and_lapses_with_a_shutdown(machine, sta
     assert claimants(second) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", ["%accel unpin", "import ctypes; ctypes.CDLL('libcuda.so.1').cuInit(0)"])
 def test_a_restarted_kernel_that_carries_on_unpinned_gives_up_its_claim(machine, start_kernel, line):
     machine.nvidia(2)
@@ -65,6 +67,7 @@ def test_a_restarted_kernel_that_carries_on_unpinned_gives_up_its_claim(machine,
     assert claimants(second) == []
 
 
+@pytest.mark.slow
 def test_what_the_user_has_left_for_the_restart_is_not_claimed_after_it(machine, start_kernel):
     machine.nvidia(2)
     first, second = start_kernel(), start_kernel()
@@ -78,6 +81,7 @@ def test_what_the_user_has_left_for_the_restart_is_not_claimed_after_it(machine,
     assert claimants(second) == []
 
 
+@pytest.mark.slow
 def test_a_saved_pin_that_was_not_restored_claims_nothing(machine, start_kernel):
     machine.nvidia(2)
     first, second = start_kernel(), start_kernel()
@@ -87,6 +91,7 @@ def test_a_saved_pin_that_was_not_restored_claims_nothing(machine, start_kernel)
     assert claimants(second) == []
 
 
+@pytest.mark.slow
 def test_a_claim_from_before_the_restart_does_not_hold_against_the_kernels_own_workers(machine, start_kernel):
     machine.nvidia(2)
     kernel = start_kernel()
@@ -95,6 +100,7 @@ def test_a_claim_from_before_the_restart_does_not_hold_against_the_kernels_own_w
     assert kernel.run(f"{LOAD}{POOL}").text.endswith("nvidia:0 nvidia:1 refused\n")
 
 
+@pytest.mark.slow
 def test_a_claim_lapses_when_the_server_is_killed(machine, start_kernel):
     machine.nvidia(1)
     server = """
@@ -110,6 +116,7 @@ os.kill(manager.provisioner.pid, 9); os._exit(0)"""
     assert "Pinned nvidia:0" in start_kernel().run("%accel pin auto").text
 
 
+@pytest.mark.slow
 def test_pin_all_claims_nothing_before_or_after_a_restart(machine, start_kernel):
     machine.nvidia(2)
     first, second = start_kernel(), start_kernel()
@@ -121,6 +128,7 @@ def test_pin_all_claims_nothing_before_or_after_a_restart(machine, start_kernel)
     assert claimants(second) == []
 
 
+@pytest.mark.slow
 def test_a_claim_outlasts_a_driver_that_lists_nothing(machine, start_kernel):
     machine.nvidia(1).gaudi(1)
     first, second = start_kernel(), start_kernel()
@@ -144,6 +152,7 @@ def test_so_do_those_of_a_parent_that_never_imported_us(machine):
     assert machine.nvidia(4).python("-c", code) == "nvidia:2 nvidia:3 refused\n"
 
 
+@pytest.mark.slow
 def test_a_crowd_beside_many_old_records_gets_a_gpu_each(machine):
     add_ended_records(machine.nvidia(30, buses=range(30)), 300)
     code = """
@@ -160,6 +169,7 @@ print(accel_widget.pin("auto").devices[0], flush=True); sys.stdin.read()"""
     assert chosen == {f"nvidia:{index}" for index in range(30)}
 
 
+@pytest.mark.slow
 def test_a_frame_looks_at_no_record_of_an_ended_kernel_twice(machine, start_kernel):
     add_ended_records(machine.nvidia(2), 1000)
     kernel = start_kernel()

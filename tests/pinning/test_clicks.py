@@ -37,6 +37,7 @@ def names_after_a_restart(kernel):
     return [name or "hidden" for name in column(kernel.snapshot(), "torch_device")]
 
 
+@pytest.mark.slow
 def test_once_there_is_a_pin_a_card_offers_to_switch_and_to_add(kernel):
     frame = press(kernel, "Pin nvidia:1")
     labels = [[button["label"] for button in found] for found in cards(frame, "buttons")]
@@ -48,6 +49,7 @@ def test_once_there_is_a_pin_a_card_offers_to_switch_and_to_add(kernel):
     assert "No longer pinned: nvidia:0." in kernel.run("%accel pin 3").text
 
 
+@pytest.mark.slow
 def test_a_late_switch_moves_the_work(kernel):
     press(kernel, "Pin nvidia:1")
     kernel.run(START_CUDA)
@@ -59,6 +61,7 @@ def test_a_late_switch_moves_the_work(kernel):
     assert later(frame) == names_after_a_restart(kernel) == ["hidden"] * 4 + ["cuda:0"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["%accel pin 1", "%accel pin 1 --on-restart"])
 def test_the_cards_show_the_restart_whatever_the_order_of_the_clicks(kernel, how):
     kernel.run(f"{how}\n{START_CUDA}")
@@ -71,6 +74,7 @@ def test_the_cards_show_the_restart_whatever_the_order_of_the_clicks(kernel, how
     assert later(frame) == names_after_a_restart(kernel)
 
 
+@pytest.mark.slow
 def test_a_late_unpin_shows_on_every_card_and_can_be_cancelled(kernel):
     press(kernel, "Pin nvidia:0")
     kernel.run(START_CUDA)
@@ -94,6 +98,7 @@ def test_a_click_warns_of_the_line_that_will_override_it(kernel):
         assert "If a line of yours sets CUDA_VISIBLE_DEVICES, remove it" in text
 
 
+@pytest.mark.slow
 def test_a_late_click_on_the_present_pin_saves_it(kernel):
     kernel.run(f"%accel pin 1\n{START_CUDA}")
     frame = press(kernel, "Unpin nvidia:1 after restart", "Pin nvidia:1 after restart")
@@ -125,6 +130,7 @@ def test_a_click_on_pin_that_waited_for_a_cell_does_not_add_to_that_cells_pin(ke
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "count", "sizes"), [("v6e", 8, (1, 2, 4, 8)), ("v5e", 8, (1, 2, 8)), ("v4", 4, (1, 2, 4))]
 )
@@ -165,6 +171,7 @@ def test_buttons_offer_no_set_that_mig_or_neuron_would_refuse(machine, start_ker
     assert cards(frame, "pinned").count(True) == 1 + len(neurons) > 3
 
 
+@pytest.mark.slow
 def test_a_pin_stays_shown_and_is_not_dropped_when_another_gpu_hangs(machine, kernel):
     kernel.run("%config Accel.timeout = 1\n%accel pin 4")
     machine.fail("nvidia:0", "hang")
@@ -180,6 +187,7 @@ def test_a_pin_stays_shown_and_is_not_dropped_when_another_gpu_hangs(machine, ke
     assert kernel.variable() == f"{uuid_of('nvidia:4')},{uuid_of('nvidia:2')}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("started", [False, True])
 @pytest.mark.parametrize(
     ("scope", "fault"), [("nvidia:4", "hang"), ("nvidia:4", 15), ("nvidia", "crash"), ("nvidia", 18)]
@@ -227,6 +235,7 @@ def test_a_pin_whose_number_passes_to_another_gpu_is_said_not_to_hold(machine, k
     assert (any(column(document, "pinned")), codes(document)[-1]) == (False, "mask.pin-broken")
 
 
+@pytest.mark.slow
 def test_a_click_during_an_await_changes_nothing(kernel):
     if kernel.value("sys.modules['ipykernel'].version_info[:2]") < (7, 4):
         pytest.skip("this ipykernel queues the click")

@@ -155,6 +155,7 @@ def test_the_warning_tells_of_a_holder_that_cannot_be_seen(machine, start_kernel
     assert "held by a process that cannot be seen" in kernel.run("%accel pin 0").text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "mask", ["1,2", f"{uuid_of('nvidia:1')},{uuid_of('nvidia:2')}"], ids=["integers", "UUIDs"]
 )
@@ -178,6 +179,7 @@ def test_a_uuid_mask_outlasts_a_gpu_that_was_lost_before_we_looked():
     assert (desk.ids("allocated"), desk.pin(1).pin.devices) == (["nvidia:1"], ("nvidia:1",))
 
 
+@pytest.mark.slow
 def test_a_pin_waits_for_a_driver_that_is_slow_to_start(machine, start_kernel):
     machine.nvidia(1).fail("nvidia", "slow", "nvmlInitWithFlags")
     assert "Pinned nvidia:0" in start_kernel().run("%config Accel.timeout = 1\n%accel pin 0").text

@@ -21,6 +21,7 @@ def reloaded(kernel, first=""):
     return kernel.run(f"{first}\n{LOAD}").text
 
 
+@pytest.mark.slow
 def test_a_click_outlasts_restarts_until_unpin_and_a_new_kernel_starts_clean(kernel, start_kernel):
     kernel.click(kernel.run("%accel").widget, "pin", "nvidia:2")
     for _ in range(2):
@@ -32,6 +33,7 @@ def test_a_click_outlasts_restarts_until_unpin_and_a_new_kernel_starts_clean(ker
     assert (kernel.variable(), reloaded(kernel), kernel.variable()) == (None, "", None)
 
 
+@pytest.mark.slow
 def test_a_pin_in_code_replaces_a_restored_one_and_is_not_restored(kernel):
     assert "ipython_config.py" in kernel.run("%accel pin 1 --on-restart").text
     reloaded(kernel)
@@ -39,6 +41,7 @@ def test_a_pin_in_code_replaces_a_restored_one_and_is_not_restored(kernel):
     assert (reloaded(kernel), kernel.variable()) == ("", None)
 
 
+@pytest.mark.slow
 def test_once_it_is_too_late_a_pin_is_saved_for_the_restart(kernel):
     kernel.run(f"%accel pin 0\n{START_CUDA}")
     reply = kernel.run("%accel pin 2,1 --on-restart").text
@@ -52,6 +55,7 @@ def test_once_it_is_too_late_a_pin_is_saved_for_the_restart(kernel):
     assert (kernel.variable(), reloaded(kernel)) == ("2,1", "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first_cell", ["%accel pin auto", "import accel_widget; accel_widget.pin('auto');"])
 def test_auto_in_the_first_cell_keeps_the_pin_that_was_saved_for_the_restart(kernel, first_cell):
     widget = kernel.run(f"{first_cell}\n{START_CUDA}\n%accel").widget
@@ -62,6 +66,7 @@ def test_auto_in_the_first_cell_keeps_the_pin_that_was_saved_for_the_restart(ker
         assert ("replaces" in kernel.run(first_cell).text, kernel.variable()) == (False, "2")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("line", "used", "mask"), [("auto", 70, "0"), ("auto -n 2", 0, "0,1")])
 def test_auto_replaces_a_restored_pin_that_does_not_meet_the_request(machine, kernel, line, used, mask):
     kernel.run("%accel pin 2 --on-restart")
@@ -71,6 +76,7 @@ def test_auto_replaces_a_restored_pin_that_does_not_meet_the_request(machine, ke
     assert kernel.variable() == mask
 
 
+@pytest.mark.slow
 def test_auto_keeps_a_saved_pin_in_a_notebook_that_never_loads_the_extension(kernel):
     first_cell = "import accel_widget; accel_widget.pin('auto');"
     kernel.run(f"{first_cell}\n{START_CUDA}\n%accel pin 2 --on-restart")
@@ -95,6 +101,7 @@ def test_a_record_that_a_cleaner_deletes_is_written_again(machine, kernel):
     assert "Restored" in reloaded(kernel)
 
 
+@pytest.mark.slow
 def test_a_record_of_the_first_release_is_restored_even_after_another_kernel_has_put_it_away(
     machine, kernel, start_kernel
 ):
@@ -118,6 +125,7 @@ def test_the_button_pins_a_free_device_that_lasts(machine, kernel):
     assert "Pinned nvidia:1" in reloaded(kernel)
 
 
+@pytest.mark.slow
 def test_a_device_is_found_by_identity_and_one_that_is_gone_is_a_warning(machine, kernel):
     kernel.run("%accel pin 2 --on-restart")
     machine.set("nvidia:0", uuid=uuid_of("nvidia:2"))
@@ -131,6 +139,7 @@ def test_a_device_is_found_by_identity_and_one_that_is_gone_is_a_warning(machine
     assert kernel.variable() is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "why", "value"),
     [
@@ -158,6 +167,7 @@ def test_an_extension_that_loads_with_the_kernel_speaks_in_the_first_cell(machin
     assert kernel.variable() == ""
 
 
+@pytest.mark.slow
 def test_vs_code_is_known_by_notebook_and_parent(machine, start_kernel):
     machine.nvidia(2)
 
@@ -178,6 +188,7 @@ def test_without_an_identity_the_line_to_paste_is_shown(machine):
     assert machine.nvidia(2).python("-c", code).endswith("first cell instead: %accel pin nvidia:1 None\n")
 
 
+@pytest.mark.slow
 def test_a_damaged_record_warns_and_pinning_works(machine, kernel):
     kernel.run("%accel pin 1 --on-restart")
     (record,) = machine.root.parent.glob("accel-widget-*/kernel-*.json")
@@ -217,6 +228,7 @@ def test_vs_codes_hidden_cells_neither_lose_the_pin_nor_swallow_the_line(machine
     assert ("Pinned nvidia:1" in kernel.run("pass").text, kernel.variable()) == (True, "1")
 
 
+@pytest.mark.slow
 def test_a_saved_choice_is_a_claim_and_python_tells_what_it_replaces(kernel, start_kernel):
     kernel.run(f"{START_CUDA}\n%accel pin auto --on-restart")
     assert "Pinned nvidia:1" in start_kernel().run("%accel pin auto").text
@@ -226,6 +238,7 @@ def test_a_saved_choice_is_a_claim_and_python_tells_what_it_replaces(kernel, sta
     )
 
 
+@pytest.mark.slow
 def test_a_pin_is_restored_only_where_the_devices_are_divided_as_they_were(machine, start_kernel):
     stand_in("intel").idle(machine)
     kernel, layout = start_kernel(), "%env ZE_FLAT_DEVICE_HIERARCHY=COMPOSITE"
@@ -235,6 +248,7 @@ def test_a_pin_is_restored_only_where_the_devices_are_divided_as_they_were(machi
     assert "Restored" in reloaded(kernel, layout)
 
 
+@pytest.mark.slow
 def test_an_interrupted_restore_is_tried_again(machine, kernel):
     kernel.run("%accel pin 2 --on-restart")
     machine.fail("nvidia", "hang")

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -18,6 +19,7 @@ AMD = DriverReport(
 CLICKS = st.lists(st.tuples(st.sampled_from(["nvidia:1", "nvidia:3", "amd:0", "amd:1"]), st.booleans()))
 
 
+@pytest.mark.slow
 @given(CLICKS, st.sampled_from([{}, {"GPU_NUM_DEVICES": "4"}, {"HIP_VISIBLE_DEVICES": "1,0"}]))
 def test_a_pin_changes_only_its_vendor_and_unpin_restores_all(clicks, launch):
     desk = Desk(nvidia(), AMD, **launch)

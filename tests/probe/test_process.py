@@ -37,6 +37,7 @@ def test_the_drivers_chatter_reaches_no_cell(machine, start_kernel):
     assert start_kernel().run("%accel info\nimport time; time.sleep(0.5)").text == ""
 
 
+@pytest.mark.slow
 def test_the_probe_survives_interrupt(kernel):
     (probe,) = kernel.probes
     request = kernel.begin("import time; time.sleep(60)")
@@ -53,6 +54,7 @@ def test_the_probe_ends_with_a_restart(kernel):
     assert until(lambda: is_gone(probe))
 
 
+@pytest.mark.slow
 def test_a_hung_probe_ends_with_a_killed_kernel_whose_worker_lives(machine, kernel):
     (probe,) = kernel.probes
     # A fork from C skips Python's fork hooks, so this worker keeps the probe's pipes open.
@@ -102,6 +104,7 @@ def test_packages_are_found_wherever_the_kernel_finds_them(machine, where):
     assert column(machine.snapshot(python=os.path.realpath(sys.executable), **env), "name") == ["From there"]
 
 
+@pytest.mark.slow
 def test_a_driver_that_is_very_slow_to_start_is_a_finding_and_then_works(machine, start_kernel):
     machine.nvidia(1).fail("nvidia", "slow", "nvmlInitWithFlags")
     kernel = start_kernel()
@@ -122,6 +125,7 @@ def test_even_more_hung_devices_give_a_finding_by_the_deadline(machine):
     assert machine.python("-c", code) == "nvidia.timeout\n"
 
 
+@pytest.mark.slow
 def test_a_survey_within_a_time_marks_a_silent_vendor_late_and_not_failed(machine, start_kernel):
     machine.nvidia(1).fail("nvidia", "hang")
     kernel = start_kernel()

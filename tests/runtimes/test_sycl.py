@@ -15,14 +15,14 @@ FOLDER = CHECKOUT / ".runtimes/sycl"
 SELECTOR = "ONEAPI_DEVICE_SELECTOR"
 PRELUDE = f"""
 import json, os, dpctl
-from accel_widget.vendors.intel import framework
+from accel_widget.vendors.intel import VENDOR
 
 def count(value):
     os.environ[{SELECTOR!r}] = value
     return len(dpctl.get_devices())
 
 def phase():
-    return framework.runtime().phase
+    return VENDOR.pinning.runtime().phase
 """
 # The devices look alike, so each is known by the copy of the driver that owns it.
 WHICH = """

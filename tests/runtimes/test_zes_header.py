@@ -54,7 +54,7 @@ def test_a_structure_is_laid_out_as_in_the_header(name):
         theirs, place = RENAMED.get(name, {}).get(field, field), getattr(ours, field)
         claims.append(f"offsetof({name}, {theirs}) == {place.offset}")
         claims.append(f"sizeof((({name} *)0)->{theirs}) == {place.size}")
-    if issubclass(ours, zes.KernelRecord):
+    if issubclass(ours, zes.Record):
         prefix, _, rest = name.removesuffix("_t").upper().partition("_")
         claims.append(f"{prefix}_STRUCTURE_TYPE_{rest} == {ours.STYPE}")
     source = "#include <level_zero/zes_api.h>\n" + "".join(f'_Static_assert({c}, "{c}");\n' for c in claims)

@@ -24,6 +24,7 @@ def note(machine, start_kernel):
     return note
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mode", "truth"), [(SHARED, "can be shared"), (None, "does not say")])
 def test_a_gpu_that_is_not_exclusive_is_not_said_to_be(note, mode, truth):
     text = note(mode, PROHIBITED)

@@ -268,6 +268,7 @@ def patient(kernel):
     return kernel
 
 
+@pytest.mark.slow
 def test_out_of_memory_and_a_bad_ordinal_get_a_note_under_an_untouched_traceback(machine, start_kernel):
     cuda_torch(machine.nvidia(3))
     kernel = start_kernel()
@@ -327,6 +328,7 @@ def test_other_errors_start_no_probe_and_a_fault_in_the_hook_stays_unseen(machin
         assert (notes(cell), "callback" in cell.text) == ([], False)
 
 
+@pytest.mark.slow
 def test_a_note_does_not_wait_for_a_hung_driver_and_says_that_its_figures_are_old(machine, start_kernel):
     machine.nvidia(1)
     kernel = patient(start_kernel())
@@ -345,6 +347,7 @@ def test_another_error_gets_the_doctors_finding(machine, start_kernel):
     assert note == f"accel_widget: {finding['message']}\n{finding['fix']}"
 
 
+@pytest.mark.slow
 def test_a_failed_launcher_learns_that_this_kernel_holds_a_card(machine, start_kernel):
     machine.gaudi(2).tool("mpirun", "import sys; sys.exit(int(sys.argv[-1]))")
     kernel = start_kernel()
@@ -366,6 +369,7 @@ def test_a_failed_launcher_learns_that_this_kernel_holds_a_card(machine, start_k
     assert "gaudi:1: This kernel" in note
 
 
+@pytest.mark.slow
 @needs_torch
 def test_a_real_host_allocation_failure_gets_a_note(machine, start_kernel):
     machine.real_torch()

@@ -23,6 +23,7 @@ def upgrade(package):
         file.write_text("from accel_widget.model import a_name_of_the_next_release")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [upgrade, shutil.rmtree])
 def test_everything_says_to_restart_and_nothing_blames_the_driver(package, start_kernel, change):
     kernel = start_kernel()

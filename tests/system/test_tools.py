@@ -43,6 +43,7 @@ def test_a_tool_that_does_not_end_is_killed_at_the_deadline(source):
     assert until(lambda: all(is_gone(child) for child in psutil.Process().children() if child not in before))
 
 
+@pytest.mark.slow
 def test_no_tool_joins_one_that_cannot_be_killed(tmp_path):
     tool, log = tmp_path / "stuck-smi", tmp_path / "pids"
     tool.write_text(f"#!/bin/sh\n[ -e {log} ] && exit\necho $$ >{log}\nexec sleep 100\n")

@@ -127,6 +127,7 @@ FOOTPRINT = """(
 )"""
 
 
+@pytest.mark.slow
 def test_rerunning_reloading_and_unloading_leak_nothing(machine, start_kernel):
     machine.nvidia(2)
     kernel = start_kernel(load=False)

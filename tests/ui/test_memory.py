@@ -1,6 +1,8 @@
 import json
 import re
 
+import pytest
+
 from rig import CHECKOUT, MIB
 from rig.frameworks import IMPORT_TORCH, cuda_torch, listed, needs_torch
 
@@ -10,6 +12,7 @@ def shown(kernel, line):
     return [re.split(r"  +", row) for row in output["text/plain"].splitlines()], output["text/html"]
 
 
+@pytest.mark.slow
 @needs_torch
 def test_host_tensors_are_listed_on_request_largest_first(machine, start_kernel):
     machine.real_torch().nvidia(1)
@@ -45,6 +48,7 @@ def test_host_tensors_are_listed_on_request_largest_first(machine, start_kernel)
     assert kernel.value("watched() is None"), "listing a variable must not keep it alive"
 
 
+@pytest.mark.slow
 @needs_torch
 def test_without_an_accelerator_the_host_is_listed_and_json_has_the_same_in_bytes(machine, start_kernel):
     machine.real_torch()
@@ -83,6 +87,7 @@ def test_without_an_accelerator_the_host_is_listed_and_json_has_the_same_in_byte
     assert [field for field in model if f"`{field}`" not in page] == []
 
 
+@pytest.mark.slow
 @needs_torch
 def test_a_cut_row_is_marked_and_what_is_unknown_is_null(machine, start_kernel):
     machine.real_torch()
@@ -137,6 +142,7 @@ def test_a_device_is_named_by_its_id_or_by_torch(machine, start_kernel):
     assert ["12 more hold 12 MiB."] in shown(kernel, "%accel vars")[0]
 
 
+@pytest.mark.slow
 @needs_torch
 def test_the_guide_notebook_really_fails_and_recovers(machine):
     options = ("--execute", "--to=notebook", "--stdout", "--log-level=ERROR")

@@ -18,6 +18,7 @@ def cards(frame, field):
     return [card[field] for card in frame["view"]["cards"]]
 
 
+@pytest.mark.slow
 def test_frames_follow_the_driver_through_a_hot_loop_and_past_the_pause(machine, kernel):
     kernel.run("%config Accel.pause_after = 0.5\n%accel")
     kernel.begin("while True: pass")
@@ -27,6 +28,7 @@ def test_frames_follow_the_driver_through_a_hot_loop_and_past_the_pause(machine,
     assert (frame["busy"], frame["paused"], cards(frame, "gauge")[2]["used"]) == (True, False, 7 * GIB)
 
 
+@pytest.mark.slow
 def test_an_idle_kernel_falls_silent_and_resumes_on_a_cell_or_on_input(kernel):
     widget = kernel.run("%config Accel.pause_after = 1\n%accel").widget
     for resume in (lambda: kernel.begin("pass"), lambda: kernel.send(widget, {"kind": "wake"})):
@@ -36,6 +38,7 @@ def test_an_idle_kernel_falls_silent_and_resumes_on_a_cell_or_on_input(kernel):
         assert kernel.frame(lambda frame: not frame["paused"] and not any(cards(frame, "late")))
 
 
+@pytest.mark.slow
 def test_a_page_that_opens_does_not_end_the_pause(kernel):
     widget = kernel.run("%config Accel.pause_after = 0.5\n%accel").widget
     kernel.frame(lambda frame: frame["paused"])
@@ -48,6 +51,7 @@ def test_info_alone_leaves_no_probe_after_the_pause(kernel):
     assert until(lambda: kernel.probes == [])
 
 
+@pytest.mark.slow
 def test_a_cleared_output_gets_no_frames(kernel):
     widget = kernel.run("%accel").widget
     for is_open in (True, False):
@@ -117,6 +121,7 @@ def test_history_keeps_gaps_and_one_sample_for_each_interval():
     assert history.recent() == {"a": [1, 2, None, None, None, 3]}
 
 
+@pytest.mark.slow
 def test_a_cell_within_a_cell_does_not_end_it(kernel):
     kernel.run("%config Accel.pause_after = 0.5\n%accel")
     kernel.begin("get_ipython().run_cell('1'); import time; time.sleep(60)")
@@ -125,6 +130,7 @@ def test_a_cell_within_a_cell_does_not_end_it(kernel):
     assert kernel.frame()["busy"]
 
 
+@pytest.mark.slow
 def test_showing_a_paused_widget_again_gives_a_fresh_snapshot(machine, kernel):
     kernel.run("%config Accel.pause_after = 0.5\nimport accel_widget; widget = accel_widget.AccelWidget()")
     kernel.listen(3)

@@ -18,6 +18,7 @@ def idle_state(name):
     return getattr(stand_in(name), "IDLE_STATE", "free")
 
 
+@pytest.mark.slow
 @every_vendor
 def test_devices_have_the_documented_fields(name, machine):
     ids = stand_in(name).idle(machine)
@@ -40,6 +41,7 @@ def doctor(machine, *flags):
     return machine.python("-m", "accel_widget", "doctor", *flags)
 
 
+@pytest.mark.slow
 @every_vendor
 def test_the_doctor_counts_the_devices(name, machine):
     ids = stand_in(name).idle(machine)
@@ -51,6 +53,7 @@ def test_the_doctor_counts_the_devices(name, machine):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in VENDORS if hasattr(stand_in(name), "split")])
 def test_the_doctor_counts_cards_that_are_split(name, machine):
     parts = stand_in(name).split(machine)
@@ -65,6 +68,7 @@ def test_the_doctor_counts_cards_that_are_split(name, machine):
     assert [part for part in parts if f"| {part} |" in report] == parts
 
 
+@pytest.mark.slow
 @every_vendor
 def test_the_kernel_never_loads_a_vendor_library(name, machine, start_kernel):
     ids, libraries = stand_in(name).idle(machine), stand_in(name).LIBRARIES
@@ -87,6 +91,7 @@ def test_the_kernel_never_loads_a_vendor_library(name, machine, start_kernel):
     assert kernel.value(f"[m for m in {modules} if m in sys.modules]") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in VENDORS if hasattr(stand_in(name), "fail_first")])
 def test_a_device_that_hangs_or_crashes_costs_only_itself(name, machine):
     ids = stand_in(name).idle(machine)
@@ -97,6 +102,7 @@ def test_a_device_that_hangs_or_crashes_costs_only_itself(name, machine):
         assert [(f["code"], f["device"]) for f in document["findings"]] == [(f"{name}.{code}", ids[0])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in VENDORS if hasattr(stand_in(name), "fail_first")])
 def test_a_pin_stays_shown_and_undoable_while_the_first_device_fails(name, machine, start_kernel):
     first, *_, last = stand_in(name).idle(machine)
@@ -110,6 +116,7 @@ def test_a_pin_stays_shown_and_undoable_while_the_first_device_fails(name, machi
         assert "Unpinned" in kernel.run("%accel unpin").text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in VENDORS if VENDORS[name].variables])
 def test_a_pin_is_too_late_once_the_runtime_has_started(name, machine, start_kernel):
     first, *_, last = stand_in(name).idle(machine)
@@ -133,6 +140,7 @@ def test_each_usable_demo_device_can_be_pinned_alone(name):
             assert desk.ids("visible") == desk.ids("pinned") == [device.id]
 
 
+@pytest.mark.slow
 @every_vendor
 @given(data=st.data())
 def test_any_mask_has_a_reading(name, data):

@@ -8,6 +8,7 @@ from rig.sandbox import as_gvisor
 FAILING_TOOL = "raise SystemExit('no driver')"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_gvisor", [True, False])
 def test_images_without_a_card_are_healthy(machine, is_gvisor):
     machine.nvidia(0).fail("nvidia", 9)

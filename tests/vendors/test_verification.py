@@ -32,6 +32,7 @@ print(next(text for start, text in {texts!r}.items() if " ".join(sys.argv[1:]).s
     machine.tool(name, source)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["amd", "gaudi", "ascend"])
 def test_an_idle_machine_without_a_runtime_has_no_failure(name, machine):
     stand_in(name).idle(machine)
@@ -40,6 +41,7 @@ def test_an_idle_machine_without_a_runtime_has_no_failure(name, machine):
     assert checks.results("driver", "gauge") == ["pass", "skip"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "tool"), [("tpu", "tpu-info"), ("neuron", "neuron-ls")])
 def test_nothing_that_could_call_a_metadata_service_is_run(name, tool, machine):
     stand_in(name).idle(machine)
@@ -82,6 +84,7 @@ def test_amd_is_proven_with_amd_smi_and_libamdhip64(machine):
     )
 
 
+@pytest.mark.slow
 def test_amd_fails_where_rocm_smi_and_hip_disagree_with_us(machine):
     cards = {
         f"card{number}": {"PCI Bus": amd.address(bus).upper(), "VRAM Total Used Memory (B)": str(used)}
@@ -113,6 +116,7 @@ def xpu_smi(machine, model, count, stats):
     library(machine, "ze_core.c", "libze_loader.so.1")
 
 
+@pytest.mark.slow
 def test_intel_is_proven_with_xpu_smi_and_level_zero(machine):
     intel.idle(machine)
     xpu_smi(
@@ -125,6 +129,7 @@ def test_intel_is_proven_with_xpu_smi_and_level_zero(machine):
     assert verify(machine).failed == [("runtime", "intel:1")]
 
 
+@pytest.mark.slow
 def test_intel_tiles_are_compared_apart_and_the_runtime_names_only_their_card(machine):
     intel.install(machine, intel.MAX).set("intel", gives=0)
     tiles = {"tile_0": {"current": 28.0}, "tile_1": {"current": 5000.0}}
@@ -134,6 +139,7 @@ def test_intel_tiles_are_compared_apart_and_the_runtime_names_only_their_card(ma
     assert "which of intel:0.0, intel:0.1" in checks.detail("runtime")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["hlml", "hl-smi"])
 def test_gaudi_says_whether_hl_smi_is_a_second_opinion(source, machine):
     machine.gaudi(2, tool=source).tool("hl-smi", (HERE / "hl_smi.py").read_text())
@@ -156,6 +162,7 @@ def test_gaudi_must_acquire_the_pinned_card(card, result, machine):
     assert checks.results("runtime", "late-pin") == [result, "pass" if result == "pass" else "skip"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("chip", "result"), [(1, "pass"), (0, "fail")])
 def test_ascend_is_asked_through_npu_smi_which_chip_it_got(chip, result, machine):
     ascend.idle(machine)
@@ -176,6 +183,7 @@ def ones(count, **_):
     assert "not independent" in checks.detail("figures")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("allocated", "result"), [(2 * GIB, "pass"), (3 * GIB, "fail")])
 def test_apple_is_compared_with_ioregs_text_and_never_used(allocated, result, machine):
     text = f'"PerformanceStatistics" = {{"Alloc system memory"={allocated},"Device Utilization %"=7}}'

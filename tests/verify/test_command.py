@@ -57,6 +57,7 @@ def test_a_crash_fails_its_check_and_skips_the_rest(machine):
     assert checks.results("late-pin", "free") == ["skip", "skip"]
 
 
+@pytest.mark.slow
 def test_a_hang_fails_at_the_deadline_and_leaves_no_holder(machine):
     checks = verify(hang_on_the_device(machine), deadline=8)
     assert checks.failed == [("gauge", "nvidia:0")]
@@ -64,6 +65,7 @@ def test_a_hang_fails_at_the_deadline_and_leaves_no_holder(machine):
     assert not psutil.pid_exists(int((machine.root / "used").read_text().split()[1]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ending", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
 def test_the_end_of_the_command_leaves_no_process(ending, status, machine):
     process = begin(hang_on_the_device(machine))

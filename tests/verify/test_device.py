@@ -61,12 +61,14 @@ def test_a_runtime_that_reports_no_start_fails_the_late_pin(machine):
     assert used(machine) == set()
 
 
+@pytest.mark.slow
 def test_a_driver_that_misses_the_allocation_fails_the_gauge_and_the_holder(machine):
     checks = verify(machine.nvidia(1))
     assert checks.failed == [("gauge", "nvidia:0"), ("holder", "nvidia:0")]
     assert "nvidia:none was refused" in checks.detail("late-pin")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "check"),
     [
@@ -92,6 +94,7 @@ def test_a_broken_torch_leaves_the_checks_of_libcuda(source, machine):
     assert "no libcudnn" in checks.detail("framework") + checks.detail("split")
 
 
+@pytest.mark.slow
 def test_only_a_free_allocated_and_unclaimed_device_is_taken(machine, start_kernel):
     occupy(gpus(machine, 5), "nvidia:3")
     for version in ("v2", "v3"):
@@ -133,6 +136,7 @@ def test_a_mig_slice_is_proven_where_the_gpus_own_figures_need_privileges(machin
     assert used(machine) == {"nvidia:0.3"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pid", [4_000_001, 0], ids=["host PID", "hidden"])
 def test_a_container_that_hides_the_holder_skips_only_that(pid, machine):
     cuda_torch(gpus(machine, 1).nvidia_smi()).contain()

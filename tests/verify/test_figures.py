@@ -66,6 +66,7 @@ def test_an_nvml_that_misreports_memory_fails(machine):
     assert "Our used memory is 480 MiB, and nvidia-smi shows 0 MiB." in checks.detail("figures")
 
 
+@pytest.mark.slow
 def test_a_missing_tool_is_skipped_and_one_that_hangs_fails(machine):
     machine.nvidia(1).set("cuda", shows=1)
     assert verify(machine).detail("figures") == "nvidia-smi is not installed."

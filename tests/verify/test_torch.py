@@ -31,6 +31,7 @@ def test_a_free_that_reports_too_much_fails(gpu):
     assert verify(gpu.torch(source=source, cuda="12.8")).failed == [("free", "nvidia:0")]
 
 
+@pytest.mark.slow
 def test_memory_that_the_multi_process_service_holds_for_us_is_no_failure(gpu):
     gpu.torch(source=TORCH, cuda="12.8").set("cuda", pid=gpu.start("/dev/nvidia0"))
     checks = verify(gpu, CUDA_MPS_PIPE_DIRECTORY="/mps")

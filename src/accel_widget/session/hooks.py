@@ -41,7 +41,7 @@ class Hooks:
 
     def attach(self, shell: Any, probes: EarlyProbes) -> None:
         if self._shell is shell:
-            self._session.supervisor.adopt(probes)
+            self._session.adopt(probes)
             return
         self.detach()
         try:
@@ -53,7 +53,7 @@ class Hooks:
         shell.configurables.append(self._config)
         shell.events.register("pre_run_cell", self._before_cell)
         shell.events.register("post_run_cell", self._after_cell)
-        self._session.supervisor.adopt(probes)
+        self._session.adopt(probes)
         # The cell that is running now, if any, began before the hooks were there.
         self._on_cell(busy=_inside_cell())
         self._restore()

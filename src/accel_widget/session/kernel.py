@@ -7,6 +7,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from accel_widget import log
 from accel_widget.frameworks.torch_build import torch_build
 from accel_widget.model import PinError
 from accel_widget.pinning.active import ActivePins
@@ -17,6 +18,7 @@ from accel_widget.pinning.pins import Pins
 from accel_widget.pinning.reply import PinResult, Reply
 from accel_widget.pinning.store import Store, folder_for
 from accel_widget.pinning.waiting import until_it_fits
+from accel_widget.probe.launch import EarlyProbes
 from accel_widget.probe.supervisor import ProbeResults, Supervisor
 from accel_widget.session.machine import describe_machine
 from accel_widget.session.settings import Settings
@@ -42,6 +44,12 @@ class Session:
             Store(folder_for(launch), forked=at_fork is not None),
         )
         self.frameworks = FrameworkWatcher()
+
+    def adopt(self, probes: EarlyProbes) -> None:
+        """Take over the probes that were started early, and begin to watch their vendors' runtimes."""
+        self.supervisor.adopt(probes)
+        with log.suppress(Exception):  # The first command meets the same fault, and reports it.
+            self.pins.active.watch_runtimes(self.supervisor.vendors)
 
     def refresh(
         self, *, patient: bool = False, wait_for_start: bool = True, within: float | None = None

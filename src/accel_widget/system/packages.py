@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -40,8 +41,6 @@ def release(spelling: str | None) -> tuple[int, ...]:
 
 def module_spec(name: str) -> ModuleSpec | None:
     """What `import name` would load, for a top-level name."""
-    from importlib.util import find_spec
-
     with log.suppress(ImportError, ValueError):  # A module that is loaded, yet has no spec.
         return find_spec(name)
     return getattr(sys.modules.get(name), "__spec__", None)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import argparse
 import io
 import sys
+from collections.abc import Sequence
 
 from accel_widget import log
 from accel_widget.probe.launch import EarlyProbes
 from accel_widget.session.kernel import session
+from accel_widget.system import packages
 from accel_widget.ui.text import as_text, snapshot_as_json
 from accel_widget.ui.view import build_view
 
@@ -16,11 +18,33 @@ from accel_widget.ui.view import build_view
 _INTERRUPTED = 130
 
 
-def run(arguments: argparse.Namespace, probes: EarlyProbes) -> int:
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="accel-widget", description="Show this machine's accelerators.")
+    parser.add_argument("--version", action="store_true", help="print the version of accel-widget")
+    parser.set_defaults(json=False)
+    commands = parser.add_subparsers(title="commands", dest="command")
+    info = commands.add_parser("info", help="print one snapshot (the default)")
+    info.add_argument("--json", action="store_true", help="print it as JSON")
+    doctor = commands.add_parser("doctor", help="say why a device cannot be used; exit with 1 on an error")
+    form = doctor.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print the snapshot and all findings as JSON")
+    form.add_argument("--report", action="store_true", help="print Markdown for a bug report, without names")
+    verify = commands.add_parser(
+        "verify", help="prove the figures and a pin on this hardware, with a free device; exit with 1 if not"
+    )
+    verify.add_argument("--json", action="store_true", help="print the checks as JSON")
+    return parser.parse_args(argv)
+
+
+def run(argv: Sequence[str] | None, probes: EarlyProbes) -> int:
     """Returns the exit status."""
+    arguments = _parse(argv)
+    if arguments.version:
+        print(f"accel-widget {packages.version('accel-widget') or '(not installed)'}")
+        return 0
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Not every console has the gauge's blocks.
-    session().supervisor.adopt(probes)
+    session().adopt(probes)
     if arguments.command == "verify":
         from accel_widget.ui.verify import show_verification
 

@@ -102,6 +102,7 @@ def test_a_suspended_card_is_not_woken_and_no_node_is_opened(machine, host):
     )
 
 
+@pytest.mark.slow
 def test_a_sensor_that_hangs_costs_only_its_card(machine, host):
     host.add(3, 4).set(3, gpu_busy_percent=None)
     os.mkfifo(host.card(3) / "gpu_busy_percent")

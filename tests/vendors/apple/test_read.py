@@ -58,6 +58,7 @@ def test_a_failing_ioreg_costs_only_its_figures(machine, source):
     assert gpu["memory"] == {"total": 128 * GIB, "used": None, "free": None, "shared": True}
 
 
+@pytest.mark.slow
 def test_an_ioreg_that_hangs_is_a_finding(machine):
     command(mac(machine), "ioreg", "import time; time.sleep(100)")
     document = machine.snapshot(timeout=4)

@@ -94,6 +94,7 @@ def test_a_chip_that_the_driver_dropped_does_not_renumber_the_rest(machine):
     assert codes(document) == ["ascend.unknown-ids", "ascend.device-lost"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("output", "status", "code"),
     [

@@ -84,6 +84,7 @@ def test_a_broken_hlml_falls_back_to_hl_smi(machine):
     assert column(machine.snapshot(), "state") == ["free"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "source", ["import time; time.sleep(60)", "raise SystemExit('no driver')", "print('something new')"]
 )

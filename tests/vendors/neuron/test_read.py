@@ -67,6 +67,7 @@ def test_a_bad_counter_costs_only_its_device(machine):
     assert codes(document) == ["neuron.no-metrics"] * 4
 
 
+@pytest.mark.slow
 def test_a_device_that_hangs_costs_only_itself(machine):
     counter = build(machine, 2).root / f"{SYSFS[1:]}/neuron0/stats/hardware/mem_ecc_uncorrected"
     counter.unlink()

@@ -33,6 +33,7 @@ def check_snapshot(document, captured):
         assert holders == {pid: size for pid, _, size in theirs["processes"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", nvidia_captures.names())
 def test_a_captured_machine_reads_true_and_passes_the_quickstart_and_verify(name, machine, start_kernel):
     captured = nvidia_captures.load(machine, nvidia_captures.read(name))

@@ -49,6 +49,7 @@ def test_ordinary_clock_limits_are_quiet(reasons):
     assert checks.throttled("nvidia:0", reasons) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "answers",
     [

@@ -22,6 +22,7 @@ def test_under_gvisor_no_other_pid_of_the_driver_is_trusted(machine):
     assert machine.snapshot()["devices"][0]["holders"][0]["name"] is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("is_gvisor", "listed"),
     [(True, f"1:{GIB} 1:{GIB}"), (False, f"{HOST_PID}:{GIB}"), (False, None)],

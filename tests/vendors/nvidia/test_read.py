@@ -113,6 +113,7 @@ def without(machine, name):
     machine.write("/site-packages/pynvml.py", source)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "lost"),
     [
@@ -183,6 +184,7 @@ def test_a_windows_desktop_is_neither_busy_nor_free(machine):
     assert first(machine)["state"] == "unknown"
 
 
+@pytest.mark.slow
 def test_gb10_shows_system_memory_labelled_shared(machine):
     machine.nvidia(1, names=["NVIDIA GB10"]).set("nvidia:0", total=None)
     assert [first(machine)[key] for key in ("memory", "state", "model")] == [SHARED, "free", "GB10"]
@@ -199,6 +201,7 @@ def test_a_card_whose_memory_is_unsupported_gets_neither_the_hosts_nor_free(mach
     assert (column(document, "memory"), column(document, "state")) == ([UNKNOWN] * 2, ["busy", "unknown"])
 
 
+@pytest.mark.slow
 def test_a_loaded_gpu_is_never_free_on_shared_memory(machine):
     machine.nvidia(1, names=["NVIDIA GB10"]).set("nvidia:0", total=None, load=97)
     assert [first(machine)[key] for key in ("memory", "state")] == [SHARED, "busy"]
@@ -208,6 +211,7 @@ def test_a_loaded_gpu_is_never_free_on_shared_memory(machine):
     assert first(machine)["state"] == "free"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", [3, 4, 999])
 def test_other_memory_errors_do_not_fall_back_to_system_memory(machine, code):
     machine.nvidia(1).set("nvidia:0", nvmlDeviceGetMemoryInfo=code, nvmlDeviceGetMemoryInfo_v2=code)
@@ -245,6 +249,7 @@ def test_mig_slices_are_cards_under_their_gpu(machine):
     assert (document["devices"][3]["memory"]["total"], codes(document)) == (9984 * MIB, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("values", "code"),
     [
@@ -263,6 +268,7 @@ def test_an_unusable_gpu_leaves_the_others_alone(machine, values, code):
     assert (column(document, "state"), codes(document)) == (["free", "unavailable", "free"], [code])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("error", "contained", "code", "advice"),
     [

@@ -51,6 +51,7 @@ def unshared(*flags):
     return wrapper
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "gib", "step"),
     [("v2", 16, 2), ("v3", 32, 2), ("v4", 32, 1), ("v5e", 16, 1), ("v5p", 95, 1), ("7x", 192, 2)],
@@ -144,6 +145,7 @@ def test_held_chips_without_a_service_are_busy_with_unknown_use(machine, closed_
     assert (column(document, "utilization"), codes(document)) == ([None] * 4, ["tpu.no-metrics"])
 
 
+@pytest.mark.slow
 def test_a_service_that_hangs_costs_only_the_figures(machine, service):
     machine.start(*host(machine, count=1))
     release = threading.Event()
@@ -258,6 +260,7 @@ def test_a_node_without_permission_or_a_dead_chip_costs_only_itself(machine, clo
     assert faults(document) == [("tpu.device-no-permission", "tpu:0"), ("tpu.not-operational", "tpu:1")]
 
 
+@pytest.mark.slow
 def test_a_chip_that_hangs_costs_only_itself(machine):
     host(machine, "v4", 2)
     status = machine.root / f"{folder(0)[1:]}/accel/accel0/status"
