@@ -17,6 +17,7 @@ cuda.is_available = lambda: bool(warnings.warn(reason))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "message"),
     [
@@ -50,6 +51,7 @@ def test_an_import_that_hangs_is_a_finding(machine, doctor):
     assert codes(json.loads(doctor.python("-c", code).stdout)) == ["framework.import-hangs"]
 
 
+@pytest.mark.slow
 def test_interrupt_ends_the_throwaway_process(machine, start_kernel):
     note = machine.write("/pid")
     machine.torch(source=HANG.format(str(note)))
@@ -99,6 +101,7 @@ def test_a_known_cause_is_given_once(machine, doctor):
     assert list(doctor.findings()) == ["torch.driver-too-old"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mode", "env", "expected"),
     [
@@ -142,6 +145,7 @@ def test_jaxs_plugin_is_read_from_its_files(machine, doctor):
     assert doctor.findings() == {}
 
 
+@pytest.mark.slow
 def test_torch_and_dpctl_are_each_asked_for_an_intel_gpu(machine, doctor):
     stand_in("intel").idle(machine)
     for finds, blamed in ((True, []), (False, ["torch", "dpctl"])):

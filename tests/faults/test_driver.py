@@ -125,6 +125,7 @@ def test_each_error_code_of_a_device_costs_that_device_alone(machine, start_kern
         assert set(column(kernel.snapshot(), "state")) == {"free"}
 
 
+@pytest.mark.slow
 def test_each_error_code_of_a_call_costs_figures_and_never_falsifies_one(machine, start_kernel):
     machine.nvidia(len(ERRORS), buses=range(len(ERRORS)))
     for index in range(len(ERRORS)):
@@ -146,6 +147,7 @@ def test_each_error_code_of_a_call_costs_figures_and_never_falsifies_one(machine
         machine.values = {key: value for key, value in machine.values.items() if "nvmlDeviceGet" not in key}
 
 
+@pytest.mark.slow
 def test_each_error_code_of_the_driver_is_a_finding_that_clears(machine, start_kernel):
     machine.nvidia(1)
     kernel = start_kernel()
@@ -179,6 +181,7 @@ def test_the_wait_doubles_up_to_a_minute():
     assert (waits[:7], waits[-1]) == ([2, 4, 8, 16, 32, 60, 60], 60)
 
 
+@pytest.mark.slow
 def test_devices_that_appear_and_vanish_are_followed(machine, kernel):
     machine.nvidia(4)
     assert kernel.frame(lambda frame: cards(frame, "state") == ["free"] * 4)

@@ -122,6 +122,7 @@ child.stop()"""
     assert machine.nvidia(3).python("-c", code) == "3 0 True\n"
 
 
+@pytest.mark.slow
 def test_holders_that_exit_while_they_are_read_are_no_fault(machine, kernel):
     kernel.run("%config Accel.interval = 0.05")
     for _ in range(5):
@@ -195,6 +196,7 @@ for line in itertools.count():
     assert kernel.value("line") > 10
 
 
+@pytest.mark.slow
 def test_forks_beside_a_live_widget_neither_send_frames_nor_keep_its_pipes(machine, kernel):
     kernel.run(
         """

@@ -202,6 +202,7 @@ def test_no_line_is_given_that_would_not_run_or_would_not_be_enough(kernel):
     assert "v0 shares 4 MiB of host memory with v1, v2, v3, v4, 27 more and others" in reply
 
 
+@pytest.mark.slow
 @needs_numpy
 def test_a_device_comes_first_and_the_host_is_not_left_out(machine, start_kernel):
     cuda_torch(machine.nvidia(1))

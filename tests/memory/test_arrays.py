@@ -113,6 +113,7 @@ in_ram = np.ndarray(2**22, np.uint8, segment.buf)
     assert steps(kernel.run("%accel free").text) == {"del copy": 2}
 
 
+@pytest.mark.slow
 @needs_pandas
 def test_a_frame_counts_its_columns_and_shares_them_with_its_views(kernel):
     kernel.run(
@@ -128,6 +129,7 @@ cells = pd.Series([array(3), array(4)[:1]])
     assert mib(kernel, "gain") == {"values": 0, "frame": 9, "cells": 7}
 
 
+@pytest.mark.slow
 @needs_numpy
 def test_no_code_of_an_arrays_subclass_runs(kernel):
     kernel.run(

@@ -43,6 +43,7 @@ def no_earlier_failure(monkeypatch):
         monkeypatch.delattr(f"sys.{name}", raising=False)
 
 
+@pytest.mark.slow
 def test_weights_and_gradients_go_to_the_model_and_state_to_its_optimizer():
     model = torch.nn.Sequential(torch.nn.Linear(100, 100, bias=False))
     model.register_buffer("mean", block(7))

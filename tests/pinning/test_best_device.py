@@ -33,6 +33,7 @@ def test_hidden_and_broken_devices_do_not_count(machine):
     assert best(machine, CUDA_VISIBLE_DEVICES="") == best(machine, "accel_widget.pin('none')") == "cpu"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scope", "fault", "why"),
     [
@@ -48,6 +49,7 @@ def test_the_cpu_comes_with_a_warning_if_a_driver_has_failed(machine, scope, fau
     assert ("best_device() is cpu because" in warning, why in warning, answer) == (True, True, "cpu")
 
 
+@pytest.mark.slow
 def test_a_busy_device_comes_with_a_warning_while_another_is_free(machine):
     pid = machine.nvidia(2).torch(cuda="12.4").start(notebook="/x/sweep.ipynb")
     machine.set("nvidia:0", used=70 * GIB, compute=f"{pid}:{70 * GIB}")
@@ -66,6 +68,7 @@ def test_a_device_that_is_busy_with_this_kernel_needs_no_warning(machine, start_
     assert kernel.run("import accel_widget; print(accel_widget.best_device())").text == "cuda:0\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("local", "group", "answer"),
     [

@@ -207,6 +207,7 @@ def test_a_pin_stays_shown_and_undoable_through_its_own_fault(machine, kernel, s
     assert kernel.run(LOAD).text == ""
 
 
+@pytest.mark.slow
 def test_pinned_gpus_that_have_failed_do_not_keep_each_other_pinned(machine, kernel):
     kernel.run("%accel pin 1,2,3")
     machine.fail("nvidia:1", 15)

@@ -23,6 +23,7 @@ requests = st.tuples(
 )
 
 
+@pytest.mark.slow
 @given(environments, st.lists(requests, max_size=5))
 def test_every_pin_is_true_or_refused_and_unpin_restores_everything(launch, attempts):
     desk = Desk(nvidia(), gaudi(), **launch)

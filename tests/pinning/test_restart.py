@@ -85,6 +85,7 @@ def test_auto_keeps_a_saved_pin_in_a_notebook_that_never_loads_the_extension(ker
         assert (kernel.run(first_cell).text, kernel.variable()) == ("", "2")
 
 
+@pytest.mark.slow
 def test_a_lost_gpu_does_not_stop_the_restore_under_a_numbered_allocation(machine, start_kernel):
     machine.nvidia(4)
     kernel = start_kernel(CUDA_VISIBLE_DEVICES="1,2")
@@ -94,6 +95,7 @@ def test_a_lost_gpu_does_not_stop_the_restore_under_a_numbered_allocation(machin
     assert ("Restored" in reloaded(kernel), kernel.variable()) == (True, uuid_of("nvidia:2"))
 
 
+@pytest.mark.slow
 def test_a_record_that_a_cleaner_deletes_is_written_again(machine, kernel):
     kernel.run("%accel pin 2 --on-restart")
     shutil.rmtree(*machine.root.parent.glob("accel-widget-*"))
@@ -119,6 +121,7 @@ def test_a_record_of_the_first_release_is_restored_even_after_another_kernel_has
     assert reloaded(kernel) == ""
 
 
+@pytest.mark.slow
 def test_the_button_pins_a_free_device_that_lasts(machine, kernel):
     machine.set("nvidia:0", used=70 * GIB)
     assert "Pinned nvidia:1" in kernel.click(kernel.run("%accel").widget, "auto")["answer"]["text"]
@@ -158,6 +161,7 @@ def test_a_restore_never_goes_over_a_mask_or_a_started_runtime(kernel, first, wh
     assert kernel.variable() == value
 
 
+@pytest.mark.slow
 def test_an_extension_that_loads_with_the_kernel_speaks_in_the_first_cell(machine, start_kernel):
     machine.nvidia(2)
     kernel = start_kernel("--ext=accel_widget", load=False)
@@ -213,6 +217,7 @@ def test_a_folder_that_cannot_be_written_warns_and_pinning_works(machine, start_
     assert "the pin is nvidia:1" not in kernel.run("%accel info").displays[0]["text/plain"]
 
 
+@pytest.mark.slow
 def test_vs_codes_hidden_cells_neither_lose_the_pin_nor_swallow_the_line(machine, start_kernel):
     machine.nvidia(2)
     kernel = start_kernel("--ext=accel_widget", file="kernel-v3abc.json", load=False)

@@ -91,6 +91,7 @@ def test_a_broken_nvml_does_not_make_a_started_runtime_look_empty(machine, kerne
     assert "Too late" in kernel.refusal("%accel pin none")
 
 
+@pytest.mark.slow
 def test_on_mixed_models_the_pinned_card_is_the_one_that_cuda_gets(machine, start_kernel):
     machine.nvidia(2, names=["Tesla T4", "NVIDIA A100"], fastest_first=[1, 0])
     pinned, unpinned = start_kernel(), start_kernel()

@@ -45,6 +45,7 @@ def test_version_1_opens_whole():
     assert decode(VERSION_1) == decode(encode(record)) == record
 
 
+@pytest.mark.slow
 @given(
     st.sampled_from(list(json.loads(VERSION_1))),
     st.recursive(st.none() | st.integers() | st.text(), st.lists),
@@ -96,6 +97,7 @@ def test_the_lock_has_a_deadline(folder, monkeypatch):
             assert "may choose the same device" in store.take_warnings()[0]
 
 
+@pytest.mark.slow
 def test_a_queue_for_the_lock_that_moves_is_waited_out(folder, monkeypatch):
     monkeypatch.setattr(module, "_LOCK_WAIT", 1.0)
     store = Store(folder)

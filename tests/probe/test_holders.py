@@ -12,6 +12,7 @@ from accel_widget.probe.holders import _from_proc, _from_psutil
 from rig import GIB
 
 
+@pytest.mark.slow
 def test_holders_show_process_user_age_and_notebook_and_mark_our_own(machine, start_kernel):
     machine.nvidia(1)
     ours, theirs = start_kernel(), start_kernel(load=False, JPY_SESSION_NAME="/home/x/sft/llama.ipynb")

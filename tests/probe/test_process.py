@@ -79,6 +79,7 @@ def test_a_forked_worker_starts_afresh_and_leaves_the_kernels_probe_alone(kernel
     assert (kernel.value("counted"), kernel.probes) == (2, [probe])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", [None, "."])
 def test_modules_in_the_notebooks_folder_do_not_reach_the_probe(machine, start_kernel, path):
     machine.nvidia(1)
@@ -113,6 +114,7 @@ def test_a_driver_that_is_very_slow_to_start_is_a_finding_and_then_works(machine
     assert until(lambda: column(kernel.snapshot(), "state") == ["free"])
 
 
+@pytest.mark.slow
 def test_even_more_hung_devices_give_a_finding_by_the_deadline(machine):
     machine.nvidia(40, buses=range(40))
     for index in range(40):

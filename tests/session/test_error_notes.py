@@ -312,6 +312,7 @@ def test_out_of_memory_and_a_bad_ordinal_get_a_note_under_an_untouched_traceback
     assert notes(kernel.attempt("step()")) == []
 
 
+@pytest.mark.slow
 def test_other_errors_start_no_probe_and_a_fault_in_the_hook_stays_unseen(machine, start_kernel):
     machine.nvidia(2)
     kernel = start_kernel()

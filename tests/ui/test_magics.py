@@ -59,6 +59,7 @@ def test_variables_and_comments_are_understood(kernel):
         assert kernel.variable() == mask
 
 
+@pytest.mark.slow
 def test_mistakes_are_usage_errors_that_change_nothing(kernel):
     kernel.run("nothing, empty, blank = None, [], ''\n%accel pin 0")
     for line, message in (

@@ -113,6 +113,7 @@ def test_a_cut_row_is_marked_and_what_is_unknown_is_null(machine, start_kernel):
     assert "releases whatever the failed call holds" in note["text/plain"]
 
 
+@pytest.mark.slow
 def test_a_device_is_named_by_its_id_or_by_torch(machine, start_kernel):
     cuda_torch(machine.nvidia(3))
     kernel = start_kernel()

@@ -46,6 +46,7 @@ def test_a_page_that_opens_does_not_end_the_pause(kernel):
     assert {message["msg_type"] for message in kernel.listen(1.5)} == {"status"}
 
 
+@pytest.mark.slow
 def test_info_alone_leaves_no_probe_after_the_pause(kernel):
     kernel.run("%config Accel.pause_after = 1\n%accel info")
     assert until(lambda: kernel.probes == [])
@@ -87,6 +88,7 @@ def test_a_poll_is_answered_and_does_not_end_the_pause(kernel):
     assert (kernel.frame(lambda frame: not frame["pushed"])["paused"], kernel.probes) == (True, [])
 
 
+@pytest.mark.slow
 def test_malformed_requests_are_ignored(kernel):
     widget = kernel.run("%accel").widget
     for request in (None, [], "pin", {"kind": "pin"}, {"kind": "pin", "device": 0, "id": "x"}):

@@ -148,6 +148,7 @@ def test_gaudi_says_whether_hl_smi_is_a_second_opinion(source, machine):
     assert ("not independent" in checks.detail("figures")) == (source == "hl-smi")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("card", "result"), [(f"{MODULE_IDS}.index(int(os.environ['HLS_MODULE_ID']))", "pass"), ("0", "fail")]
 )

@@ -76,6 +76,7 @@ def test_the_end_of_the_command_leaves_no_process(ending, status, machine):
     assert until(lambda: all(map(is_gone, family)), 5)
 
 
+@pytest.mark.slow
 def test_interrupt_in_a_kernel_leaves_no_holder(machine, start_kernel):
     hang_on_the_device(machine)
     kernel = start_kernel()

@@ -83,6 +83,7 @@ def test_a_torch_that_we_misread_fails_its_check(fault, check, machine):
     assert verify(machine).failed == [(check, "nvidia:0")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "source",
     ["raise ImportError('no libcudnn')", "uint8 = 0\ndef ones(*_, **__): raise OSError('no libcudnn')"],
@@ -114,6 +115,7 @@ def test_only_a_free_allocated_and_unclaimed_device_is_taken(machine, start_kern
     assert used(machine) == {"nvidia:0"}
 
 
+@pytest.mark.slow
 def test_mixed_models_are_told_apart_unless_the_inherited_mask_is_ambiguous(machine):
     gpus(machine, names=["Tesla T4", "NVIDIA L4"], fastest_first=[1, 0])
     assert "unclear allocation" in verify(machine, CUDA_VISIBLE_DEVICES="0").detail("pin")
@@ -158,6 +160,7 @@ def test_shared_memory_that_is_short_is_not_touched(machine):
     assert used(machine) == set()
 
 
+@pytest.mark.slow
 def test_a_kernel_that_has_pinned_and_started_cuda_can_verify_and_is_left_as_it_was(machine, start_kernel):
     cuda_torch(gpus(machine, 3).nvidia_smi())
     kernel = start_kernel(CUDA_VISIBLE_DEVICES="0,1")

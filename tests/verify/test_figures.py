@@ -56,6 +56,7 @@ def test_a_holder_that_we_always_miss_fails_and_passing_ones_do_not():
     assert judged((ours, one, ours), (ours, another, ours)).result == "pass"
 
 
+@pytest.mark.slow
 def test_an_nvml_that_misreports_memory_fails(machine):
     machine.nvidia(2).nvidia_smi().set("cuda", shows=1)
     truth = subprocess.check_output(["nvidia-smi", "-q", "-x"], env=machine.env, text=True)

@@ -23,6 +23,7 @@ def test_cards_have_an_index_a_module_id_and_figures(machine, tool):
     assert card["memory"] == {"total": 98304 * MIB, "used": 768 * MIB, "free": 97536 * MIB, "shared": False}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("device_type", "name", "idle", "model", "state"),
     [

@@ -43,6 +43,7 @@ def test_nothing_after_an_invalid_entry_counts(order, count, invalid, tail):
     assert seen(",".join([*head, invalid, tail])) == " ".join(head)
 
 
+@pytest.mark.slow
 def test_torch_reads_integer_masks_as_we_do():
     torch = pytest.importorskip("torch")
 

@@ -337,6 +337,7 @@ def test_in_a_container_a_host_pid_is_not_taken_for_a_local_thread(machine):
     assert first(machine)["holders"][0]["name"] is None
 
 
+@pytest.mark.slow
 def test_a_gpu_image_on_a_machine_without_a_card_is_healthy(machine):
     machine.nvidia(0).fail("nvidia", 9)
     machine.pci("0000:00:00.0", "0x8086", kind="0x060000")

@@ -117,6 +117,7 @@ def test_a_chips_two_devices_add_up(machine, service, model, duties):
     assert document["devices"][0]["memory"]["total"] == 30 * GIB
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["tpu-info-v4-2024.txt", "tpu-info-v6e.txt", "tpu-info-v6e-global-ids.txt"])
 def test_tpu_infos_own_samples_are_reproduced(machine, service, name):
     if not CAPTURES.is_dir():
