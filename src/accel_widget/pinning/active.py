@@ -34,6 +34,7 @@ class ActivePins:
         self._pins: dict[str, ActivePin] = {}
         self._claims: dict[str, tuple[DeviceIdentity, ...]] = {}
         self._allocations: dict[str, Visibility] = {}
+        self._remembered: dict[str, DriverReport] = {}
         self._launch = {name: mask_of(vendor, launch) for name, vendor in VENDORS.items()}
         self._watchers = {
             name: RuntimeWatcher(vendor, self._launch[name]) for name, vendor in VENDORS.items()
@@ -51,6 +52,9 @@ class ActivePins:
         with self.lock:
             for report in reports:
                 self._watchers[report.vendor].remember(report)
+                if self._remembered.get(report.vendor) is report:
+                    continue
+                self._remembered[report.vendor] = report
                 found = VENDORS[report.vendor].pinning.visibility(self._launch[report.vendor], report)
                 if found.allowed:
                     self._allocations[report.vendor] = found

@@ -138,11 +138,13 @@ def early_probes() -> Iterator[EarlyProbes]:
 
     `Supervisor.adopt` takes out those that it wants. The rest are ended, as after an Interrupt.
     """
-    probes: EarlyProbes = {name: None for name, vendor in VENDORS.items() if vendor.present()}
+    probes: EarlyProbes = {}
     try:
-        for name in probes:
-            with log.suppress(OSError):
-                probes[name] = Launch(VENDORS[name])
+        for name, vendor in VENDORS.items():
+            if vendor.present():
+                probes[name] = None
+                with log.suppress(OSError):
+                    probes[name] = Launch(vendor)
         yield probes
     finally:
         for launch in filter(None, probes.values()):

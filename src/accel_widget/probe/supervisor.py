@@ -175,10 +175,15 @@ class Supervisor:
     def touch(self, *, busy: bool | None = None) -> None:
         """Note that the user is here, and resume if paused. Never waits for a probe."""
         with self._lock:
+            # With news still to tell, the reader thread is about to wake by itself.
+            will_wake = self._news and self._lease() > 0 and self._is_running()
             if busy is not None:
                 self._busy_since = self._busy_since if self.busy else time.monotonic()
                 self.busy, self._news = busy, True
-            self._touch()
+            if will_wake:
+                self._active_at = time.monotonic()
+            else:
+                self._touch()
 
     def stop(self) -> None:
         with self._lock:

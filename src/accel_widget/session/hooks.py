@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import os
 import sys
 import threading
-import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -23,6 +23,8 @@ from accel_widget.session.config import Accel
 from accel_widget.session.kernel import Session
 from accel_widget.session.software import has_framework
 from accel_widget.vendors.readings import DriverReport
+
+_SHELL = "IPython.core.interactiveshell"
 
 
 class Hooks:
@@ -121,8 +123,9 @@ class Hooks:
             try:
                 self._session.pins.active.watch_runtimes(supervisor.vendors)
                 if not busy:
-                    self._check_pins(supervisor.reports)
-                    self._ask_frameworks(supervisor.reports)
+                    reports = supervisor.reports
+                    self._check_pins(reports)
+                    self._ask_frameworks(reports)
             finally:
                 supervisor.touch(busy=busy)
                 for listener in list(self.listeners):
@@ -162,8 +165,7 @@ def hooks_of(session: Session) -> Hooks:
 
 
 def _inside_cell() -> bool:
-    return any(
-        frame.f_code.co_name == "run_code"
-        and frame.f_globals.get("__name__") == "IPython.core.interactiveshell"
-        for frame, _ in traceback.walk_stack(None)
-    )
+    frame = inspect.currentframe()
+    while frame and not (frame.f_code.co_name == "run_code" and frame.f_globals.get("__name__") == _SHELL):
+        frame = frame.f_back
+    return frame is not None

@@ -7,14 +7,15 @@ silent, those that PyTorch matched to the driver in pytorch/pytorch#92315.
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
-from accel_widget import log
 from accel_widget.model import Device, Finding, PinError
 from accel_widget.vendors.nvidia import MASK, ORDER
 from accel_widget.vendors.pinning import MASK_FIX, Mask, Pinning, PinPlan, RuntimeStatus, Visibility
@@ -206,14 +207,25 @@ def _integers_are_safe(inherited: Sequence[Mask], report: DriverReport) -> bool:
 
 def _loaded_driver() -> ctypes.CDLL | None:
     """Only if the user's code has already loaded it."""
+    handle = _handle_finder()()
+    return _library(handle) if handle else None
+
+
+@functools.cache
+def _handle_finder() -> Callable[[], int | None]:
+    """It is asked twice for each cell, and each CDLL() defines a class of its own, which takes far longer."""
     if sys.platform == "win32":
         find = ctypes.WinDLL("kernel32").GetModuleHandleW
         find.restype = ctypes.c_void_p
-        handle = find("nvcuda.dll")
-        return ctypes.CDLL("nvcuda.dll", handle=handle) if handle else None
-    with log.suppress(OSError):
-        return ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
-    return None
+        return partial(find, "nvcuda.dll")
+    find = ctypes.CDLL(None).dlopen
+    find.restype = ctypes.c_void_p
+    return partial(find, b"libcuda.so.1", os.RTLD_NOLOAD | os.RTLD_NOW)
+
+
+@functools.cache
+def _library(handle: int) -> ctypes.CDLL:
+    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1", handle=handle)
 
 
 def _uuid(driver: ctypes.CDLL, ordinal: int) -> str | None:
