@@ -1,6 +1,7 @@
 """The names that `import accel_widget` gives."""
 
 import dataclasses
+import typing
 
 import pytest
 
@@ -14,3 +15,8 @@ def test_every_public_name_is_there_and_the_records_are_dataclasses():
     assert {"PinError", "pin", *records} <= set(dir(accel_widget))
     with pytest.raises(AttributeError, match="no attribute 'Session'"):
         _ = accel_widget.Session
+
+
+def test_the_type_hints_of_a_snapshot_can_be_read():
+    for function in (accel_widget.snapshot, accel_widget.diagnose):
+        assert typing.get_type_hints(function) == {"return": accel_widget.Snapshot}

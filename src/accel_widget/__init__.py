@@ -9,6 +9,7 @@ import importlib as _importlib
 import warnings as _warnings
 from typing import TYPE_CHECKING, Any
 
+import accel_widget  # Through it, the classes that load on first use can be named here too.
 from accel_widget.system.installation import explaining_changes as _explaining_changes
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ def _session() -> Session:
     return session()
 
 
-def snapshot() -> Snapshot:
+def snapshot() -> accel_widget.Snapshot:
     """Read the machine's accelerators, without occupying one."""
     with _explaining_changes():
         return _session().refresh().snapshot
@@ -73,7 +74,7 @@ def pin(
 
     Raises PinError, and changes nothing, if the pin would not be true.
     """
-    with _explaining_changes(_load("PinError")):
+    with _explaining_changes(accel_widget.PinError):
         auto: dict[str, Any] = {"count": count, "min_free": min_free, "wait": wait, "or_cpu": or_cpu}
         result = _session().pin(devices, force=force, on_restart=on_restart, **auto)
     for warning in (*result.notices, *result.reply.warnings):
@@ -86,7 +87,7 @@ def unpin(*, on_restart: bool = False) -> None:
 
     If it is too late, `on_restart` only forgets the saved pin; without it, that raises PinError.
     """
-    with _explaining_changes(_load("PinError")):
+    with _explaining_changes(accel_widget.PinError):
         reply = _session().unpin(on_restart=on_restart)
     for warning in reply.warnings:
         _warnings.warn(warning, stacklevel=2)
@@ -101,7 +102,7 @@ def release_memory(*, outputs: bool = False) -> int:
         return release(running_shell(), snapshot().devices, outputs=outputs).regained
 
 
-def diagnose() -> Snapshot:
+def diagnose() -> accel_widget.Snapshot:
     """A snapshot with the further findings of `%accel doctor`."""
     with _explaining_changes():
         from accel_widget.doctor.examine import examine
@@ -153,17 +154,15 @@ def unload_ipython_extension(ipython: Any) -> None:
     unload(ipython)
 
 
-def _load(name: str) -> Any:
-    """The classes, too, wait until they are used."""
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    with _explaining_changes():
-        module = _importlib.import_module(f"{__name__}.{'ui.widget' if name == 'AccelWidget' else 'model'}")
-    return getattr(module, name)
-
-
 if not TYPE_CHECKING:
-    __getattr__ = _load
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        with _explaining_changes():
+            module = _importlib.import_module(".ui.widget" if name == "AccelWidget" else ".model", __name__)
+        return getattr(module, name)
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__} - {"AccelWidget"})
+        # Whatever inspects every name would import ipywidgets for that one.
+        return sorted({*globals(), *__all__} - {"AccelWidget", "accel_widget"})

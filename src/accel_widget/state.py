@@ -46,7 +46,7 @@ class ActivePin(NamedTuple):
     previous: Mask
     written: Mask
     # True if the runtime had started by then, so that no pin has ever reached it.
-    late: bool
+    after_start: bool
     origin: Origin
     # False for `pin all`, which prefers no device to another.
     claimed: bool

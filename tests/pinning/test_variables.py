@@ -32,7 +32,7 @@ def test_a_pin_changes_only_its_vendor_and_unpin_restores_all(clicks, launch):
     assert desk.environ == launch
 
 
-def test_amd_alone_sets_both_variables_and_the_reply_names_a_shield():
+def test_amd_alone_sets_both_variables_and_the_reply_names_a_side_effect():
     assert Desk(AMD).pin(1).pin.variables == {"HIP_VISIBLE_DEVICES": "1", "CUDA_VISIBLE_DEVICES": "1"}
     assert "HIP_VISIBLE_DEVICES=0,1" in str(Desk(nvidia(), AMD).pin("nvidia:none").reply)
 
@@ -49,3 +49,11 @@ def test_a_card_that_is_listed_only_as_its_parts_stands_for_them():
         for n, r in enumerate(AMD.readings)
     ]
     assert Desk(DriverReport("amd", tuple(parts))).pin(0).pin.devices == ("amd:0.0", "amd:0.1")
+
+
+def test_a_pin_that_another_vendors_has_overwritten_claims_nothing():
+    desk = Desk(nvidia(), AMD)
+    desk.pin("nvidia:1")
+    desk.reports = (DriverReport("nvidia"), AMD)
+    desk.pin("amd:0")
+    assert [device.id for device in desk.pins.store.own.claims] == ["amd:0"]

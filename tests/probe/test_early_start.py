@@ -49,3 +49,23 @@ def test_of_an_absent_vendor_only_the_test_for_its_presence_is_imported(machine,
     kernel.run("%accel info\n%accel pin 0\n%accel")
     parts = kernel.value("[m.split('.') for m in sys.modules if m.startswith('accel_widget.vendors.')]")
     assert {name[2] for name in parts if len(name) > 3} & set(VENDORS) == {"nvidia"}
+
+
+def test_a_library_that_is_installed_after_loading_is_found(machine, start_kernel):
+    libraries, later = machine.nvidia(1).env["LD_LIBRARY_PATH"], machine.root / "later"
+    kernel = start_kernel(LD_LIBRARY_PATH=str(later))
+    until(lambda: kernel.probes[0].num_threads() == 2)
+    later.symlink_to(libraries)
+    assert column(kernel.snapshot(), "state") == ["free"]
+
+
+def test_loading_needs_no_thread(machine, start_kernel):
+    machine.nvidia(1)
+    kernel = start_kernel(load=False)
+    kernel.run(
+        "import threading; from unittest import mock\n"
+        "with mock.patch.object(threading.Thread, 'start', side_effect=RuntimeError('no new thread')):\n"
+        "    %load_ext accel_widget"
+    )
+    assert kernel.probes == []
+    assert "Pinned nvidia:0" in kernel.run("%accel pin 0").text

@@ -138,3 +138,26 @@ def test_showing_a_paused_widget_again_gives_a_fresh_snapshot(machine, kernel):
     kernel.listen(3)
     machine.set("nvidia:0", used=70 * GIB)
     assert "70.0 / 79.6" in kernel.run("widget").displays[0]["text/plain"]
+
+
+@pytest.mark.slow
+def test_an_allocation_that_only_frames_have_seen_outlasts_a_lost_gpu(machine, start_kernel):
+    machine.nvidia(3).fail("nvidia", 9)
+    kernel, go = start_kernel(CUDA_VISIBLE_DEVICES="1,2"), machine.root / "go"
+    cell = kernel.begin(f"%accel\nimport os, time\nwhile not os.path.exists('{go}'): time.sleep(0.05)")
+    kernel.frame()
+    machine.fail("nvidia", None)
+    kernel.frame(lambda frame: cards(frame, "state") == ["free"] * 3)
+    machine.fail("nvidia:0", 15)
+    kernel.frame(lambda frame: cards(frame, "state")[0] == "unavailable")
+    go.touch()
+    kernel.finish(cell)
+    assert "Pinned nvidia:2" in kernel.run("%accel pin 2").text
+
+
+@pytest.mark.slow
+def test_a_click_in_the_demo_ends_the_pause(start_kernel):
+    kernel = start_kernel()
+    widget = kernel.run("%config Accel.pause_after = 1\n%accel demo").widget
+    kernel.frame(lambda frame: frame["paused"])
+    assert not kernel.click(widget, "pin", "nvidia:2")["paused"]

@@ -59,8 +59,8 @@ class ActivePins:
                 if found.allowed:
                     self._allocations[report.vendor] = found
 
-    def update(self, reports: Sequence[DriverReport]) -> dict[str, VendorState]:
-        """Take in new reports, for a command. Returns the states of the vendors that are there."""
+    def take_in(self, reports: Sequence[DriverReport]) -> dict[str, VendorState]:
+        """For a command, with new reports. Returns the states of the vendors that are there."""
         with self.lock:
             self.watch_runtimes(report.vendor for report in reports)
             self.remember(reports)
@@ -102,14 +102,10 @@ class ActivePins:
             ]
 
     def claims(self, states: Iterable[VendorState]) -> tuple[DeviceIdentity, ...]:
-        """The devices of the pins that hold, whether or not their driver lists them now.
-
-        `states` may be from before the last pin, which holds since it has just been made.
-        """
+        """The devices of the pins in force, but for those that `states` show to have come undone."""
         with self.lock:
-            undone = [state.active_pin for state in states if state.pin is None]
-            holding = [name for name, pin in self._pins.items() if not any(pin is other for other in undone)]
-            return tuple(device for name in holding for device in self._claims[name])
+            undone = {state.vendor.name for state in states if state.pin is None}
+            return tuple(device for name in self._pins if name not in undone for device in self._claims[name])
 
     @property
     def has_started_unpinned(self) -> bool:
@@ -137,7 +133,7 @@ class ActivePins:
             choice.ids,
             previous={name: first[name] for name in (*(earlier.previous if earlier else ()), *variables)},
             written={**state.mask, **variables},
-            late=earlier.late if earlier else state.runtime is not None,
+            after_start=earlier.after_start if earlier else state.runtime is not None,
             origin=origin,
             claimed=choice.claimed,
             is_saved=is_saved,

@@ -63,7 +63,7 @@ def is_too_late(state: VendorState, plan: PinPlan) -> bool:
 
 def is_too_late_to_unpin(state: VendorState) -> bool:
     pin = state.active_pin
-    return pin is not None and not pin.late and is_too_late(state, PinPlan(state.unpinned))
+    return pin is not None and not pin.after_start and is_too_late(state, PinPlan(state.unpinned))
 
 
 def too_late(state: VendorState, action: str, advice: str) -> PinError:

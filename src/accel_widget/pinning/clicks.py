@@ -27,7 +27,7 @@ def click(pins: Pins, kind: Click, device: str, reports: Sequence[DriverReport])
     """Act on a card's button. If it is too late, the pin after a restart changes."""
     with pins.active.lock:
         pins.store.open()
-        states = pins.active.update(reports)
+        states = pins.active.take_in(reports)
         state = next((state for state in states.values() if device in state.readings), None)
         if state is None:
             raise PinError(f"There is no device {device!r} any more.")
@@ -70,7 +70,7 @@ def cancel_change(pins: Pins, reports: Sequence[DriverReport]) -> Reply:
     """Take back whatever a restart would change."""
     with pins.active.lock:
         pins.store.open()
-        states = pins.active.update(reports).values()
+        states = pins.active.take_in(reports).values()
         changes: dict[str, SavedPin | None] = {}
         lines = ["Cancelled: a restart will not change the pin."]
         for state in filter(pins.saved.waits_for_restart, states):

@@ -57,7 +57,7 @@ def _holds(
         return is_meant and set(current.visible or ()) <= set(pin.devices)
     if runtime.visible is None:
         has_error = any(finding.severity == "error" for finding in report.findings)
-        return has_error and not pin.late and _is_as_written(pin, runtime.mask or mask)
+        return has_error and not pin.after_start and _is_as_written(pin, runtime.mask or mask)
     return runtime.admits(Visibility(pin.devices, pin.devices))
 
 

@@ -44,7 +44,7 @@ class Pins:
         self.store.tidy()  # Before the lock, for which other kernels wait.
         with self.store.locked() if request.auto else contextlib.nullcontext(), self.active.lock:
             self.store.open()
-            states = self.active.update(reports)
+            states = self.active.take_in(reports)
             should_save = (request.on_restart or request.is_click) and self.store.is_lasting
 
             # Choose.
@@ -77,9 +77,10 @@ class Pins:
             is_saved = should_save or (is_kept and choice.ids == earlier_ids)
             result = self.active.apply(choice, plan, reports, request.origin, is_saved=is_saved)
 
-            # Save.
+            # Save. The variables that were written may have undone another vendor's pin.
+            others = self.active.states([report for report in reports if report.vendor != name])
             changes = {} if is_kept else {name: to_save(choice) if should_save else None}
-            is_written = self.saved.write(self.active.claims(states.values()), changes, auto_choice)
+            is_written = self.saved.write(self.active.claims(others), changes, auto_choice)
 
             # Reply.
             notices = _replaces(earlier, choice, is_saved=should_save) if earlier and not is_kept else ()
@@ -113,7 +114,7 @@ class Pins:
     ) -> Reply:
         """All of them or none. With `on_restart`, a vendor that is too late only loses its saved pin."""
         with self.active.lock:
-            record, states = self.store.open(), self.active.update(reports)
+            record, states = self.store.open(), self.active.take_in(reports)
             pinned = [state for name, state in states.items() if name in vendors and state.active_pin]
             late = [state for state in pinned if is_too_late_to_unpin(state)]
             if late and not on_restart:
@@ -122,6 +123,7 @@ class Pins:
             in_time = [name for name in vendors if all(state.vendor.name != name for state in late)]
             pinned = [state for state in pinned if state.vendor.name in in_time]
             restored = self.active.undo([state.vendor.name for state in pinned], reports)
+            states = self.active.take_in(reports)
 
             lines = list(unpin_reply(restored).lines) if pinned or not late else []
             lines += no_longer_pinned([id_ for state in pinned for id_ in state.pin or ()], ())

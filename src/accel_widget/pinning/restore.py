@@ -20,9 +20,9 @@ def restore(pins: Pins, reports: Sequence[DriverReport]) -> Reply:
     lines, warnings = [], []
     with pins.active.lock:
         # Before any is restored, since one vendor's pin can write a variable that another reads.
-        edited = {name: state.set_since_launch for name, state in pins.active.update(reports).items()}
+        edited = {name: state.set_since_launch for name, state in pins.active.take_in(reports).items()}
         for saved in pins.store.own.saved:
-            state = pins.active.update(reports).get(saved.vendor)
+            state = pins.active.take_in(reports).get(saved.vendor)
             if state and state.active_pin:
                 continue
             try:

@@ -69,10 +69,20 @@ def _command(vendor: Vendor) -> tuple[list[str], dict[str, str]]:
     return [sys.executable, "-S", _BOOT, vendor.name, str(os.getpid()), *import_paths()], environment
 
 
+def _folder_times() -> dict[str, int]:
+    """A process remembers that a folder of modules or of libraries was missing, and what it had imported."""
+    times = {}
+    for folder in (*import_paths(), *os.environ.get("LD_LIBRARY_PATH", "").split(":")):
+        with log.suppress(OSError):
+            times[folder] = os.stat(folder).st_mtime_ns
+    return times
+
+
 class Launch:
     def __init__(self, vendor: Vendor) -> None:
         self.vendor = vendor
-        self._launched_with = command, environment = _command(vendor)
+        command, environment = _command(vendor)
+        self._launched_with = command, environment, _folder_times()
         with _launch_lock:
             # We keep the reading end too: a write to a dead probe then raises no SIGPIPE, which would kill
             # a kernel whose user has set that signal to its default.
@@ -102,8 +112,8 @@ class Launch:
 
     @property
     def is_outdated(self) -> bool:
-        """Whether it would be started otherwise now, as after a %env."""
-        return self._launched_with != _command(self.vendor) or installation.has_changed()
+        """Whether it would be started otherwise now, as after a %env or an install."""
+        return self._launched_with != (*_command(self.vendor), _folder_times()) or installation.has_changed()
 
     @property
     def status(self) -> int | None:

@@ -101,7 +101,12 @@ class Supervisor:
                 child = self._children.setdefault(name, Child(VENDORS[name], self._timing))
                 if not self._is_running() and (launch := probes.pop(name)):
                     child.adopt(launch)
-            self._touch()
+            try:
+                self._touch()
+            except RuntimeError:  # With no thread to be had, nothing would end them at the pause.
+                log.swallowed()
+                for child in self._children.values():
+                    child.stop()
 
     def read(
         self, *, patient: bool = False, wait_for_start: bool = True, within: float | None = None

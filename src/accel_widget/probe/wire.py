@@ -11,6 +11,8 @@ T = TypeVar("T")
 
 # A probe's first line. Each later one is a JSON object.
 GREETING = b"accel_widget probe"
+# The first is compared field by field. The second is a dict, which a reader could change in place.
+_ALWAYS = ("device", "extra")
 
 
 def encode_report(report: DriverReport, last: DriverReport | None) -> dict[str, Any]:
@@ -28,7 +30,7 @@ def _changes(new: object, old: object) -> dict[str, Any]:
     if old is None:
         return vars(new)
     before = vars(old)
-    return {name: value for name, value in vars(new).items() if name == "device" or value != before[name]}
+    return {name: value for name, value in vars(new).items() if name in _ALWAYS or value != before[name]}
 
 
 def decode_report(data: dict[str, Any], last: DriverReport | None, *, escapes: bool) -> DriverReport:

@@ -23,20 +23,21 @@ def carry_out(session: Session | DemoSession, kind: str, device: str | None) -> 
     if isinstance(session, DemoSession):
         if kind == "free":
             return Reply(("Here, this would empty the cache and drop the last error's frames.",))
-        return _change_pins(session.pins, kind, device, session.latest().probes.reports)
+        return _change_pins(session.pins, kind, device, session.catch_up().probes.reports)
     hooks = hooks_of(session)
     with installation.explaining_changes(PinError):
-        with hooks.between_cells():  # So that a refusal need not wait for the driver.
-            session.supervisor.touch()
+        hooks.require_idle()  # So that a refusal need not wait for the driver.
         reports = session.supervisor.read(patient=True).reports
         with hooks.between_cells():
             if kind == "free":
-                devices = [d for state in session.pins.active.update(reports).values() for d in state.devices]
+                devices = [
+                    d for state in session.pins.active.take_in(reports).values() for d in state.devices
+                ]
                 reply = Reply((str(release(running_shell(), devices, outputs=False)),))
             else:
                 reply = _change_pins(session.pins, kind, device, reports)
             with log.suppress(Exception):  # The click has taken effect, and its answer must say so.
-                session.update(reports)
+                session.recheck_software(reports)
     return reply
 
 

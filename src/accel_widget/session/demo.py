@@ -48,4 +48,4 @@ class DemoSession:
         probes = ProbeResults(now, _HOST._replace(memory=ram), (report,))
         return describe_machine(self.pins, probes, pools, simulated=True)
 
-    latest = refresh
+    catch_up = refresh

@@ -71,12 +71,15 @@ class Hooks:
         self._session.supervisor.stop()
         self._session.supervisor.busy = False
 
+    def require_idle(self) -> None:
+        """A click that comes over a subshell, or during an `await`, can find a cell running."""
+        if self._session.supervisor.busy:
+            raise PinError("A cell is running, so nothing was changed. Click again once it has ended.")
+
     @contextlib.contextmanager
     def between_cells(self) -> Iterator[None]:
-        """For a click. One that comes over a subshell, or during an `await`, can find a cell running."""
         with self._cell_may_begin:
-            if self._session.supervisor.busy:
-                raise PinError("A cell is running, so nothing was changed. Click again once it has ended.")
+            self.require_idle()
             yield
 
     def _restore(self) -> None:
@@ -87,7 +90,7 @@ class Hooks:
         if store.open().saved:
             reports = self._session.supervisor.read(patient=True).reports
             reply = restore(self._session.pins, reports)
-            self._session.update(reports)
+            self._session.recheck_software(reports)
         # Only now: after an Interrupt of that wait, the next cell tries again.
         self._may_restore, self._unsaid = False, Reply(reply.lines, reply.warnings + store.take_warnings())
 

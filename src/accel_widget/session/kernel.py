@@ -57,16 +57,18 @@ class Session:
         """Ask the drivers, the runtimes and the frameworks anew. `Supervisor.read` explains the options."""
         probes = self.supervisor.read(patient=patient, wait_for_start=wait_for_start, within=within)
         self.pins.store.put_away_ended()
-        self.update(probes.reports)
+        self.recheck_software(probes.reports)
         return self._describe(probes)
 
-    def latest(self) -> MachineState:
-        """From what was last read, without waiting. Safe in the reader thread."""
-        return self._describe(self.supervisor.latest())
+    def catch_up(self) -> MachineState:
+        """Take in what the probes last read, without waiting. Safe in the reader thread."""
+        probes = self.supervisor.latest()
+        self.pins.active.remember(probes.reports)
+        return self._describe(probes)
 
-    def update(self, reports: Sequence[DriverReport]) -> None:
+    def recheck_software(self, reports: Sequence[DriverReport]) -> None:
         """Ask the runtimes and the frameworks anew, as after a pin."""
-        states = list(self.pins.active.update(reports).values())
+        states = list(self.pins.active.take_in(reports).values())
         self.frameworks.update_findings(states)
         self.frameworks.update_figures(states)
 
@@ -87,13 +89,13 @@ class Session:
             request.auto or AutoRequest(),
             self.settings.interval,
         )
-        self.update(self.supervisor.reports)
+        self.recheck_software(self.supervisor.reports)
         return result._replace(reply=Reply(result.reply.lines, result.reply.warnings + request.warnings))
 
     def unpin(self, *, on_restart: bool = False) -> Reply:
         reports = self.supervisor.read().reports
         reply = self.pins.unpin(reports, on_restart=on_restart)
-        self.update(reports)
+        self.recheck_software(reports)
         return reply
 
     def best_device(self) -> Best:

@@ -18,24 +18,32 @@ def exists() -> bool:
 
 def functions(maker: str, *classes: str) -> list[Path]:
     """The folders of one maker's functions, in order. `classes` are how their class may begin, as in 0x03."""
-    return list(_of_class(system.path(_FOLDER), _addresses(), maker, classes or ("",)))
+    bus, addresses = system.path(_FOLDER), _addresses()
+    names = _with_id(bus, addresses, "vendor", (maker,))
+    return [bus / name for name in (_with_id(bus, names, "class", classes) if classes else names)]
+
+
+def _with_id(bus: Path, addresses: tuple[str, ...], file: str, starts: tuple[str, ...]) -> tuple[str, ...]:
+    groups = _by_id(bus, addresses, file)
+    if None in groups:  # A read that failed may succeed the next time.
+        _by_id.cache_clear()
+    return tuple(
+        sorted(name for id_, names in groups.items() if (id_ or "").startswith(starts) for name in names)
+    )
+
+
+@functools.lru_cache(16)
+def _by_id(bus: Path, addresses: tuple[str, ...], file: str) -> dict[str | None, list[str]]:
+    groups: dict[str | None, list[str]] = {}
+    for name in addresses:
+        groups.setdefault(system.text(f"{bus}/{name}/{file}"), []).append(name)
+    return groups
 
 
 def _addresses() -> tuple[str, ...]:
     with log.suppress(OSError):
         return tuple(os.listdir(system.path(_FOLDER)))
     return ()
-
-
-@functools.lru_cache(32)
-def _of_class(bus: Path, addresses: tuple[str, ...], maker: str, classes: tuple[str, ...]) -> list[Path]:
-    folders = [bus / name for name, its_maker in _makers(bus, addresses) if its_maker == maker]
-    return [folder for folder in folders if (system.text(folder / "class") or "").startswith(classes)]
-
-
-@functools.lru_cache(1)
-def _makers(bus: Path, addresses: tuple[str, ...]) -> list[tuple[str, str | None]]:
-    return [(name, system.text(f"{bus}/{name}/vendor")) for name in sorted(addresses)]
 
 
 @functools.lru_cache(1024)

@@ -56,7 +56,7 @@ class AccelWidget(anywidget.AnyWidget):
         self._views: set[str] = set()
         self._answer: dict[str, Any] | None = None
         if shell := get_ipython():
-            hooks_of(session()).attach(shell, {})
+            hooks_of(session()).attach(shell, probes={})  # The first reading starts them.
         self._session = self._find_session()
         # A terminal has no later frame to show what a slow driver finds.
         first = self._session.refresh(wait_for_start=not hasattr(shell, "kernel"))
@@ -130,7 +130,7 @@ class AccelWidget(anywidget.AnyWidget):
 
     def _refresh(self, *, pushed: bool = False) -> None:
         with self._lock:
-            self._frame = self._build_frame(self._session.latest(), pushed=pushed)
+            self._frame = self._build_frame(self._session.catch_up(), pushed=pushed)
 
     def _push(self) -> None:
         self._refresh(pushed=True)
@@ -171,6 +171,7 @@ class AccelWidget(anywidget.AnyWidget):
     def _act(self, ticket: str, kind: str, device: str | None = None) -> None:
         """Every click gets an answer, or its button would stay pending."""
         try:
+            self._supervisor.touch()
             reply = carry_out(self._session, kind, device)
             tone, text = "warning" if reply.warnings else "info", str(reply)
         except (Exception, KeyboardInterrupt) as error:
@@ -189,7 +190,7 @@ class AccelWidget(anywidget.AnyWidget):
     def _ipython_display_(self, **_: object) -> None:
         # Two outputs, because a front end that cannot draw a widget does not fall back to the HTML
         # beside it. The live view hides the snapshot.
-        machine = self._session.latest()
+        machine = self._session.catch_up()
         view = self._build_view(
             self._session.refresh(wait_for_start=False) if machine.probes.late else machine
         )
