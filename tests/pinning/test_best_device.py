@@ -103,7 +103,7 @@ def test_each_vendor_needs_its_packages(machine, vendor, build, packages, answer
     assert best(machine.torch()) == "cpu"
     machine.torch(**build)
     for name, version in packages.items():
-        machine.package(name, version)
+        machine.package(name, version, files={f"{name.replace('-', '_')}/__init__.py": ""})
     assert best(machine) == answer
     assert best(machine, PJRT_DEVICE="CPU") == ("cpu" if answer == "xla" else answer)
 
