@@ -192,7 +192,8 @@ def test_what_the_allocator_keeps_is_not_called_regained(machine, start_kernel):
     regained = re.match(r"Regained (\d+) MiB", reply)
     kept = int(re.search(r"Freed (\d+) MiB of host arrays for this kernel's own reuse", reply)[1])
     assert fall < 100
-    assert (int(regained[1]) if regained else 0) == pytest.approx(fall, abs=4)
+    # The resident size can grow by a few MiB meanwhile, and then nothing is regained.
+    assert (int(regained[1]) if regained else 0) == pytest.approx(max(fall, 0), abs=4)
     assert kept == pytest.approx(300 - fall, abs=8)
     kernel.attempt(SMALL_TENSORS)
     assert kernel.value("accel_widget.release_memory()") < 100 * MIB
