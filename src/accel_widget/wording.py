@@ -54,3 +54,20 @@ def count_cards(devices: Iterable[Device]) -> list[str]:
 
 def count_devices(count: int) -> str:
     return f"{count} device{'' if count == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    """As in 0.4 s, 42 s, 5 min 34 s and 3 h 5 min."""
+    if seconds < 9.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def energy(joules: float) -> str:
+    watt_hours = joules / 3600
+    if watt_hours >= 999.5:
+        return f"{watt_hours / 1000:.2f} kWh"
+    return f"{watt_hours:.{0 if watt_hours >= 9.95 else 1 if watt_hours >= 0.095 else 3}f} Wh"

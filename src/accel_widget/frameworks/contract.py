@@ -23,6 +23,22 @@ class KnownError(NamedTuple):
     causes: tuple[str, ...] = ()
 
 
+class Counters(NamedTuple):
+    """What a framework has counted on one device. None where it keeps no such count."""
+
+    # The most bytes in tensors, and the most that it held with its cache, since someone last reset them.
+    peak_tensors: int | None = None
+    peak_held: int | None = None
+    # All the bytes ever added to each of the two.
+    added_tensors: int | None = None
+    added_held: int | None = None
+    # Bytes of the cache that lie between live tensors, and so cannot be given back.
+    fragmented: int | None = None
+    # Allocations that succeeded only once the cache was emptied, and those that failed.
+    retries: int | None = None
+    failures: int | None = None
+
+
 class Pool(NamedTuple):
     """What a framework holds on one device."""
 
@@ -32,6 +48,11 @@ class Pool(NamedTuple):
     cache: int
     # True for a pool that was taken whole at the start, so that its size says nothing about the need.
     up_front: bool = False
+    counters: Counters = Counters()
+
+    @property
+    def held(self) -> int:
+        return self.tensors + self.cache
 
 
 def pool(framework: str, tensors: int, held: int, *, up_front: bool = False) -> Pool:
@@ -46,6 +67,8 @@ class Allocator(NamedTuple):
     read: Callable[[int], Pool | None]
     # None where the framework keeps its pool until the process ends.
     empty: Callable[[], object] | None = None
+    # Sets a device's peaks back to its present use. None where the framework cannot.
+    reset_peaks: Callable[[int], object] | None = None
 
     def pools(self) -> dict[int, Pool]:
         """By ordinal, without the devices that are unused or do not answer."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 
 from accel_widget import log
@@ -38,6 +38,15 @@ def sample(devices: Sequence[Device]) -> dict[str, Pool]:
                 if ordinal in ids:
                     parts.setdefault(ids[ordinal], []).append(pool)
     return {id_: _total(pools) for id_, pools in parts.items()}
+
+
+def reset_peaks(devices: Sequence[Device], wanted: Collection[str]) -> None:
+    """Only for a user who has asked for a measurement, since their own code may read these peaks."""
+    for vendor, allocator in started(device.vendor for device in devices):
+        for ordinal, id_ in owners(vendor, allocator, devices).items():
+            if allocator.reset_peaks and id_ in wanted:
+                with log.suppress(Exception):
+                    allocator.reset_peaks(ordinal)
 
 
 def owners(vendor: Vendor, allocator: Allocator, devices: Sequence[Device]) -> dict[int, str]:

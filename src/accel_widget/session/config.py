@@ -14,9 +14,7 @@ from accel_widget.session.settings import Settings
 class Accel(Configurable):
     """Settings of accel_widget."""
 
-    interval = Float(Settings.interval, min=0.05, help="Seconds between the widget's updates.").tag(
-        config=True
-    )
+    interval = Float(Settings.interval, min=0.05, help="Seconds between samples.").tag(config=True)
     pause_after = Float(
         Settings.pause_after, min=0, help="Idle seconds until the widget pauses; 0 is never."
     ).tag(config=True)
@@ -24,6 +22,7 @@ class Accel(Configurable):
     explain_errors = Bool(
         Settings.explain_errors, help="Add a note under a cell that a device made fail."
     ).tag(config=True)
+    record = Bool(Settings.record, help="Record what each cell costs.").tag(config=True)
     tpu_metrics_port = Int(
         Settings.tpu_metrics_port, min=1, max=65535, help="Loopback port of libtpu's metrics."
     ).tag(config=True)

@@ -13,6 +13,7 @@ from accel_widget.probe.supervisor import ProbeResults
 from accel_widget.session.machine import describe_machine
 from accel_widget.state import MachineState
 from accel_widget.system.host import Host
+from accel_widget.usage.record import UsageRecord
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.simulation import Simulation
 from accel_widget.wording import GIB
@@ -32,6 +33,7 @@ class DemoSession:
     def __init__(self, simulation: Simulation) -> None:
         self.pins = Pins(ActivePins({}, {}, real=False), Store(None))
         self.simulation = simulation
+        self.record = UsageRecord()
 
     def refresh(self, *, wait_for_start: bool = True) -> MachineState:
         now = time.time()

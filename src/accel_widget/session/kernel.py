@@ -26,6 +26,7 @@ from accel_widget.session.software import FrameworkWatcher
 from accel_widget.state import MachineState
 from accel_widget.system import installation
 from accel_widget.system.processes import is_fork, launch_environment
+from accel_widget.usage.record import UsageRecord
 from accel_widget.vendors.readings import DriverReport
 
 
@@ -44,6 +45,11 @@ class Session:
             Store(folder_for(launch), forked=at_fork is not None),
         )
         self.frameworks = FrameworkWatcher()
+        self.record = UsageRecord()
+
+    def settled_record(self) -> UsageRecord:
+        """The record, once the cells that have ended are in it."""
+        return self.record
 
     def adopt(self, probes: EarlyProbes) -> None:
         """Take over the probes that were started early, and begin to watch their vendors' runtimes."""

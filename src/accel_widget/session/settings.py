@@ -6,4 +6,5 @@ class Settings:
     pause_after = 120.0
     timeout = 5.0
     explain_errors = True
+    record = True
     tpu_metrics_port = 8431

@@ -1,1 +1,1 @@
-"""What the devices have been doing."""
+"""What each cell cost: the record of samples and cells, with peaks, energy and verdicts."""

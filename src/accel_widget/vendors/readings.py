@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from accel_widget.model import Device, Finding, Holder
+from accel_widget.model import Device, Finding, Holder, State
 from accel_widget.wording import MIB
 
 _SMALLEST_JOB = 128 * MIB
@@ -27,6 +27,10 @@ class DeviceReading:
     recovering: bool = False
     # True for a GPU that is part of the processor. Bare numbers and `auto` prefer any other accelerator.
     integrated: bool = False
+    # The driver's counters, from any start: joules, and seconds slowed by heat or by the power brake.
+    # A reader may leave them out unless `may_be_ours`.
+    energy: float | None = None
+    throttled: float | None = None
     # What the vendor's reader tells the vendor's visibility rules. JSON values only.
     extra: Mapping[str, Any] = field(default_factory=dict)
 
@@ -116,6 +120,13 @@ class Reader(Protocol):
     """Runs in the probe alone, since it loads the vendor's libraries."""
 
     def read(self, probe: Probe) -> DriverReport: ...
+
+
+def may_be_ours(holders: Sequence[Holder] | None, state: State) -> bool:
+    """Whether this kernel or a child may hold a device. In a container, the driver's PIDs name nobody."""
+    if not holders:
+        return holders is None or state == "busy"
+    return any(holder.own or holder.name is None for holder in holders)
 
 
 def is_working(utilization: int | None) -> bool:

@@ -1,0 +1,71 @@
+"""What a cell cost. Bytes, seconds, percent and joules; times count from the epoch, and None is unknown."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from accel_widget.wording import MIB
+
+# The id under which the host's RAM and CPU are recorded.
+HOST = "cpu"
+# A driver's load and power are means over as much as a second, so they say nothing of a shorter cell.
+SHORTEST_FOR_LOAD = 2.0
+# A change of memory that is worth a line.
+NOTICEABLE = 64 * MIB
+
+
+class Verdict(NamedTuple):
+    code: str
+    # For a table, as in "Waited for the data loader".
+    label: str
+    # What happened, and the next step. What to type stands in backticks.
+    text: str
+
+
+class DeviceUsage(NamedTuple):
+    """What one cell did on one device. Memory is that of this notebook and its children."""
+
+    device: str
+    total: int | None = None
+    peak: int | None = None
+    # Where it is false, `peak` and `peak_tensors` are lower bounds, and `spare` is an upper one.
+    peak_exact: bool = False
+    peak_tensors: int | None = None
+    # The room that was left at the peak.
+    spare: int | None = None
+    # What was held at the end, and how much more that is than at the start.
+    final: int | None = None
+    kept: int | None = None
+    utilization: float | None = None
+    energy: float | None = None
+    # True for a sum of power readings, as against the driver's counter.
+    energy_is_estimate: bool = False
+    # Whether load and energy include other processes, or may.
+    whole_device: bool = False
+    verdicts: tuple[Verdict, ...] = ()
+
+    @property
+    def moved_memory(self) -> bool:
+        risen = 0 if self.peak is None or self.final is None else self.peak - self.final
+        return max(abs(self.kept or 0), risen) >= NOTICEABLE
+
+
+class Usage(NamedTuple):
+    """A cell, or the block of a `measure()`."""
+
+    started: float
+    seconds: float
+    # The accelerators that it held, and last the host. Empty until its last samples have come.
+    devices: tuple[DeviceUsage, ...] = ()
+    # A cell's execution count and first line. The line is the user's text.
+    cell: int | None = None
+    source: str = ""
+    is_running: bool = False
+    # The frameworks whose peak counters were reset for it.
+    reset: tuple[str, ...] = ()
+
+    @property
+    def matters(self) -> bool:
+        """Whether it took time, moved memory or has a verdict."""
+        is_long = self.seconds >= SHORTEST_FOR_LOAD
+        return is_long or any(device.moved_memory or device.verdicts for device in self.devices)

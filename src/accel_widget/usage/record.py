@@ -1,0 +1,99 @@
+"""All that has been recorded in this session, in bounded room."""
+
+from __future__ import annotations
+
+import threading
+from typing import NamedTuple
+
+from accel_widget.usage.figures import Usage, Verdict
+from accel_widget.usage.timeline import Point, Timeline
+
+# For one device, and for all together.
+_MOST_POINTS, _MOST_POINTS_IN_ALL = 6000, 60_000
+# Rows, of which a cell has one for each device.
+_MOST_ROWS = 6000
+
+
+class Highlights(NamedTuple):
+    """What this notebook has done on a device in the whole session."""
+
+    peak: int = 0
+    peak_exact: bool = False
+    peak_time: float = 0.0
+    # Of its cells, in joules.
+    energy: float = 0.0
+    energy_is_estimate: bool = False
+    whole_device: bool = False
+    # Those of the last cell that mattered.
+    cell: int | None = None
+    verdicts: tuple[Verdict, ...] = ()
+
+
+class UsageRecord:
+    """Hold `lock` to read it or to change it, since the reader thread adds to it."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        # Both by device id.
+        self.timelines: dict[str, Timeline] = {}
+        self.highlights: dict[str, Highlights] = {}
+        self.cells: list[Usage] = []
+        # Cells that run, or still await their last samples.
+        self.open_cells: list[Usage] = []
+        self.cells_added = 0
+        self._rows = 0
+
+    def add_point(self, device: str, total: int | None, point: Point) -> None:
+        if (timeline := self.timelines.get(device)) is None:
+            timeline = self.timelines[device] = Timeline()
+        timeline.total = total or timeline.total
+        timeline.add(point, min(_MOST_POINTS, max(_MOST_POINTS_IN_ALL // len(self.timelines), 100)))
+        if point.own and point.own > (before := self.highlights.get(device, _NONE)).peak:
+            self.highlights[device] = before._replace(peak=point.own, peak_exact=False, peak_time=point.time)
+
+    def add_cell(self, cell: Usage) -> None:
+        self.cells.append(cell)
+        self.cells_added += 1
+        self._rows += max(len(cell.devices), 1)
+        if cell.matters:
+            self._add_highlights(cell)
+        if self._rows > _MOST_ROWS:
+            self._drop_cells()
+
+    def _add_highlights(self, cell: Usage) -> None:
+        ended = cell.started + cell.seconds
+        for used in cell.devices:
+            known = self.highlights.get(used.device, _NONE)
+            if used.peak is not None and (used.peak, used.peak_exact) > (known.peak, known.peak_exact):
+                # A counter does not say when its peak was, but the cell's highest sample is near it.
+                when = known.peak_time if cell.started <= known.peak_time <= ended else ended
+                known = known._replace(peak=used.peak, peak_exact=used.peak_exact, peak_time=when)
+            if used.energy is not None:
+                known = known._replace(
+                    energy=known.energy + used.energy,
+                    energy_is_estimate=known.energy_is_estimate or used.energy_is_estimate,
+                    whole_device=known.whole_device or used.whole_device,
+                )
+            self.highlights[used.device] = known._replace(cell=cell.cell, verdicts=used.verdicts)
+
+    def _drop_cells(self) -> None:
+        """Drop a quarter: old cells that did not matter first, and never one that has a device's peak."""
+        peaks = {
+            used.device: (used.peak, cell.started)
+            for cell, used in sorted(
+                ((cell, used) for cell in self.cells for used in cell.devices),
+                key=lambda row: row[1].peak or 0,
+            )
+        }
+        highest = {started for _, started in peaks.values()}
+        older = [cell for cell in self.cells[: len(self.cells) * 3 // 4] if cell.started not in highest]
+        dropped = set()
+        for cell in sorted(older, key=lambda cell: cell.matters):
+            if self._rows <= _MOST_ROWS * 3 // 4:
+                break
+            dropped.add(id(cell))
+            self._rows -= max(len(cell.devices), 1)
+        self.cells = [cell for cell in self.cells if id(cell) not in dropped]
+
+
+_NONE = Highlights()
