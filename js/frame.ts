@@ -1,4 +1,5 @@
-// What the kernel sends, as JSON text. It mirrors ui/view.py, pinning/buttons.py and ui/widget.py.
+// What the kernel sends, as JSON text. It mirrors pinning/buttons.py and, in ui/, view.py, activity.py,
+// timeline.py, frames.py and widget.py.
 
 export type Tone = "error" | "warning" | "info";
 
@@ -45,6 +46,7 @@ export interface Card {
 }
 
 export interface View {
+  serial: number;
   summary: string;
   ram: string;
   simulated: boolean;
@@ -63,6 +65,54 @@ export interface Answer {
   text: string;
 }
 
+/** What changes in every frame. `Link.view` has the last two in their places. */
+export interface Activity {
+  cpu: string | null;
+  ram: string;
+  /** By card: load, temperature and power. A slice has none, and the host has its load and threads. */
+  metrics: Record<string, string[]>;
+}
+
+/**
+ * It stands for the time from `start` to `time`. A `start` after the last point's `time` marks a gap.
+ * Memory is in MiB: used by all, and by this notebook.
+ */
+export type Point = [
+  start: number,
+  time: number,
+  used: number | null,
+  own: number | null,
+  load: number | null,
+];
+
+export interface Band {
+  cell: number | null;
+  source: string;
+  started: number;
+  ended: number | null;
+}
+
+/** What this notebook has done on a device in the whole session. */
+export interface Highlights {
+  peak: { mib: number; time: number; text: string } | null;
+  energy: string | null;
+  /** The last cell that mattered, and its verdicts. What to type stands in backticks. */
+  cell: number | null;
+  verdicts: string[];
+}
+
+/** The whole timeline, or what is new in it. Keys are device ids, and `cpu` for the host. */
+export interface TimelineData {
+  /** Each frame's news has the next number. */
+  serial: number;
+  points: Record<string, Point[]>;
+  /** The cells that have ended and that mattered. */
+  bands: Band[];
+  /** All the cells that run or have only just ended. They replace those sent before. */
+  open: Band[];
+  highlights: Record<string, Highlights>;
+}
+
 export interface Frame {
   time: number;
   interval: number;
@@ -73,6 +123,7 @@ export interface Frame {
   pushed: boolean;
   snapshotClass: string;
   answer: Answer | null;
-  history: Record<string, (number | null)[]>;
-  view: View;
+  viewSerial: number;
+  activity: Activity;
+  news: TimelineData;
 }

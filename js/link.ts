@@ -5,9 +5,10 @@
 
 import type { AnyModel } from "@anywidget/types";
 import { Delivery } from "./delivery";
-import type { Answer, Button, Frame } from "./frame";
+import type { Answer, Button, Frame, View } from "./frame";
+import { History } from "./history";
 
-export type Model = AnyModel<{ _frame: string; _busy: boolean }>;
+export type Model = AnyModel<{ _view: string; _frame: string; _timeline: string; _busy: boolean }>;
 
 type KernelState =
   | "busy" // From any state, when a cell starts. → settling, when it ends
@@ -34,6 +35,9 @@ const uniqueId = () => Math.random().toString(36).slice(2);
 
 export class Link {
   frame: Frame;
+  /** The cards, with the activity of the last frame. */
+  view: View;
+  readonly history = new History();
   answer: Answer | null = null;
 
   private readonly page = uniqueId();
@@ -51,11 +55,17 @@ export class Link {
 
   constructor(private readonly model: Model) {
     this.frame = JSON.parse(model.get("_frame"));
+    this.view = JSON.parse(model.get("_view"));
+    this.history.replace(JSON.parse(model.get("_timeline")));
     this.receive();
     if (!this.frame.pushed) this.follow(model.get("_busy"));
     // An old frame is a saved notebook's. If the clocks merely differ, the next frame sets this right.
     if (!this.frame.paused && Math.abs(Date.now() / 1000 - this.frame.time) > 60) this.state = "stale";
     model.on("change:_frame", () => this.receive());
+    model.on("change:_timeline", () => {
+      this.history.replace(JSON.parse(model.get("_timeline")));
+      this.redraw();
+    });
     // Until it knows that its frames arrive, the kernel also tells of each cell from its main thread.
     model.on("change:_busy", () => {
       this.follow(model.get("_busy"));
@@ -141,9 +151,13 @@ export class Link {
   }
 
   private receive(): void {
-    const pins = String([this.frame.view.magics, this.frame.view.changes]);
+    const pins = String([this.view.magics, this.view.changes]);
     this.frame = JSON.parse(this.model.get("_frame"));
-    const { answer, busy, paused, view } = this.frame;
+    const { activity, answer, busy, news, paused } = this.frame;
+    const view: View = JSON.parse(this.model.get("_view"));
+    const cards = view.cards.map((card) => ({ ...card, metrics: activity.metrics[card.id] ?? [] }));
+    this.view = { ...view, ram: activity.ram, cards };
+    this.history.add(news);
     this.receivedAt = Date.now();
     if (busy) this.busyFrameAt = Date.now();
     this.follow(busy);

@@ -17,7 +17,7 @@ const MANY = 12;
 const WITHOUT_KERNEL = { pinned: false, code: null, note: "", remarks: [], buttons: [], after_restart: null };
 
 export function drawPanel(link: Link, copied: boolean): Element {
-  const { view, history } = link.frame;
+  const { view } = link;
   const [label, cause] = LIVENESS[link.liveness];
   const explanation = link.liveness === "stale" && link.isCutOff ? CUT_OFF : cause;
   const gone = link.liveness === "disconnected";
@@ -57,7 +57,7 @@ export function drawPanel(link: Link, copied: boolean): Element {
       "inside",
       inside.map((card) =>
         drawCard(gone ? { ...card, ...WITHOUT_KERNEL } : card, {
-          history: history[card.id],
+          history: undefined,
           ...stateOf(card.id),
         }),
       ),

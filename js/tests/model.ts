@@ -1,6 +1,11 @@
 // The kernel's end of a widget, played by the test.
 
-import type { Frame } from "../frame";
+import type { Frame as SentFrame, TimelineData, View } from "../frame";
+
+/** With the cards, which the kernel sends beside it. */
+export type Frame = SentFrame & { view: View };
+
+const NOTHING: TimelineData = { serial: 0, points: {}, bands: [], open: [], highlights: {} };
 
 export interface Request {
   kind: string;
@@ -20,8 +25,11 @@ export function frame(fields: Partial<Frame> = {}): Frame {
     pushed: true,
     snapshotClass: "snapshot",
     answer: null,
-    history: {},
+    viewSerial: 0,
+    activity: { cpu: null, ram: "", metrics: {} },
+    news: NOTHING,
     view: {
+      serial: 0,
       summary: "",
       ram: "",
       simulated: false,
@@ -44,7 +52,9 @@ export class FakeModel {
 
   constructor(private readonly traits: { _frame: Frame; _busy: boolean }) {}
 
-  get(name: "_frame" | "_busy"): string | boolean {
+  get(name: "_view" | "_frame" | "_timeline" | "_busy"): string | boolean {
+    if (name === "_timeline") return JSON.stringify(NOTHING);
+    if (name === "_view") return JSON.stringify(this.traits._frame.view);
     return name === "_frame" ? JSON.stringify(this.traits._frame) : this.traits._busy;
   }
 

@@ -1,9 +1,8 @@
 // A browser page with one widget: the real link between a fake model and a view that notes what it draws.
 
-import type { Frame } from "../frame";
 import { Link, type Model } from "../link";
 import { Clock } from "./clock";
-import { FakeModel, frame, type Request } from "./model";
+import { FakeModel, type Frame, frame, type Request } from "./model";
 
 export const GPU_0 = "nvidia:0";
 export const GPU_1 = "nvidia:1";

@@ -3,6 +3,7 @@
 import ast
 import json
 import queue
+import re
 import time
 import uuid
 from dataclasses import dataclass, field
@@ -31,6 +32,16 @@ def buttons(frame):
     view = frame["view"]
     found = {b["name"]: (b["kind"], card["id"]) for card in view["cards"] for b in card["buttons"]}
     return found | {button["name"]: (button["kind"], None) for button in view["buttons"]}
+
+
+def _with_view(frame, view):
+    """As js/link.ts puts them together. A card also gets its load as a number."""
+    assert view["serial"] == frame["viewSerial"]
+    for card in view["cards"]:
+        card["metrics"] = frame["activity"]["metrics"].get(card["id"], [])
+        load = re.match(r"(\d+)% load", "".join(card["metrics"]))
+        card["load"] = load and int(load[1])
+    return frame | {"view": view | {"ram": frame["activity"]["ram"]}}
 
 
 def probes_of(pid):
@@ -65,6 +76,8 @@ class Kernel:
         self.client.wait_for_ready(60)
         # Every frame that has arrived, as (widget, frame).
         self.frames = []
+        # The last that was sent for each widget.
+        self.views, self.timelines = {}, {}
         self.closed_widgets = []
 
     @property
@@ -86,8 +99,13 @@ class Kernel:
         message = self.client.get_iopub_msg(timeout=timeout)
         content = message["content"]
         if message["msg_type"] in ("comm_open", "comm_msg"):
-            if isinstance(frame := content["data"].get("state", {}).get("_frame"), str):
-                self.frames.append((content["comm_id"], json.loads(frame)))
+            widget, state = content["comm_id"], content["data"].get("state", {})
+            if isinstance(view := state.get("_view"), str):
+                self.views[widget] = view
+            if isinstance(timeline := state.get("_timeline"), str):
+                self.timelines[widget] = json.loads(timeline)
+            if isinstance(frame := state.get("_frame"), str):
+                self.frames.append((widget, _with_view(json.loads(frame), json.loads(self.views[widget]))))
         elif message["msg_type"] == "comm_close":
             self.closed_widgets.append(content["comm_id"])
         return message

@@ -2,8 +2,6 @@
 
 import pytest
 
-from accel_widget.usage.recent_load import RecentLoad
-
 from rig import GIB, until
 from rig.kernel import START_CUDA
 
@@ -24,7 +22,7 @@ def test_frames_follow_the_driver_through_a_hot_loop_and_past_the_pause(machine,
     kernel.begin("while True: pass")
     kernel.listen(2)
     machine.set("nvidia:2", used=7 * GIB, load=55)
-    frame = kernel.frame(lambda frame: frame["history"]["nvidia:2"][-1] == 55)
+    frame = kernel.frame(lambda frame: frame["news"]["points"].get("nvidia:2", [[0]])[-1][-1] == 55)
     assert (frame["busy"], frame["paused"], cards(frame, "gauge")[2]["used"]) == (True, False, 7 * GIB)
 
 
@@ -114,13 +112,6 @@ def test_the_host_card_measures_a_busy_cpu(start_kernel):
     kernel.run("%accel")
     kernel.begin("while True: pass")
     assert cards(kernel.frame(lambda frame: cards(frame, "load")[0]), "id") == ["cpu"]
-
-
-def test_history_keeps_gaps_and_one_sample_for_each_interval():
-    history = RecentLoad()
-    for now, load in ((100, 1), (100.1, 9), (101, 2), (105, 3)):
-        history.add(now, 1, {"a": load, "unknown": None})
-    assert history.recent() == {"a": [1, 2, None, None, None, 3]}
 
 
 @pytest.mark.slow

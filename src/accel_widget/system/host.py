@@ -30,6 +30,8 @@ class Host(NamedTuple):
     processor: str
     threads: int | None
     memory: Memory
+    # In percent of all its threads. It takes two readings, so a single snapshot has none.
+    load: int | None = None
 
 
 def read_host(*, live: bool = False) -> Host:

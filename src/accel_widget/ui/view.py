@@ -17,6 +17,7 @@ from accel_widget.pinning.buttons import (
 )
 from accel_widget.pinning.reply import about_the_code
 from accel_widget.state import MachineState, VendorState
+from accel_widget.ui.activity import device_metrics, host_metrics, used_of
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DeviceReading
 from accel_widget.wording import GIB, count_cards, listed, size
@@ -41,7 +42,6 @@ class Card(TypedDict):
     tooltip: str
     state: str
     gauge: Gauge
-    load: int | None
     metrics: tuple[str, ...]
     shares: tuple[GaugePart, ...]
     pinned: bool
@@ -75,7 +75,7 @@ class View(TypedDict):
     buttons: tuple[Button, ...]
 
 
-def build_view(machine: MachineState, cpu_load: int | None = None) -> View:
+def build_view(machine: MachineState) -> View:
     snapshot, states = machine.snapshot, machine.vendors
     cards = [card for state in states for card in _cards(state, machine)]
     ram = snapshot.host_memory
@@ -83,10 +83,10 @@ def build_view(machine: MachineState, cpu_load: int | None = None) -> View:
     changing = [s for s in states if machine.wanted_pin(s) != s.pin]
     return View(
         summary=" · ".join([*summary, *([f"XLA device: {machine.xla_type}"] if machine.xla_type else [])]),
-        ram=f"RAM {_used_of(ram)}",
+        ram=f"RAM {used_of(ram)}",
         simulated=snapshot.simulated,
         calm=_calm(machine),
-        cards=tuple(cards if cards or machine.probes.unheard else [_host_card(machine, cpu_load)]),
+        cards=tuple(cards if cards or machine.probes.unheard else [_host_card(machine)]),
         findings=plain(snapshot.findings),
         magics=tuple(shortest_magic(s.pin, s, machine) for s in states if s.pin is not None),
         to_copy=tuple(
@@ -111,13 +111,6 @@ def _change(state: VendorState, after_restart: tuple[str, ...] | None) -> str:
     return " ".join([f"After a restart, {change}.", *about_the_code(state, after_restart)])
 
 
-def _used_of(memory: Memory) -> str:
-    if not memory.total:
-        return "unknown"
-    used = "unknown" if memory.used is None else f"{memory.used / GIB:.1f}"
-    return f"{used} / {memory.total / GIB:.1f} GiB"
-
-
 def _gauge(memory: Memory) -> Gauge:
     shared = " shared" if memory.shared else ""
     if not memory.total:
@@ -133,7 +126,7 @@ def _gauge(memory: Memory) -> Gauge:
         total=memory.total,
         figure=figure,
         caption=caption,
-        text=f"{_used_of(memory)}{shared}",
+        text=f"{used_of(memory)}{shared}",
     )
 
 
@@ -172,9 +165,8 @@ def _card(device: Device, state: VendorState, machine: MachineState, later: Afte
         tooltip="\n".join(filter(None, (device.name, device.uuid, device.pci))),
         state="split" if reading.split else device.state,
         gauge=_gauge(device.memory),
-        load=device.utilization,
         # A slice has no sensors of its own.
-        metrics=() if parent else _metrics(device),
+        metrics=() if parent else device_metrics(device),
         shares=()
         if reading.split
         else gauge_parts(reading, machine.pools.get(device.id), machine.snapshot.time),
@@ -208,16 +200,7 @@ def _in_code(device: Device, reading: DeviceReading, state: VendorState) -> tupl
     return None, "For launched ranks" if device.pinned else "Hidden from this notebook"
 
 
-def _metrics(device: Device) -> tuple[str, ...]:
-    limit = "" if device.power_limit is None else f" / {device.power_limit:.0f}"
-    return (
-        "load unknown" if device.utilization is None else f"{device.utilization}% load",
-        "°C unknown" if device.temperature is None else f"{device.temperature} °C",
-        "W unknown" if device.power is None else f"{device.power:.0f}{limit} W",
-    )
-
-
-def _host_card(machine: MachineState, cpu_load: int | None) -> Card:
+def _host_card(machine: MachineState) -> Card:
     host = machine.probes.host
     fraction = (host.memory.used or 0) / (host.memory.total or 1)
     return Card(
@@ -226,13 +209,7 @@ def _host_card(machine: MachineState, cpu_load: int | None) -> Card:
         tooltip=host.processor,
         state="host",
         gauge=_gauge(host.memory),
-        load=cpu_load,
-        # The load takes two readings, so a single snapshot has none.
-        metrics=tuple(
-            f"{figure}{unit}"
-            for figure, unit in ((cpu_load, "% load"), (host.threads, " threads"))
-            if figure is not None
-        ),
+        metrics=host_metrics(host),
         shares=(
             GaugePart(
                 kind="other",

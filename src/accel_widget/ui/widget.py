@@ -19,16 +19,13 @@ from accel_widget.session.clicks import carry_out
 from accel_widget.session.demo import DemoSession
 from accel_widget.session.hooks import hooks_of
 from accel_widget.session.kernel import Session, session
-from accel_widget.state import MachineState
+from accel_widget.ui.frames import Frames, as_json
 from accel_widget.ui.html import as_html
 from accel_widget.ui.text import as_text
-from accel_widget.ui.view import View, build_view
-from accel_widget.usage import recent_load
-from accel_widget.usage.recent_load import RecentLoad
+from accel_widget.ui.view import build_view
 
 _STATIC = Path(__file__).parent / "static"
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
-_as_json = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
 _HINT = (
     "A snapshot from {when}. For live cards, run the cell in a notebook. If you have just installed "
     "accel_widget, reload the page first. If the cards still do not show, run "
@@ -41,9 +38,13 @@ class AccelWidget(anywidget.AnyWidget):
 
     _esm = (_STATIC / "widget.js").read_text(encoding="utf-8")
     _css = (_STATIC / "widget.css").read_text(encoding="utf-8")
-    # The whole state in one trait, so that a dropped frame is made good by the next. It is JSON text, because
-    # ipywidgets would search every value of a dict for binary data.
+    # These three are JSON text, because ipywidgets would search every value of a dict for binary data.
+    _view = traitlets.Unicode().tag(sync=True)
     _frame = traitlets.Unicode().tag(sync=True)
+    # Made only when it is sent: as the widget opens, when a page reloads, and when a page has missed news.
+    _timeline = traitlets.Unicode(read_only=True).tag(
+        sync=True, to_json=lambda _, widget: as_json(widget._frames.timeline.whole())
+    )
     # Sent by the cell hooks, to a view that may not hear the reader thread.
     _busy = traitlets.Bool().tag(sync=True)
 
@@ -52,7 +53,6 @@ class AccelWidget(anywidget.AnyWidget):
     def __init__(self, **kwargs: Any) -> None:
         self._supervisor = session().supervisor
         self._lock = threading.RLock()
-        self._history = RecentLoad()
         self._views: set[str] = set()
         self._answer: dict[str, Any] | None = None
         if shell := get_ipython():
@@ -61,7 +61,9 @@ class AccelWidget(anywidget.AnyWidget):
         # A terminal has no later frame to show what a slow driver finds.
         first = self._session.refresh(wait_for_start=not hasattr(shell, "kernel"))
         self._supervisor.touch()
-        super().__init__(_frame=self._build_frame(first), _busy=self._supervisor.busy, **kwargs)
+        self._frames = Frames(self._session, first)
+        frame = self._with_status(self._frames.of(first.probes), pushed=False)
+        super().__init__(_view=self._frames.view_json, _frame=frame, _busy=self._supervisor.busy, **kwargs)
         # A layout is a widget too, which ipywidgets never closes by itself.
         self._own_layout = None if "layout" in kwargs else self.layout
         self.on_msg(self._on_request)
@@ -100,29 +102,18 @@ class AccelWidget(anywidget.AnyWidget):
     def _on_cell(self, busy: bool) -> None:
         self._busy = busy
 
-    def _build_view(self, machine: MachineState) -> View:
-        # The CPU has a card only where there is no other.
-        return build_view(machine, None if machine.snapshot.devices else self._history.update_cpu_load())
-
-    def _build_frame(self, machine: MachineState, *, pushed: bool = False) -> str:
-        supervisor, view = self._supervisor, self._build_view(machine)
-        loads = {card["id"]: None if card["late"] else card["load"] for card in view["cards"]}
-        self._history.add(machine.snapshot.time, supervisor.interval, loads)
-        if paused := supervisor.paused:
-            self._history.interrupt()
-        frame = {
-            "time": machine.snapshot.time,
+    def _with_status(self, frame: dict[str, Any], *, pushed: bool) -> str:
+        supervisor = self._supervisor
+        status = {
             "interval": supervisor.interval,
             "pauseAfter": session().settings.pause_after,
             "busy": supervisor.busy,
-            "paused": paused,
+            "paused": supervisor.paused,
             "pushed": pushed,
             "snapshotClass": self._snapshot_class,
             "answer": self._answer,
-            "history": self._history.recent(),
-            "view": view,
         }
-        return _as_json(frame)
+        return as_json(frame | status)
 
     @property
     def _snapshot_class(self) -> str:
@@ -130,7 +121,8 @@ class AccelWidget(anywidget.AnyWidget):
 
     def _refresh(self, *, pushed: bool = False) -> None:
         with self._lock:
-            self._frame = self._build_frame(self._session.catch_up(), pushed=pushed)
+            frame = self._with_status(self._frames.next(), pushed=pushed)
+            self._view, self._frame = self._frames.view_json, frame
 
     def _push(self) -> None:
         self._refresh(pushed=True)
@@ -147,6 +139,9 @@ class AccelWidget(anywidget.AnyWidget):
             case {"kind": "poll"}:
                 self._tell_of_cells(True)
                 self._refresh()
+            case {"kind": "resend"}:
+                with self._lock:
+                    self.send_state(["_view", "_timeline"])
             case {"kind": "wake"}:
                 self._listen()
                 self._supervisor.touch()
@@ -185,15 +180,13 @@ class AccelWidget(anywidget.AnyWidget):
                 self._refresh()
             except Exception:
                 log.swallowed()
-                self._frame = _as_json({**json.loads(self._frame), "answer": self._answer})
+                self._frame = as_json({**json.loads(self._frame), "answer": self._answer})
 
     def _ipython_display_(self, **_: object) -> None:
         # Two outputs, because a front end that cannot draw a widget does not fall back to the HTML
         # beside it. The live view hides the snapshot.
         machine = self._session.catch_up()
-        view = self._build_view(
-            self._session.refresh(wait_for_start=False) if machine.probes.late else machine
-        )
+        view = build_view(self._session.refresh(wait_for_start=False) if machine.probes.late else machine)
         hint = _HINT.format(when=time.strftime("%Y-%m-%d %H:%M %Z"))
         html = as_html(view, css_class=self._snapshot_class, hint=hint)
         display({"text/html": html, "text/plain": as_text(view)}, raw=True)
@@ -210,12 +203,6 @@ class DemoWidget(AccelWidget):
         super().__init__()
 
     def _find_session(self) -> Session | DemoSession:
-        now, interval = time.time(), self._supervisor.interval
-        for step in range(recent_load.LENGTH, 0, -1):
-            past = now - step * interval
-            self._history.add(
-                past, interval, {d.id: d.utilization for d in self._demo.simulation(past).devices}
-            )
         return self._demo
 
 

@@ -1,0 +1,85 @@
+// The page's copy of the timeline. The kernel sends it whole once, and then what is new.
+
+import type { Band, Highlights, Point, TimelineData } from "./frame";
+
+const MOST_POINTS = 2000;
+const MOST_BANDS = 400;
+
+export class History {
+  points: Record<string, Point[]> = {};
+  highlights: Record<string, Highlights> = {};
+  /** Whether news has been missed since the whole was last sent. */
+  hasGap = false;
+  private ended: Band[] = [];
+  private open: Band[] = [];
+  private serial = 0;
+
+  /** Oldest first. */
+  get bands(): Band[] {
+    return [...this.ended, ...this.open];
+  }
+
+  replace(whole: TimelineData): void {
+    this.points = {};
+    this.ended = [];
+    this.highlights = {};
+    this.hasGap = false;
+    this.take(whole);
+  }
+
+  add(news: TimelineData): void {
+    if (news.serial <= this.serial) return;
+    this.hasGap ||= news.serial > this.serial + 1;
+    this.take(news);
+  }
+
+  private take({ serial, points, bands, open, highlights }: TimelineData): void {
+    // The first news after the whole can repeat its end.
+    for (const [device, fresh] of Object.entries(points)) {
+      const known = this.points[device] ?? [];
+      const last = known.at(-1)?.[1] ?? 0;
+      known.push(...fresh.filter(([, time]) => time > last));
+      this.points[device] = known.length > MOST_POINTS ? thinned(known, MOST_POINTS / 2) : known;
+    }
+    const started = new Set(this.ended.map((band) => band.started));
+    this.ended = [...this.ended, ...bands.filter((band) => !started.has(band.started))].slice(-MOST_BANDS);
+    this.open = open;
+    this.highlights = { ...this.highlights, ...highlights };
+    this.serial = serial;
+  }
+}
+
+/** About `most` points in equal steps of time. Each has the highest memory of its step, and the mean load. */
+export function thinned(points: Point[], most: number): Point[] {
+  const first = points[0]?.[0] ?? 0;
+  const step = ((points.at(-1)?.[1] ?? 0) - first) / most;
+  if (points.length <= most || step <= 0) return points;
+  const columns = new Map<number, Point[]>();
+  for (const point of points) {
+    const column = Math.floor((point[1] - first) / step);
+    columns.set(column, [...(columns.get(column) ?? []), point]);
+  }
+  return [...columns.values()].map(merged);
+}
+
+function merged(points: Point[]): Point {
+  const highest = (figures: (number | null)[]) => {
+    const known = figures.filter((figure) => figure !== null);
+    return known.length > 0 ? Math.max(...known) : null;
+  };
+  let seconds = 0;
+  let sum = 0;
+  for (const [start, time, , , load] of points) {
+    if (load === null) continue;
+    const weight = Math.max(time - start, 0.001);
+    seconds += weight;
+    sum += load * weight;
+  }
+  return [
+    Math.min(...points.map(([start]) => start)),
+    Math.max(...points.map(([, time]) => time)),
+    highest(points.map(([, , used]) => used)),
+    highest(points.map(([, , , own]) => own)),
+    seconds > 0 ? Math.round(sum / seconds) : null,
+  ];
+}
