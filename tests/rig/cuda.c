@@ -2,7 +2,8 @@
  * "not initialized" after a cuInit that found no device.
  *
  * With "cuda.ignores_mask" it sees every GPU. With "cuda.shows", what a process holds shows in the stand-in NVML,
- * under "cuda.pid" if that is set, or under no PID if that is 0. It stays there until the test next sets a value. */
+ * under "cuda.pid" if that is set, or under no PID if that is 0. It stays there until the test next sets a value.
+ * With "cuda.holds" instead, it shows beside whatever the test sets, for as long as the process lives. */
 #include "driver.h"
 
 static int tried, count;
@@ -63,7 +64,7 @@ void stand_in_hold(int ordinal, unsigned long long bytes) {
     static unsigned long long held[64];
     static char old[1 << 18];
     char path[4096], draft[4096], wanted[80], scope[32];
-    if (!get("cuda", "shows")) return;
+    if (!get("cuda", "shows") && !get("cuda", "holds")) return;
     FILE *file = open_in_root("driver", "r", path);
     old[fread(old, 1, sizeof old - 1, file)] = 0;
     fclose(file);
@@ -71,6 +72,17 @@ void stand_in_hold(int ordinal, unsigned long long bytes) {
     char *end = strstr(old, wanted), *start = end;
     while (start > old && start[-1] != '\n') start--;
     sprintf(scope, "%.*s", (int)(end - start), start);
+
+    if (get("cuda", "holds")) {
+        char name[80];
+        sprintf(name, "draft-%d", getpid());
+        file = open_in_root(name, "w", draft);
+        fprintf(file, "%llu", CONTEXT + bytes);
+        fclose(file);
+        sprintf(path, "%s/holds-%s-%d", getenv("ACCEL_WIDGET_TEST_ROOT"), scope, getpid());
+        rename(draft, path);
+        return;
+    }
 
     /* Of two lines with one key, the first counts. */
     unsigned long long pid = get("cuda", "pid") ? number("cuda", "pid") : getpid();

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 /* The benchmark brings a get() of its own, which costs next to nothing. */
@@ -59,6 +60,11 @@ static const char *handle(const char *scope) {
     NEED(device, key); *out = number(device, key); return 0; }
 #define TEMPERATURE(name) int name(const char *device, int sensor, unsigned *out) { \
     NEED(device, "temperature"); *out = number(device, "temperature"); return 0; }
+/* "energy" is in millijoules. "energy_rate", in milliwatts, makes it rise by itself. */
+#define ENERGY(name) int name(const char *device, uint64_t *out) { \
+    NEED(device, "energy"); \
+    struct timespec now; clock_gettime(CLOCK_MONOTONIC, &now); \
+    *out = number(device, "energy") + number(device, "energy_rate") * (now.tv_sec + now.tv_nsec / 1e9); return 0; }
 #define COUNT(name, vendor) int name(unsigned *out) { GUARD(vendor); *out = number(vendor, "count"); return 0; }
 #define HANDLE(name, vendor) int name(unsigned index, const char **out) { \
     char scope[32]; sprintf(scope, vendor ":%u", index); GUARD(scope); *out = handle(scope); return 0; }

@@ -76,7 +76,7 @@ def caching(figures, count=2, started=True):
 
     def stats(index):
         tensors, reserved = figures.get(index, (0, 0))
-        peak = int(index in figures)
+        peak = -1 if index in figures else 0  # It keeps none.
         return {
             "allocated_bytes": {"all": {"current": tensors, "peak": peak}},
             "reserved_bytes": {"all": {"current": reserved, "peak": peak}},

@@ -1,4 +1,6 @@
 /* A stand-in libnvidia-ml.so.1. With -DOLD_DRIVER it lacks the calls that came with drivers 510 and 535. */
+#include <glob.h>
+
 #include "driver.h"
 
 /* "garbage" is a number of bytes to print: of every value, and with lines that look like a probe's own. */
@@ -89,10 +91,48 @@ int nvmlDeviceGetPciInfo_v3(const char *device, struct { char legacy[16]; unsign
     return 0;
 }
 
+ENERGY(nvmlDeviceGetTotalEnergyConsumption)
+
+/* These count nanoseconds, and are "not supported" unless set. */
+int nvmlDeviceGetFieldValues(const char *device, int count,
+                             struct { unsigned id, scope; int64_t time, latency; int type, code; uint64_t value; } *out) {
+    GUARD(device);
+    for (; count--; out++) {
+        const char *key = out->id == 74 ? "power_cap" : out->id == 75 ? "thermal_policy" : out->id == 269 ? "sw_thermal"
+                        : out->id == 270 ? "hw_thermal" : out->id == 271 ? "power_brake" : "";
+        out->type = 3;
+        out->code = get(device, key) ? 0 : 3;
+        out->value = number(device, key);
+    }
+    return 0;
+}
+
+/* The bytes that living processes hold through cuda.c, with "cuda.holds". Each is added to `list`, if there is one. */
+static uint64_t holds(const char *device, char *list) {
+    char pattern[4096];
+    unsigned long long total = 0, bytes;
+    glob_t files;
+    if (!get("cuda", "holds")) return 0;
+    int length = sprintf(pattern, "%s/holds-%s-*", getenv("ACCEL_WIDGET_TEST_ROOT"), device);
+    if (glob(pattern, 0, NULL, &files)) return 0;
+    for (char **path = files.gl_pathv; *path; path++) {
+        int pid = atoi(*path + length - 1);
+        FILE *file = fopen(*path, "r");
+        if (fscanf(file, "%llu", &bytes) == 1 && !kill(pid, 0)) {
+            total += bytes;
+            int shown = get("cuda", "pid") ? number("cuda", "pid") : pid;
+            if (list && shown) sprintf(list + strlen(list), " %d:%llu", shown, bytes);
+        }
+        fclose(file);
+    }
+    globfree(&files);
+    return total;
+}
+
 int nvmlDeviceGetMemoryInfo(const char *device, struct { uint64_t total, free, used; } *out) {
     NEED(device, "total");
     out->total = number(device, "total");
-    out->used = number(device, "used") + number(device, "reserved");
+    out->used = number(device, "used") + holds(device, NULL) + number(device, "reserved");
     out->free = out->total - out->used;
     return 0;
 }
@@ -102,7 +142,7 @@ int nvmlDeviceGetMemoryInfo_v2(const char *device, struct { unsigned version; ui
     if (out->version != 0x02000028) return 25;
     out->total = number(device, "total");
     out->reserved = number(device, "reserved");
-    out->used = number(device, "used");
+    out->used = number(device, "used") + holds(device, NULL);
     out->free = out->total - out->used - out->reserved;
     return 0;
 }
@@ -110,10 +150,11 @@ int nvmlDeviceGetMemoryInfo_v2(const char *device, struct { unsigned version; ui
 
 /* The value is "PID:BYTES PID:BYTES ...". */
 static int processes(const char *device, const char *key, unsigned *count, char *out, size_t stride) {
-    const char *text = get(device, key);
+    char list[8192], *text = strcpy(list, get(device, key) ?: "");
+    if (!strcmp(key, "compute")) holds(device, list);
     unsigned found = 0, pid;
     unsigned long long bytes;
-    for (int length; text && sscanf(text, "%u:%llu%n", &pid, &bytes, &length) == 2; text += length, found++) {
+    for (int length; sscanf(text, "%u:%llu%n", &pid, &bytes, &length) == 2; text += length, found++) {
         if (found >= *count) continue;
         memcpy(out + found * stride, &pid, 4);
         memcpy(out + found * stride + 8, &bytes, 8);

@@ -65,6 +65,14 @@ int main(void) {
         ASK(nvmlMemory_v2_t, (out->version = nvmlMemory_v2, nvmlDeviceGetMemoryInfo_v2(gpu, out)));
         printf("memory_v2=%llu %llu %llu %llu\n", out->total, out->reserved, out->used, out->free);
     }
+    NUMBER("energy", unsigned long long, nvmlDeviceGetTotalEnergyConsumption(gpu, out))
+    {
+        nvmlFieldValue_t out[2] = {{NVML_FI_DEV_PERF_POLICY_THERMAL}, {NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN}};
+        CALL(nvmlDeviceGetFieldValues(gpu, 2, out));
+        CALL(out[0].nvmlReturn != NVML_ERROR_NOT_SUPPORTED || out[1].nvmlReturn);
+        CALL(out[1].valueType != NVML_VALUE_TYPE_UNSIGNED_LONG_LONG);
+        SAY("hw_thermal", out[1].value.ullVal);
+    }
     PROCESSES("compute_v2", nvmlProcessInfo_v2_t, nvmlDeviceGetComputeRunningProcesses_v2)
     PROCESSES("compute_v3", nvmlProcessInfo_t, nvmlDeviceGetComputeRunningProcesses_v3)
     PROCESSES("graphics_v2", nvmlProcessInfo_v2_t, nvmlDeviceGetGraphicsRunningProcesses_v2)

@@ -6,12 +6,27 @@ rig.frameworks.cuda_torch installs it as torch/__init__.py. Its CUDA starts thro
 import ctypes
 import sys
 import types
-from collections import Counter
+from collections import Counter, defaultdict
 
 from torch import version  # noqa: F401
 
 MIB = 2**20
-_allocated, _reserved = Counter(), Counter()
+
+
+class _Stat:
+    def __init__(self):
+        self.current = self.peak = self.allocated = self.freed = 0
+
+    def become(self, size):
+        self.allocated += max(size - self.current, 0)
+        self.freed += max(self.current - size, 0)
+        self.current, self.peak = size, max(self.peak, size)
+
+
+_allocated, _reserved = defaultdict(_Stat), defaultdict(_Stat)
+_contexts, _retries, _ooms = set(), Counter(), Counter()
+# By ordinal, the bytes of the cache that lie between live tensors. A test sets them. No tensor can use them.
+inactive_split_bytes = Counter()
 # The most that the allocator can reserve on a device.
 capacity = 80_000 * MIB
 uint8 = "torch.uint8"
@@ -32,18 +47,25 @@ class device:
 
 
 def _reserve(index, size):
-    _reserved[index] = size
+    _contexts.add(index)
+    _reserved[index].become(size)
     ctypes.CDLL("libcuda.so.1").stand_in_hold(index, ctypes.c_uint64(size))
+
+
+def _needed(index):
+    return _allocated[index].current + inactive_split_bytes[index]
 
 
 class UntypedStorage:
     def __init__(self, size, index):
         self.size, self.device = size, device(index)
-        _allocated[index] += size
-        _reserve(index, max(_reserved[index], _allocated[index]))
+        _allocated[index].become(_allocated[index].current + size)
+        if index not in _contexts or _needed(index) > _reserved[index].current:
+            _reserve(index, _needed(index))
 
     def __del__(self):
-        _allocated[self.device.index] -= self.size
+        stat = _allocated[self.device.index]
+        stat.become(stat.current - self.size)
 
     def nbytes(self):
         return self.size
@@ -78,7 +100,11 @@ def empty(size, device="cuda:0", dtype=uint8):
         cuda.default_generators = (None,) * count.value
     if index >= len(cuda.default_generators):
         raise RuntimeError("CUDA error: invalid device ordinal\nCUDA kernel errors might be reported later.")
-    if _allocated[index] + size > capacity:
+    if _needed(index) + size > capacity:
+        # The real one gives its cache back and tries again, before it raises.
+        _retries[index] += 1
+        _ooms[index] += 1
+        _reserve(index, _needed(index))
         raise OutOfMemoryError(
             f"CUDA out of memory. Tried to allocate {size / 2**30:.2f} GiB. GPU {index} has a total capacity"
         )
@@ -89,18 +115,32 @@ ones = empty
 
 
 def _stats(index):
-    counters = {"allocated_bytes": _allocated, "reserved_bytes": _reserved}
-    return {name: {"all": {"current": counter[index]}} for name, counter in counters.items()}
+    return {
+        "allocated_bytes": {"all": dict(vars(_allocated[index]))},
+        "reserved_bytes": {"all": dict(vars(_reserved[index]))},
+        "inactive_split_bytes": {"all": {"current": inactive_split_bytes[index]}},
+        "num_alloc_retries": _retries[index],
+        "num_ooms": _ooms[index],
+    }
+
+
+def _reset_peaks(index=0):
+    for stat in (_allocated[index], _reserved[index]):
+        stat.peak = stat.current
 
 
 def _empty_cache():
-    for index in _reserved:
-        _reserve(index, _allocated[index])
+    for index in _contexts:
+        _reserve(index, _needed(index))
 
 
-_C = types.SimpleNamespace(_cuda_hasPrimaryContext=_reserved.__contains__)
+_C = types.SimpleNamespace(_cuda_hasPrimaryContext=_contexts.__contains__)
 cuda = sys.modules["torch.cuda"] = types.ModuleType("torch.cuda")
 cuda.default_generators = ()
 cuda.is_initialized = lambda: bool(cuda.default_generators)
 cuda.memory_stats_as_nested_dict = _stats
 cuda.empty_cache = _empty_cache
+cuda.reset_peak_memory_stats = _reset_peaks
+cuda.memory_allocated = lambda index=0: _allocated[index].current
+cuda.max_memory_allocated = lambda index=0: _allocated[index].peak
+cuda.max_memory_reserved = lambda index=0: _reserved[index].peak

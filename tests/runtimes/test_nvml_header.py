@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from accel_widget.vendors.nvidia import checks, read
+from accel_widget.vendors.nvidia import checks, counters, read
 
 from rig import CHECKOUT, makers
 from rig.machine import uuid_of
@@ -44,6 +44,7 @@ def test_a_program_built_on_the_header_reads_what_the_stand_in_was_told(machine,
     machine.nvidia(2).split(1, [2])
     lists = {"compute": "11:5000000000 12:6000000000", "graphics": "13:7 14:8"}
     machine.set("nvidia:0", total=9000, reserved=500, used=2000, load=97, mode=3, ecc=4, throttle=64, **lists)
+    machine.set("nvidia:0", energy=5_000_000_000, hw_thermal=6_000_000_000)
     library = machine.libraries / "nvidia/libnvidia-ml.so.1"
     compile_c("-Werror", "-Wno-deprecated-declarations", CLIENT, library, "-o", tmp_path / "client")
     result = subprocess.run([tmp_path / "client"], env=machine.env, capture_output=True, text=True)
@@ -53,7 +54,7 @@ def test_a_program_built_on_the_header_reads_what_the_stand_in_was_told(machine,
         "name": "NVIDIA H100 80GB HBM3", "uuid": uuid_of("nvidia:0"), "pci": "00000000:1A:00.0", "major": "9",
         "load": "97", "power": "71500", "limit": "700000", "temperature": "30", "temperature_v": "30",
         "mode": "3", "performance": "0", "ecc": "4", "throttle": "64", "events": "64",
-        "mig": "1", "slots": "7", "gi": "9", "ci": "0",
+        "mig": "1", "slots": "7", "gi": "9", "ci": "0", "energy": "5000000000", "hw_thermal": "6000000000",
         "memory": "9000 2500 6500", "memory_v2": "9000 500 2000 6500",
         **{f"{kind}_{version}": value for kind, value in lists.items() for version in ("v2", "v3")},
     }  # fmt: skip
@@ -71,6 +72,11 @@ def test_our_constants_are_the_headers():
         "nvmlClocksEventReasonSwThermalSlowdown": checks._SOFTWARE_THERMAL,
         "nvmlClocksThrottleReasonHwThermalSlowdown": checks._HARDWARE_THERMAL,
         "nvmlClocksThrottleReasonHwPowerBrakeSlowdown": checks._POWER_BRAKE,
+        "NVML_FI_DEV_PERF_POLICY_THERMAL": counters._SLOWDOWNS[0],
+        "NVML_FI_DEV_CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN": counters._SLOWDOWNS[1],
+        "NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN": counters._SLOWDOWNS[2],
+        "NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN": counters._SLOWDOWNS[3],
+        "NVML_VALUE_TYPE_UNSIGNED_LONG_LONG": counters._UNSIGNED_LONG_LONG,
         "nvmlMemory_v2": read._MEMORY_V2,
         "NVML_COMPUTEMODE_PROHIBITED": read._PROHIBITED,
         "NVML_COMPUTEMODE_EXCLUSIVE_THREAD": read._EXCLUSIVE[0],

@@ -26,8 +26,8 @@ def test_the_assertion_that_torch_raises_on_a_full_mig_slice_gets_a_note(gpu):
 
 
 def test_a_free_that_reports_too_much_fails(gpu):
-    source = f"{TORCH}\ncuda.empty_cache = lambda: (_empty_cache(), _reserved.subtract({{0: {20 * GIB}}}),"
-    source += f" _allocated.subtract({{0: {20 * GIB}}}))"
+    source = f"{TORCH}\ncuda.empty_cache = lambda: (_empty_cache(), _reserved[0].become(-{20 * GIB}),"
+    source += f" _allocated[0].become(-{20 * GIB}))"
     assert verify(gpu.torch(source=source, cuda="12.8")).failed == [("free", "nvidia:0")]
 
 

@@ -39,6 +39,9 @@ class Counters(NamedTuple):
     failures: int | None = None
 
 
+_UNCOUNTED = Counters()
+
+
 class Pool(NamedTuple):
     """What a framework holds on one device."""
 
@@ -48,15 +51,22 @@ class Pool(NamedTuple):
     cache: int
     # True for a pool that was taken whole at the start, so that its size says nothing about the need.
     up_front: bool = False
-    counters: Counters = Counters()
+    counters: Counters = _UNCOUNTED
 
     @property
     def held(self) -> int:
         return self.tensors + self.cache
 
 
-def pool(framework: str, tensors: int, held: int, *, up_front: bool = False) -> Pool:
-    return Pool(framework, int(tensors), max(int(held) - int(tensors), 0), up_front)
+def pool(
+    framework: str, tensors: int, held: int, counters: Counters = _UNCOUNTED, *, up_front: bool = False
+) -> Pool:
+    # A backend that keeps no peak gives 0 or -1 for it.
+    if counters.peak_tensors is not None and counters.peak_tensors < tensors:
+        counters = counters._replace(peak_tensors=None)
+    if counters.peak_held is not None and counters.peak_held < max(held, tensors):
+        counters = counters._replace(peak_held=None)
+    return Pool(framework, int(tensors), max(int(held) - int(tensors), 0), up_front, counters)
 
 
 class Allocator(NamedTuple):

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import sys
 from functools import partial
+from typing import Any
 
 from accel_widget.frameworks import torch_models, torch_tensors
 from accel_widget.frameworks.blocks import Use
-from accel_widget.frameworks.contract import Allocator, Framework, KnownError, Pool, pool
+from accel_widget.frameworks.contract import Allocator, Counters, Framework, KnownError, Pool, pool
 from accel_widget.frameworks.torch_build import INSTALL_PAGE, NO_DEVICE, WRONG_BUILD, WRONG_PLUGIN
 from accel_widget.wording import RESTART
 
@@ -47,11 +48,31 @@ def caching_allocator(module_name: str, *, has_contexts: bool = False) -> Alloca
         # memory_allocated() flattens and sorts these same counters, which takes several times as long.
         stats = module.memory_stats_as_nested_dict(ordinal)
         tensors, held = stats["allocated_bytes"]["all"], stats["reserved_bytes"]["all"]
-        return pool("torch", tensors["current"], held["current"]) if has_contexts or held["peak"] else None
+        if not (has_contexts or held["peak"] or held.get("allocated")):
+            return None
+        return pool("torch", tensors["current"], held["current"], counters_in(stats))
 
     # device_count() reads the mask as it is now, and remembers the answer.
     count = len(getattr(module, "default_generators", ())) or module.device_count()
-    return Allocator(count, read, module.empty_cache)
+    return Allocator(count, read, module.empty_cache, getattr(module, "reset_peak_memory_stats", None))
+
+
+def counters_in(stats: dict[str, Any]) -> Counters:
+    """From the nested form of `memory_stats()`."""
+    tensors, held = stats["allocated_bytes"]["all"], stats["reserved_bytes"]["all"]
+    if held["peak"] and not (held.get("allocated") or tensors.get("allocated")):
+        # cudaMallocAsync keeps only the peaks, and gives 0 for the rest.
+        return Counters(tensors["peak"], held["peak"])
+    split = stats.get("inactive_split_bytes")
+    return Counters(
+        peak_tensors=tensors["peak"],
+        peak_held=held["peak"],
+        added_tensors=tensors.get("allocated"),
+        added_held=held.get("allocated"),
+        fragmented=split["all"]["current"] if split else None,
+        retries=stats.get("num_alloc_retries"),
+        failures=stats.get("num_ooms"),
+    )
 
 
 def _allocator(platform: str | None) -> Allocator | None:

@@ -9,7 +9,7 @@ from functools import partial
 from accel_widget import log
 from accel_widget.frameworks import all_frameworks
 from accel_widget.frameworks.blocks import HOST, full_name
-from accel_widget.frameworks.contract import Allocator, Pool
+from accel_widget.frameworks.contract import Allocator, Counters, Pool
 from accel_widget.model import Device
 from accel_widget.system.processes import is_held_here
 from accel_widget.vendors import VENDORS
@@ -46,7 +46,8 @@ def reset_peaks(devices: Sequence[Device], wanted: Collection[str]) -> None:
         for ordinal, id_ in owners(vendor, allocator, devices).items():
             if allocator.reset_peaks and id_ in wanted:
                 with log.suppress(Exception):
-                    allocator.reset_peaks(ordinal)
+                    if allocator.read(ordinal):  # A reset can start a device that is still unused.
+                        allocator.reset_peaks(ordinal)
 
 
 def owners(vendor: Vendor, allocator: Allocator, devices: Sequence[Device]) -> dict[int, str]:
@@ -82,14 +83,27 @@ def _ordinal(device: Device) -> int:
     return int(index) if index.isdecimal() else 0
 
 
-def _total(pools: Iterable[Pool]) -> Pool:
+def _total(pools: Sequence[Pool]) -> Pool:
+    if len(pools) == 1:
+        return pools[0]
     ranked = sorted(pools, key=lambda pool: -pool.cache)
     return Pool(
         " and ".join(dict.fromkeys(pool.framework for pool in ranked)),
         sum(pool.tensors for pool in ranked),
         sum(pool.cache for pool in ranked),
         ranked[0].up_front,
+        # Peaks do not add up, since they may have come at different times.
+        Counters(
+            fragmented=_sum_known(pool.counters.fragmented for pool in ranked),
+            retries=_sum_known(pool.counters.retries for pool in ranked),
+            failures=_sum_known(pool.counters.failures for pool in ranked),
+        ),
     )
+
+
+def _sum_known(counts: Iterable[int | None]) -> int | None:
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None
 
 
 def places_named(asked: str, devices: Sequence[Device], in_use: Iterable[str]) -> list[str]:

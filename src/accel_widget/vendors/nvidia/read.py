@@ -17,8 +17,9 @@ from accel_widget.system import pci_bus, recent
 from accel_widget.system.ram import system_memory
 from accel_widget.vendors.nvidia import cards_on_bus, checks, is_jetson
 from accel_widget.vendors.nvidia.calls import Calls
+from accel_widget.vendors.nvidia.counters import counters
 from accel_widget.vendors.nvidia.occupancy import Process, occupancy
-from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe
+from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe, may_be_ours
 
 _PROHIBITED, _EXCLUSIVE = 2, (1, 3)
 _MEMORY_V2 = 0x02000028  # nvmlMemory_v2 in nvml.h.
@@ -93,7 +94,8 @@ def _gpu(index: int, probe: Probe, machine: _Fields, findings: list[Finding]) ->
             readings = [DeviceReading(Device(**gpu), extra={**extra, "access": "unsure"})]
         else:
             gpu |= _usage(calls, handle, gpu, probe)
-            readings = [DeviceReading(Device(**gpu), extra=extra)]
+            counts = counters(handle, uuid) if may_be_ours(gpu.get("holders"), gpu["state"]) else {}
+            readings = [DeviceReading(Device(**gpu), extra=extra, **counts)]
         findings += _health(calls, handle, uuid, id_)
     except pynvml.NVMLError as error:
         log.swallowed()
