@@ -1,0 +1,144 @@
+"""What one cell cost, as the lines under `%%accel`. `%accel history` uses the same words."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from html import escape
+
+from accel_widget.model import printable
+from accel_widget.usage.figures import HOST, NOTICEABLE, DeviceUsage, Usage
+from accel_widget.wording import MIB, duration, energy, size
+
+# Mid tones, which read on light and on dark pages.
+BLUE, AMBER, GREY = "#3b7fe0", "#b57a14", "#7d8896"
+_TRACK = "rgba(125,136,150,0.25)"
+_GAUGE_PIXELS, _GAUGE_BLOCKS, _TICK_PIXELS = 140, 12, 3
+
+
+def usage_as_text(usage: Usage) -> str:
+    rows = telling_rows(usage)
+    width = max((len(row.device) for row in rows), default=0)
+    lines = [
+        " ".join(filter(None, (row.device.ljust(width), _blocks(row), _peak(row) + _rest(row, usage, rows))))
+        for row in rows
+    ]
+    return "\n".join([*(lines or [_without_rows(usage)]), *_verdicts(rows), *_remarks(usage)])
+
+
+def usage_as_html(usage: Usage) -> str:
+    rows = telling_rows(usage)
+    width = max((len(row.device) for row in rows), default=0)
+    lines = [
+        f'<b style="display:inline-block;min-width:{width * 0.62:.1f}em">{escape(row.device)}</b> '
+        f"{_gauge(row)} <b>{_peak(row)}</b>{_rest(row, usage, rows)}"
+        for row in rows
+    ]
+    parts = [f"<div>{line}</div>" for line in lines or [_without_rows(usage)]]
+    parts += map(verdict_as_html, _verdicts(rows))
+    parts += [f'<div style="color:{GREY}"><small>{escape(text)}</small></div>' for text in _remarks(usage)]
+    # Without these classes, MathJax would typeset what stands between two dollar signs.
+    return f'<div class="tex2jax_ignore mathjax_ignore" style="line-height:1.8">{"".join(parts)}</div>'
+
+
+def telling_rows(usage: Usage) -> list[DeviceUsage]:
+    """The accelerators, and the host where it is alone or has something of its own to tell."""
+    is_alone = len(usage.devices) == 1
+    return [
+        row for row in usage.devices if row.device != HOST or is_alone or row.moved_memory or row.verdicts
+    ]
+
+
+def verdict_as_html(text: str) -> str:
+    marked = re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(printable(text)))
+    style = f"border-left:3px solid {AMBER};padding:1px 10px;margin:4px 0"
+    return f'<div role="note" style="{style}">{marked}</div>'
+
+
+def change(count: int) -> str:
+    return size(0) if abs(count) <= MIB // 2 else f"{'+' if count > 0 else '-'}{size(abs(count))}"
+
+
+def _without_rows(usage: Usage) -> str:
+    return f"Took {duration(usage.seconds)}. Memory and load are unknown: no reading arrived."
+
+
+def _peak(row: DeviceUsage) -> str:
+    what = "RAM peak" if row.device == HOST else "Peak"
+    return f"{what} {'' if row.peak_exact or row.peak is None else 'at least '}{size(row.peak)}"
+
+
+def _rest(row: DeviceUsage, usage: Usage, rows: list[DeviceUsage]) -> str:
+    room = ""
+    if row.peak_exact and row.peak is not None and row.peak_tensors is not None:
+        is_apart = row.peak - row.peak_tensors >= max(NOTICEABLE, row.peak // 20)
+        room += f" (tensors {size(row.peak_tensors)})" if is_apart else ""
+    if row.spare is not None:
+        room += f", {'' if row.peak_exact else 'at most '}{size(row.spare)} to spare"
+    parts = [room]
+    if row.kept is not None:
+        parts.append(f"kept {change(row.kept)}")
+    parts += _activity(row)
+    if row is rows[0]:
+        parts.append(duration(usage.seconds))
+    return " · ".join(parts)
+
+
+def _activity(row: DeviceUsage) -> list[str]:
+    parts = []
+    if row.utilization is not None:
+        parts.append(f"{row.utilization:.0f}% {'CPU' if row.device == HOST else 'load'}")
+    if row.energy is not None:
+        parts.append(f"{'about ' if row.energy_is_estimate else ''}{energy(row.energy)}")
+    if parts and row.whole_device:
+        return [f"{' and '.join(parts)} (whole {'machine' if row.device == HOST else 'device'})"]
+    return parts
+
+
+def _verdicts(rows: list[DeviceUsage]) -> Iterable[str]:
+    """Each once, with its devices where there are several to tell apart."""
+    devices: dict[str, list[str]] = {}
+    for row in rows:
+        for verdict in row.verdicts:
+            devices.setdefault(printable(verdict.text), []).append(row.device)
+    accelerators = [row.device for row in rows if row.device != HOST] or [HOST]
+    return [text if ids == accelerators else f"{', '.join(ids)}: {text}" for text, ids in devices.items()]
+
+
+def _remarks(usage: Usage) -> list[str]:
+    return (
+        [f"The peak counters of {' and '.join(usage.reset)} were reset to measure this."]
+        if usage.reset
+        else []
+    )
+
+
+def _share(count: int | None, total: int, length: int) -> int:
+    return min(max(round(length * (count or 0) / total), 0), length)
+
+
+def _blocks(row: DeviceUsage) -> str:
+    """Solid for what is still held, and shaded up to the peak."""
+    if not row.total or row.peak is None:
+        return ""
+    peak = _share(row.peak, row.total, _GAUGE_BLOCKS)
+    held = min(_share(row.final, row.total, _GAUGE_BLOCKS), peak)
+    return f"{'█' * held}{'▒' * (peak - held)}".ljust(_GAUGE_BLOCKS, "░")
+
+
+def _gauge(row: DeviceUsage) -> str:
+    """Filled for what is still held, with a tick at the peak. An untrusted notebook keeps these styles."""
+    if not row.total or row.peak is None:
+        return ""
+    length = _GAUGE_PIXELS - _TICK_PIXELS
+    peak = _share(row.peak, row.total, length)
+    held = min(_share(row.final, row.total, length), peak)
+    piece = "display:inline-block;vertical-align:top;height:8px"
+    label = f"Held at the end: {size(row.final)} of {size(row.total)}. The tick marks the peak."
+    return (
+        f'<span role="img" aria-label="{label}" title="{label}" style="display:inline-block;height:8px;'
+        f"width:{_GAUGE_PIXELS}px;margin:0 8px;line-height:0;white-space:nowrap;vertical-align:middle;"
+        f'overflow:hidden;border-radius:4px;background-color:{_TRACK}">'
+        f'<span style="{piece};width:{held}px;background-color:{BLUE}"></span>'
+        f'<span style="{piece};margin-left:{peak - held}px;border-left:{_TICK_PIXELS}px solid"></span></span>'
+    )
