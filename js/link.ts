@@ -38,7 +38,8 @@ export class Link {
   /** The cards, with the activity of the last frame. */
   view: View;
   readonly history = new History();
-  answer: Answer | null = null;
+  /** `target` is what was clicked: a device's id, or the kind of a button that has no device. */
+  answer: (Answer & { target: string }) | null = null;
 
   private readonly page = uniqueId();
   private readonly views = new Set<() => void>();
@@ -163,9 +164,10 @@ export class Link {
     this.follow(busy);
     this.delivery.received(this.frame);
     this.delivery.expect(this.frame);
-    if (answer && answer.id === this.clicks[0]?.id) {
+    const [click] = this.clicks;
+    if (answer && answer.id === click?.id) {
       this.clicks.shift();
-      this.answer = answer;
+      this.answer = { ...answer, target: click.target };
     } else if (String([view.magics, view.changes]) !== pins) {
       this.answer = null; // It speaks of a pin that a cell or another view has since changed.
     }
@@ -198,7 +200,7 @@ export class Link {
     if (Date.now() - Math.max(this.clickedAt, this.busyFrameAt) < ANSWER_MS) return;
     this.clicks = [];
     const text = "The kernel did not answer the click. Use the magic in a cell instead.";
-    this.answer = { id: click.id, tone: "error", text };
+    this.answer = { id: click.id, tone: "error", text, target: click.target };
   }
 
   private maySend(): boolean {
