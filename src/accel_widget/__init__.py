@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from accel_widget.model import Device, Finding, Holder, Memory, Pin, PinError, Snapshot
     from accel_widget.pinning.parse import Devices
     from accel_widget.session.kernel import Session
+    from accel_widget.ui.measurement import Measurement
     from accel_widget.ui.widget import AccelWidget
+    from accel_widget.usage.documents import History
 
 __all__ = [
     "AccelWidget",
@@ -31,6 +33,8 @@ __all__ = [
     "Snapshot",
     "best_device",
     "diagnose",
+    "history",
+    "measure",
     "package_available",
     "pin",
     "release_memory",
@@ -100,6 +104,26 @@ def release_memory(*, outputs: bool = False) -> int:
         from accel_widget.pinning.identity import running_shell
 
         return release(running_shell(), snapshot().devices, outputs=outputs).regained
+
+
+def measure() -> Measurement:
+    """`with measure() as usage:` measures its block, as `%%accel` does a cell. Blocks can be nested.
+
+    Afterwards `usage.devices` has a row for each device, and `print(usage)` says it in a line. To make the
+    peak exact, it resets the peak counters of a framework that has started.
+    """
+    with _explaining_changes():
+        from accel_widget.ui.measurement import Measurement
+
+    return Measurement()
+
+
+def history() -> History:
+    """What each cell cost, in `.cells`, and the timeline, in `.samples`. Both are lists of flat dicts."""
+    with _explaining_changes():
+        from accel_widget.usage.documents import history_of
+
+        return history_of(_session().settled_record())
 
 
 def diagnose() -> accel_widget.Snapshot:

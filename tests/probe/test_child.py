@@ -76,7 +76,8 @@ class FakeProbe:
             for i in self._bench.steps
             if i != LIBRARY
         ]
-        self._send(took, report=asdict(DriverReport("acme", tuple(map(DeviceReading, devices)))))
+        report = asdict(DriverReport("acme", tuple(map(DeviceReading, devices))))
+        self._send(took, report=report, asked=True, times=[self._busy_until] * 2, samples=[])
 
     def _take(self, step):
         seconds = self._bench.script.get(step, 0)

@@ -11,9 +11,9 @@ def has_driver(probe):
     return "libnvidia-ml" in Path(f"/proc/{probe.pid}/maps").read_text()
 
 
-def test_loading_starts_a_probe_that_calls_no_driver_until_it_is_asked(machine, start_kernel):
+def test_with_no_record_the_probe_calls_no_driver_until_it_is_asked(machine, start_kernel):
     machine.nvidia(2)
-    kernel = start_kernel()
+    kernel = start_kernel("--Accel.record=False")
     (probe,) = kernel.probes
     assert until(lambda: probe.num_threads() == 2 and probe.status() == "sleeping")
     assert not has_driver(probe)

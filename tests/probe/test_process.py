@@ -26,10 +26,13 @@ def kernel(machine, start_kernel):
     return kernel
 
 
-def test_no_accelerator_means_no_probe(start_kernel):
-    kernel = start_kernel()
-    kernel.run("%accel info\n%accel")
+def test_no_accelerator_means_a_probe_only_to_sample_the_host(start_kernel):
+    kernel = start_kernel("--Accel.record=False")
+    kernel.run("%accel info")
     assert psutil.Process(kernel.pid).children() == []
+    kernel.run("%accel")
+    kernel.frame(lambda frame: frame["activity"]["cpu"])
+    assert [probe.cmdline()[3] for probe in psutil.Process(kernel.pid).children()] == ["cpu"]
 
 
 def test_the_drivers_chatter_reaches_no_cell(machine, start_kernel):

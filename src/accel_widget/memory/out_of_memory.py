@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from accel_widget.frameworks.blocks import HOST
@@ -21,7 +21,13 @@ _LIMIT = 1_500_000
 _LARGEST = 3
 
 
-def out_of_memory_note(failed: FailedAllocation, machine: MachineState, shell: Any) -> Note:
+def out_of_memory_note(
+    failed: FailedAllocation,
+    machine: MachineState,
+    shell: Any,
+    takers: Callable[[str], Iterable[str]] = lambda _: (),
+) -> Note:
+    """`takers` gives the line about the cells that took a device's memory, if there is one."""
     devices = machine.snapshot.devices
     found = holdings(shell, devices, _LIMIT)
     # A search that was cut short may have missed a variable that shares the failed call's tensors.
@@ -30,7 +36,7 @@ def out_of_memory_note(failed: FailedAllocation, machine: MachineState, shell: A
     if failed.kind == HOST or (failed.kind is None and has_none):
         rows, memory = tuple(row for row in rows if row.device == HOST), machine.snapshot.host_memory
         advice = (*_too_large(failed, memory), _tidy(rows, " --device cpu"))
-        return Note(f"Out of host memory{_room(memory)}.", _largest(rows), advice)
+        return Note(f"Out of host memory{_room(memory)}.", (*takers(HOST), *_largest(rows)), advice)
     pools = sample(devices)
     device = _culprit(failed, devices, pools)
     out = "Out" if failed.is_certain else "Probably out"
@@ -44,7 +50,7 @@ def out_of_memory_note(failed: FailedAllocation, machine: MachineState, shell: A
     name = f" ({device.torch_device})" if device.torch_device else ""
     return Note(
         f"{out} of memory on {device.id}{name}{_room(device.memory)}.",
-        (*_who(device, state, pool), *_largest(rows)),
+        (*_who(device, state, pool), *takers(device.id), *_largest(rows)),
         (*_too_large(failed, device.memory), _tidy(rows), *_elsewhere(failed, device, state, pool, spare)),
     )
 

@@ -107,11 +107,12 @@ class ActivePins:
             undone = {state.vendor.name for state in states if state.pin is None}
             return tuple(device for name in self._pins if name not in undone for device in self._claims[name])
 
+    def has_started(self, vendor: str) -> bool:
+        return self._watchers[vendor].status.phase == "started"
+
     @property
     def has_started_unpinned(self) -> bool:
-        return not self._pins and any(
-            watcher.status.phase == "started" for watcher in self._watchers.values()
-        )
+        return not self._pins and any(map(self.has_started, self._watchers))
 
     def apply(
         self,

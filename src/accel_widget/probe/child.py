@@ -17,7 +17,9 @@ from accel_widget import log
 from accel_widget.probe import faults
 from accel_widget.probe.faults import Cause, Fault
 from accel_widget.probe.launch import Launch
-from accel_widget.probe.process import ProbeProcess, ProbeRequest, State, readable
+from accel_widget.probe.pipes import readable
+from accel_widget.probe.process import ProbeProcess, ProbeRequest, State
+from accel_widget.probe.samples import Sample
 from accel_widget.system import installation
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.vendor import Vendor
@@ -46,6 +48,11 @@ class Child:
         self.report = DriverReport(vendor.name)
         self.served = 0  # The last round that `report` answers.
         self.read_at = -math.inf
+        self.sampled_until = -math.inf  # No sample from before this time is still to come.
+        self.samples: list[Sample] = []  # For the supervisor to take.
+        # For the next requests: see ProbeRequest.
+        self.every: float | None = None
+        self.samples_host = False
         self.overdue = False  # From a probe's State.OVERDUE until a whole pass is read or the driver fails.
         self._settings = settings
         self._timeout = 0.0
@@ -84,12 +91,22 @@ class Child:
         """One that was started ahead of the first question. Only while no reader thread runs."""
         self._main = ProbeProcess(launch)
 
+    def begin_sampling(self, timeout: float) -> None:
+        """Ahead of the reader thread, which gets no turn while a cell holds Python's lock."""
+        if self._main is None and not self._faults and not self._stuck():
+            fresh = _start(self.vendor)
+            self._main = fresh if isinstance(fresh, ProbeProcess) else None
+        if self._main is not None:
+            self._timeout = timeout
+            self._main.stand_by(self._request({}))
+
     def advance(self, wanted: int, commanded: int, timeout: float) -> None:
         """Act on deadlines, and ask for the round `wanted`. `commanded` is the last that a command awaits."""
         if self._relief and wanted > self._wanted:
             self._renew_relief()
         self._wanted, self._commanded, self._timeout = wanted, commanded, timeout
         for process in self.processes:
+            process.repeat_every(self.every)
             if process in self.processes and time.monotonic() >= self._deadline(process):
                 # The silence may be ours: the user's code can keep this thread from running for long.
                 if readable([process.fileno()], 0):
@@ -119,10 +136,13 @@ class Child:
                 cause = faults.crash(process.launch.status)
             self._failed(process, cause)
             return
+        self.samples += process.samples
+        process.samples.clear()
         if process is self._main and process.device != device and device is not None:
             self._suspects.pop(device, None)
         if report is not None and request is not None:
             self._answered(process, request, report)
+            self.sampled_until = min(self.sampled_until, process.began_at)
 
     def stop(self) -> None:
         for process in self.processes:
@@ -237,8 +257,13 @@ class Child:
         return {index: fault.cause for index, fault in self._faults.items() if index is not None}
 
     def _ask_main(self) -> None:
-        if self._main is not None and not self._main.driver_has_started and self._main.launch.is_outdated:
-            self._end(self._main)  # An early probe, which has never been asked.
+        is_first_command = self._main and self.served < self._commanded and not self._main.has_had_command
+        if (
+            self._main
+            and (is_first_command or not self._main.driver_has_started)
+            and self._main.launch.is_outdated
+        ):
+            self._end(self._main)  # An early probe, which the user has not asked anything.
         now, stuck, causes = time.monotonic(), self._stuck(), self._causes()
         if self._main is None and (stuck >= _MOST_STUCK or (stuck and None in self._faults)):
             self.overdue = False
@@ -264,7 +289,7 @@ class Child:
                 return
             else:
                 skip = causes
-        self._ask(self._main, skip)
+        self._main.ask(self._request(skip))
 
     def _ask_relief(self) -> None:
         # The main probe may be stuck too.
@@ -277,16 +302,17 @@ class Child:
                 self._ask_main()
         else:
             self._relief_state = Relief.ASKED
-            self._ask(self._relief, self._suspects | self._causes())
+            self._relief.ask(self._request(self._suspects | self._causes()))
 
     def _renew_relief(self) -> None:
         if self._relief_state is Relief.ASKED:
             self._relief_state = Relief.DUE
 
-    def _ask(self, process: ProbeProcess, skip: Mapping[int, Cause]) -> None:
+    def _request(self, skip: Mapping[int, Cause]) -> ProbeRequest:
         options = {name: getattr(self._settings, name) for name in self.vendor.settings}
         options |= {name: os.environ.get(name) for name in self.vendor.layout_variables}
-        process.ask(ProbeRequest(self._wanted, skip, self._timeout, self.served < self._commanded, options))
+        fresh = self.served < self._commanded
+        return ProbeRequest(self._wanted, skip, self._timeout, fresh, options, self.every, self.samples_host)
 
     def _end(self, process: ProbeProcess) -> None:
         process.end()
@@ -308,6 +334,8 @@ class Child:
             self._publish(self.without_driver(cause), self._wanted)
 
     def _publish(self, report: DriverReport, round_: int) -> None:
+        if round_ > self.served:
+            self.sampled_until = time.monotonic()
         self.report, self.read_at, self.served = report, time.monotonic(), max(self.served, round_)
 
 

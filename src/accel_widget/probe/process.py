@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-import select
-import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -15,12 +13,10 @@ from accel_widget import log
 from accel_widget.model import printable
 from accel_widget.probe.faults import Cause
 from accel_widget.probe.launch import Launch
-from accel_widget.probe.wire import GREETING, decode_report
+from accel_widget.probe.pipes import readable
+from accel_widget.probe.samples import Sample, samples_of
+from accel_widget.probe.wire import CREDIT, GREETING, MORE, decode_report, next_beat
 from accel_widget.vendors.readings import DriverReport
-
-if sys.platform == "win32":
-    import _winapi
-    import msvcrt
 
 
 class State(Enum):
@@ -46,6 +42,10 @@ class ProbeRequest(NamedTuple):
     # For a command, as against a live frame: nothing may come from an earlier pass.
     fresh: bool
     options: Mapping[str, Any]
+    # Seconds between the passes that the probe is to make unasked from now on, if any.
+    every: float | None = None
+    # Whether to sample the host too.
+    host: bool = False
 
 
 class ProbeProcess:
@@ -56,12 +56,23 @@ class ProbeProcess:
         self._report: DriverReport | None = None
         self.state = State.BOOTING
         self.driver_has_started = False  # It has come as far as a device or a report.
+        self.has_had_command = False
         self.heard_at = time.monotonic()
         # The open request, and how far the probe has come with it.
         self.request: ProbeRequest | None = None
         self.device: int | None = None
         self.passed: set[int] = set()
         self.slowest = 0.0
+        # Of its last pass.
+        self.began_at = self._ended_at = 0.0
+        self.samples: list[Sample] = []
+        self._standing: dict[str, Any] | None = None  # The request that it repeats unasked.
+        self._was_written = False  # Whether the open request was, or awaits such a repeat.
+        self._credit = CREDIT
+
+    @property
+    def repeats(self) -> bool:
+        return self._standing is not None
 
     def fileno(self) -> int:
         return self.launch.answers.fileno()
@@ -82,21 +93,38 @@ class ProbeProcess:
             log.debug(f"The {self.launch.vendor.name} probe says:\n{lines}")
 
     def ask(self, request: ProbeRequest) -> None:
-        if self.state is not State.BOOTING:
+        """Where the probe has just made this very pass unasked, that is the answer, and it is not woken."""
+        if self.state is State.IDLE:
             self.state = State.ASKED
-        self.request, self.heard_at, self.slowest, self.passed = request, time.monotonic(), 0.0, set()
-        line = {
-            "timeout": request.timeout,
-            "skip": list(request.skip),
-            "fresh": request.fresh,
-            "options": request.options,
-            "debug": log.is_enabled(),
-        }
-        # A dead probe shows as the end of its answers.
-        self.launch.requests.write(json.dumps(line).encode() + b"\n")
+        now = time.monotonic()
+        self.request, self.heard_at, self.slowest, self.passed = request, now, 0.0, set()
+        self.has_had_command |= request.fresh
+        line = _as_line(request)
+        has_begun = request.every and 0 <= now - next_beat(self._ended_at, request.every) < request.every
+        self._was_written = request.fresh or line != self._standing or not has_begun
+        if self._was_written:
+            self._send(line, now=True, fresh=request.fresh)
+
+    def stand_by(self, request: ProbeRequest) -> None:
+        """Have it repeat a request from its next beat on, with no answer awaited."""
+        self._send(_as_line(request), now=False)
+
+    def repeat_every(self, seconds: float | None) -> None:
+        """None stops it."""
+        awaits_repeat = self.request and not self._was_written
+        if self._standing and self._standing["every"] != seconds and not awaits_repeat:
+            self._send(self._standing | {"every": seconds}, now=False)
+
+    def _send(self, line: dict[str, Any], **once: bool) -> None:
+        self._standing = line if line["every"] else None
+        self._write(json.dumps(line | once).encode())
+
+    def _write(self, line: bytes) -> None:
+        self._credit = CREDIT
+        self.launch.requests.write(line + b"\n")  # A dead probe shows as the end of its answers.
 
     def receive(self) -> DriverReport | None:
-        """The report, once it is whole. Raises EOFError at the probe's end. Call it only when readable."""
+        """The answer, once it is whole. Raises EOFError at the probe's end. Call it only when readable."""
         data = os.read(self.fileno(), 1 << 16)
         if not data:
             raise EOFError
@@ -108,7 +136,10 @@ class ProbeProcess:
                 return None
             lines = lines[lines.index(GREETING) + 1 :]
             self.state = State.STARTING if self.request else State.IDLE
-        self.heard_at = time.monotonic()
+        self.heard_at, answer = time.monotonic(), None
+        self._credit -= len(data)
+        if self.repeats and self._credit < CREDIT / 4:
+            self._write(MORE)
         for line in lines:
             try:
                 message = json.loads(line)
@@ -120,38 +151,36 @@ class ProbeProcess:
                     self.slowest = max(self.slowest, message["after"])
             self.device = message.get("device")
             if "report" in message:
-                self.state, self.request, self.driver_has_started = State.IDLE, None, True
-                self._report = decode_report(message["report"], self._report, escapes=b"\\" in line)
-                return self._report
-            if self.device is None:
+                report = self._take_report(message, escapes=b"\\" in line)
+                if self.request and (message["asked"] or not self._was_written):
+                    self.request, answer = None, report
+                self.state, self.driver_has_started = State.ASKED if self.request else State.IDLE, True
+            elif self.device is None:
                 self.state = State.IN_DRIVER if self.driver_has_started else State.STARTING
             elif self.device < 0:
                 self.state = State.IN_LIBRARY
             else:
                 self.state, self.driver_has_started = State.ON_DEVICE, True
-        return None
+        return answer
+
+    def _take_report(self, message: dict[str, Any], *, escapes: bool) -> DriverReport:
+        self._report = decode_report(message["report"], self._report, escapes=escapes)
+        self.began_at, self._ended_at = message["times"]
+        self.samples += map(Sample._make, message["samples"])
+        self.samples += samples_of(self._report, self.began_at, self._ended_at, os.getpid())
+        return self._report
 
     def end(self) -> None:
         self.log_stderr()
         self.launch.end()
 
 
-def readable(descriptors: Sequence[int], timeout: float) -> list[int]:
-    """Wait for any of some pipes."""
-    if sys.platform == "win32":
-        # Windows cannot wait on anonymous pipes, only look into them.
-        def ready(descriptor: int) -> bool:
-            try:
-                return bool(_winapi.PeekNamedPipe(msvcrt.get_osfhandle(descriptor))[0])
-            except OSError:
-                log.swallowed()
-                return True
-
-        deadline = time.monotonic() + timeout
-        while not (found := [d for d in descriptors if ready(d)]) and time.monotonic() < deadline:
-            time.sleep(0.02)
-        return found
-    poll = select.poll()  # Unlike select.select, it takes descriptors above 1023.
-    for descriptor in descriptors:
-        poll.register(descriptor, select.POLLIN)
-    return [descriptor for descriptor, _ in poll.poll(max(timeout, 0) * 1000)]
+def _as_line(request: ProbeRequest) -> dict[str, Any]:
+    return {
+        "timeout": request.timeout,
+        "skip": list(request.skip),
+        "options": request.options,
+        "every": request.every,
+        "host": request.host,
+        "debug": log.is_enabled(),
+    }

@@ -9,17 +9,21 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from accel_widget import log
+from accel_widget.model import Memory
 from accel_widget.probe import faults
 from accel_widget.probe.child import BOOT_ALLOWANCE, START_ALLOWANCE, Child
 from accel_widget.probe.launch import EarlyProbes
-from accel_widget.probe.process import readable
-from accel_widget.system.host import Host, read_host
+from accel_widget.probe.pipes import readable
+from accel_widget.probe.samples import HOST, Sample
+from accel_widget.probe.wire import COMMANDS_FIRST, next_beat
+from accel_widget.system.host import Host, describe_host, read_host
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
+from accel_widget.vendors.vendor import Vendor
 
 # Run All starts and ends cells far faster than anyone can read.
 _SHORTEST_GAP = 0.1
@@ -29,6 +33,8 @@ _LONG_CELL, _LONG_CELL_INTERVAL = 600.0, 3.0
 _UNWAKEABLE_NAP = 0.05
 # A probe announces each device. For a live frame its lines may gather, since waking for each costs more.
 _GATHERING = 0.02
+# Its probe samples the host of a machine that has no other.
+_HOST_ALONE = Vendor(HOST, "CPU", lambda: True, HOST)
 
 
 class Timing(Protocol):
@@ -38,6 +44,21 @@ class Timing(Protocol):
     def pause_after(self) -> float: ...
     @property
     def timeout(self) -> float: ...
+
+
+class Recorder(Protocol):
+    @property
+    def wants_samples(self) -> bool:
+        """Even with no widget open."""
+
+    @property
+    def is_measuring(self) -> bool:
+        """Whether there must be no pause, though no cell may be running."""
+
+    def tick(self) -> None:
+        """Called at each interval."""
+
+    def take(self, samples: Sequence[Sample], complete_until: float) -> None: ...
 
 
 class ProbeResults(NamedTuple):
@@ -54,13 +75,15 @@ class ProbeResults(NamedTuple):
 
 
 class Supervisor:
-    def __init__(self, timing: Timing) -> None:
+    def __init__(self, timing: Timing, recorder: Recorder) -> None:
         self.busy = False
-        self._timing = timing
+        self._timing, self._recorder = timing, recorder
         # Always entered as the lock itself: Interrupt can strike inside Condition.__enter__, and leak it.
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
         self._children: dict[str, Child] = {}
+        self._host_alone = Child(_HOST_ALONE, timing)
+        self._host_sample: Sample | None = None
         # Each listener, and whether it shows real hardware.
         self._listeners: dict[Callable[[], None], bool] = {}
         self._thread: threading.Thread | None = None
@@ -68,8 +91,12 @@ class Supervisor:
         self._woken = False
         self._round = 0
         self._commanded = 0  # The last round that a command has asked for.
+        self._sampled_round = 0  # The last that one has asked for with `for_samples`.
         self._waiting: set[int] = set()
         self._active_at = self._busy_since = -math.inf
+        self._sample_at = math.inf  # When a sample is due ahead of the interval.
+        self._no_sample_before = -math.inf
+        self._every: float | None = None  # As the probes were last told.
         self._news = False
         self._stopping = False
         self._reading = False
@@ -81,6 +108,7 @@ class Supervisor:
 
     @property
     def interval(self) -> float:
+        """Between frames."""
         long_cell = self.busy and time.monotonic() - self._busy_since > _LONG_CELL
         return max(self._timing.interval, _LONG_CELL_INTERVAL if long_cell else 0)
 
@@ -97,6 +125,8 @@ class Supervisor:
     def adopt(self, probes: EarlyProbes) -> None:
         """Take over the probes that were started ahead of the first question. They end at the pause."""
         with self._lock:
+            if not self._is_running():
+                self._no_sample_before = time.monotonic() + COMMANDS_FIRST
             for name in list(probes):
                 child = self._children.setdefault(name, Child(VENDORS[name], self._timing))
                 if not self._is_running() and (launch := probes.pop(name)):
@@ -105,16 +135,21 @@ class Supervisor:
                 self._touch()
             except RuntimeError:  # With no thread to be had, nothing would end them at the pause.
                 log.swallowed()
-                for child in self._children.values():
+                for child in self._probed():
                     child.stop()
 
     def read(
-        self, *, patient: bool = False, wait_for_start: bool = True, within: float | None = None
+        self,
+        *,
+        patient: bool = False,
+        wait_for_start: bool = True,
+        within: float | None = None,
+        for_samples: bool = False,
     ) -> ProbeResults:
         """Read every vendor afresh. `patient` waits longer for a driver that has stopped answering.
 
         A vendor is `late`, with its last report if any, after `within` seconds, or without `wait_for_start`
-        once its driver proves slow to start.
+        once its driver proves slow to start. `for_samples` waits even where there is only the host.
         """
         began = time.monotonic()
         end = began + (math.inf if within is None else within)
@@ -131,12 +166,14 @@ class Supervisor:
                 for vendor in present:
                     self._children.setdefault(vendor.name, Child(vendor, self._timing))
                 children = [self._children[name] for name in VENDORS if name in self._children]
+                awaited = children or ([self._host_alone] if for_samples else [])
+                self._sampled_round = self._round + 1 if for_samples else self._sampled_round
                 wanted = self._commanded = self._round = self._round + 1
-                self._waiting |= {wanted} if children else set()
+                self._waiting |= {wanted} if awaited else set()
                 self._touch()
                 # Each child has deadlines of its own. This one holds even if many devices hang in turn.
                 longest = min(8 * timeout + BOOT_ALLOWANCE, end - time.monotonic())
-                self._changed.wait_for(lambda: self._stopping or not any(map(is_awaited, children)), longest)
+                self._changed.wait_for(lambda: self._stopping or not any(map(is_awaited, awaited)), longest)
                 if patient:
                     longest = min(began + START_ALLOWANCE * timeout, end) - time.monotonic()
                     self._changed.wait_for(lambda: not any(child.overdue for child in children), longest)
@@ -159,7 +196,12 @@ class Supervisor:
         oldest = time.monotonic() - 2 * self.interval - 1
         late = frozenset(child.vendor.name for child in children if child.read_at < oldest)
         reports = tuple(child.report for child in children)
-        return ProbeResults(time.time(), read_host(live=True), reports, late, *self._starting())
+        if (sample := self._host_sample) and sample.ended >= oldest:
+            load = None if sample.utilization is None else round(sample.utilization)
+            host = describe_host(Memory(sample.total, sample.used, sample.free), load)
+        else:
+            host = read_host(live=True)
+        return ProbeResults(time.time(), host, reports, late, *self._starting())
 
     def _answered(self) -> list[Child]:
         return [child for name in VENDORS if (child := self._children.get(name)) and child.served]
@@ -182,9 +224,12 @@ class Supervisor:
         with self._lock:
             # With news still to tell, the reader thread is about to wake by itself.
             will_wake = self._news and self._lease() > 0 and self._is_running()
+            will_wake = will_wake and self._every in (None, self._timing.interval)
             if busy is not None:
                 self._busy_since = self._busy_since if self.busy else time.monotonic()
                 self.busy, self._news = busy, True
+                if not busy and self._recorder.wants_samples:  # For what the cell has kept.
+                    self._sample_at = min(self._sample_at, time.monotonic())
             if will_wake:
                 self._active_at = time.monotonic()
             else:
@@ -195,6 +240,7 @@ class Supervisor:
             thread = self._thread if self._is_running() else None
             self._stopping = thread is not None
             self._listeners.clear()
+            self._sample_at = math.inf
             self._wake()
         if thread is not None:
             thread.join(5)
@@ -210,12 +256,21 @@ class Supervisor:
         for descriptor in pipe or ():
             os.close(descriptor)
 
-    def _served(self, wanted: int) -> bool:
-        return all(child.served >= wanted for child in self._children.values())
+    def _wants_samples(self) -> bool:
+        is_asked = self._sampled_round in self._waiting
+        return is_asked or self._recorder.wants_samples or any(self._listeners.values())
+
+    def _is_ticking(self) -> bool:
+        return bool(self._listeners) or self._recorder.wants_samples
+
+    def _probed(self) -> list[Child]:
+        """The first of them samples the host."""
+        needs_host = self._wants_samples() or self._host_alone.processes
+        return list(self._children.values()) or ([self._host_alone] if needs_host else [])
 
     def _lease(self) -> float:
         """Seconds until the pause."""
-        if self.busy or self._waiting or not self._timing.pause_after:
+        if self.busy or self._waiting or self._recorder.is_measuring or not self._timing.pause_after:
             return math.inf
         return self._active_at + self._timing.pause_after - time.monotonic()
 
@@ -227,7 +282,7 @@ class Supervisor:
         self._active_at = time.monotonic()
         if self._is_running():
             self._wake()
-        elif self._listeners or self._waiting or any(child.processes for child in self._children.values()):
+        elif self._is_ticking() or self._waiting or any(child.processes for child in self._children.values()):
             self._close_wake_pipe()
             with log.suppress(OSError):
                 self._wake_pipe = os.pipe()
@@ -235,7 +290,11 @@ class Supervisor:
             # ipykernel 7.0 cannot send from a thread that lacks the shell's context variables.
             run = contextvars.copy_context().run
             self._thread = threading.Thread(target=run, args=(self._run,), name="accel_widget", daemon=True)
-            self._thread.start()
+            self._thread.start()  # It waits for the lock.
+            if self._recorder.wants_samples and not self._waiting:
+                self._set_beat(children := self._probed(), True)
+                for child in children:
+                    child.begin_sampling(self._timing.timeout)
 
     def _wake(self) -> None:
         if self._wake_pipe is not None and not self._woken:
@@ -249,11 +308,13 @@ class Supervisor:
         except Exception as error:  # It must not show in a cell, nor leave a command waiting.
             log.swallowed()
             self._woken = False
-            for child in list(self._children.values()):
+            for child in self._probed():
                 child.give_up(faults.own_failure(f"{type(error).__name__}: {error}"), self._round)
         finally:
-            for child in list(self._children.values()):
+            for child in (*self._children.values(), self._host_alone):
                 child.stop()
+            with log.suppress(Exception):
+                self._recorder.take((), time.monotonic())
             self._reading = False
             self._tell()
             with self._lock:
@@ -266,7 +327,6 @@ class Supervisor:
                     self._touch()
 
     def _loop(self) -> None:
-        wake = self._wake_pipe[:1] if self._wake_pipe else ()
         ticked_at = told_at = -math.inf
         unseen = False  # A round has begun that the listeners have not heard of.
         while True:
@@ -274,42 +334,73 @@ class Supervisor:
                 self._woken = False
                 if self._stopping or self._lease() <= 0:
                     return
-                now = time.monotonic()
-                if self._listeners and now >= ticked_at + self.interval:
-                    # A slow driver must not silence the view, which would then look dead.
-                    self._news |= unseen
-                    ticked_at, unseen = now, True
-                    self._round += any(self._listeners.values())
-                wanted, commanded, children = self._round, self._commanded, list(self._children.values())
+                now, sampling = time.monotonic(), self._wants_samples()
+                if ticks := now >= self._next_tick(ticked_at):
+                    if self._listeners and now >= told_at + self.interval - self._timing.interval:
+                        # A slow driver must not silence the view, which would then look dead.
+                        self._news, unseen = self._news or unseen, True
+                    ticked_at, self._sample_at = now, math.inf
+                    self._round += sampling
+                wanted, commanded, children = self._round, self._commanded, self._probed()
+            self._set_beat(children, sampling)
             for child in children:
                 child.advance(wanted, commanded, self._timing.timeout)
+            self._pass_on_samples(children, ticks=ticks)
             with self._lock:
                 self._changed.notify_all()
-                if unseen and self._served(wanted):
+                if unseen and all(child.served >= wanted for child in children):
                     self._news, unseen = True, False
                 tell = self._news and now >= told_at + min(_SHORTEST_GAP, self.interval)
                 if tell:
                     self._news, told_at = False, now
-                times = [now + min(self._lease(), 3600), *(child.deadline for child in children)]
-                times += [ticked_at + self.interval] if self._listeners else []
+                times = [now + min(self._lease(), 3600), self._next_tick(ticked_at)]
+                times += [child.deadline for child in children]
                 times += [told_at + _SHORTEST_GAP] if self._news else []
-                times += [] if wake else [now + _UNWAKEABLE_NAP]
             if tell:
                 self._tell()
-            running = {
-                process.fileno(): (child, process) for child in children for process in child.processes
-            }
-            if not self._waiting and any(process.request for _, process in running.values()):
-                readable(wake, min(_GATHERING, self.interval / 20, min(times) - time.monotonic()))
-            chatter = {p.stderr: p for _, p in running.values() if p.stderr is not None}
-            for descriptor in readable([*wake, *chatter, *running], min(times) - time.monotonic()):
-                if descriptor in wake:
-                    os.read(descriptor, 4096)
-                elif descriptor in chatter:
-                    chatter[descriptor].log_stderr()
-                else:
-                    child, process = running[descriptor]
-                    child.receive(process)
+            self._listen_to_probes(children, min(times), gather=not ticks)
+
+    def _set_beat(self, children: Sequence[Child], sampling: bool) -> None:
+        self._every = self._timing.interval if sampling else None
+        for child in children:
+            child.every, child.samples_host = self._every, sampling and child is children[0]
+
+    def _next_tick(self, ticked_at: float) -> float:
+        """Just after the probes' next pass, so that one waking finds it whole."""
+        if not self._is_ticking():
+            return math.inf
+        interval = self._timing.interval
+        beat = next_beat(max(ticked_at, 0), interval) + min(_GATHERING, interval / 5)
+        return max(min(beat, max(self._sample_at, ticked_at + _SHORTEST_GAP)), self._no_sample_before)
+
+    def _pass_on_samples(self, children: Sequence[Child], *, ticks: bool) -> None:
+        samples: list[Sample] = []
+        for child in children:
+            samples += child.samples
+            child.samples.clear()
+        self._host_sample = next((s for s in reversed(samples) if s.device == HOST), self._host_sample)
+        with log.suppress(Exception):  # A fault of the record must not cost the cards or a command.
+            if ticks:
+                self._recorder.tick()
+            self._recorder.take(samples, min((child.sampled_until for child in children), default=math.inf))
+
+    def _listen_to_probes(self, children: Sequence[Child], until: float, *, gather: bool) -> None:
+        wake = self._wake_pipe[:1] if self._wake_pipe else ()
+        until = until if wake else min(until, time.monotonic() + _UNWAKEABLE_NAP)
+        running = [(child, process) for child in children for process in child.processes]
+        if gather and not self._waiting and any(process.request for _, process in running):
+            readable(wake, min(_GATHERING, self._timing.interval / 20, until - time.monotonic()))
+        # What a probe says unasked waits for the next tick.
+        answers = {p.fileno(): (child, p) for child, p in running if p.request or not p.repeats}
+        chatter = {p.stderr: p for _, p in running if p.stderr is not None}
+        for descriptor in readable([*wake, *chatter, *answers], until - time.monotonic()):
+            if descriptor in wake:
+                os.read(descriptor, 4096)
+            elif descriptor in chatter:
+                chatter[descriptor].log_stderr()
+            else:
+                child, process = answers[descriptor]
+                child.receive(process)
 
     def _tell(self) -> None:
         with self._lock:

@@ -11,8 +11,19 @@ T = TypeVar("T")
 
 # A probe's first line. Each later one is a JSON object.
 GREETING = b"accel_widget probe"
+# The kernel's line to say that it has read so far. Each other one is a JSON object.
+MORE = b"more"
+# The bytes that a probe may write unasked until the kernel's next line. A pipe takes 64 KiB without blocking.
+CREDIT = 16 * 1024
+# Seconds. A command often follows a probe's start, and would have to wait for a sample that is under way.
+COMMANDS_FIRST = 0.1
 # The first is compared field by field. The second is a dict, which a reader could change in place.
 _ALWAYS = ("device", "extra")
+
+
+def next_beat(after: float, every: float) -> float:
+    """When a probe samples unasked. The kernel works it out too, and so knows when to read."""
+    return (after // every + 1) * every
 
 
 def encode_report(report: DriverReport, last: DriverReport | None) -> dict[str, Any]:

@@ -1,4 +1,7 @@
-"""The probe's loop: a request on each line of stdin, a report for each request."""
+"""The probe's loop: a request on each line of stdin, a report for each request.
+
+A request with `every` also makes it repeat that pass unasked, so that samples do not depend on the kernel.
+"""
 
 from __future__ import annotations
 
@@ -17,8 +20,13 @@ from typing import Any, NoReturn
 from accel_widget import log
 from accel_widget.model import Finding, Holder
 from accel_widget.probe.holders import Holders
-from accel_widget.probe.wire import GREETING, encode_report
+from accel_widget.probe.pipes import readable
+from accel_widget.probe.samples import HOST, Backlog, Sample, samples_of
+from accel_widget.probe.wire import COMMANDS_FIRST, CREDIT, GREETING, MORE, encode_report, next_beat
 from accel_widget.system import recent
+from accel_widget.system.cpu_load import CpuLoad
+from accel_widget.system.footprint import Children, resident
+from accel_widget.system.ram import host_memory
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.vendor import Vendor
@@ -36,39 +44,107 @@ class _Channel:
         self._file = open(descriptor, "wb")  # noqa: SIM115 - open for the probe's whole life
         self._sent_at = time.monotonic()
         self._last: DriverReport | None = None
+        self.credit = 0
         # The line break ends whatever a preloaded library printed before boot.py took the channel.
         self._write(b"\n" + GREETING)
 
     def announce(self, index: int | None) -> None:
-        self._send("device", "null" if index is None else str(index))
+        self._send(f'"device":{"null" if index is None else index}')
 
-    def report(self, report: DriverReport) -> None:
-        self._send("report", _encode(encode_report(report, self._last)))
+    def report(self, report: DriverReport, **further: object) -> None:
+        self._send(_encode({"report": encode_report(report, self._last), **further})[1:-1])
         self._last = report
 
-    def _send(self, key: str, as_json: str) -> None:
+    def _send(self, members: str) -> None:
         """`after` is timed here, because the kernel may come to read many lines at once."""
-        self._write(f'{{"{key}":{as_json},"after":{time.monotonic() - self._sent_at:.3f}}}'.encode())
+        self._write(f'{{{members},"after":{time.monotonic() - self._sent_at:.3f}}}'.encode())
         self._sent_at = time.monotonic()
 
     def _write(self, line: bytes) -> None:
+        self.credit -= len(line)
         self._file.write(line + b"\n")
         self._file.flush()
 
 
 class _Pass:
-    def __init__(self, channel: _Channel, holders: Holders, request: Mapping[str, Any]) -> None:
+    def __init__(self, channel: _Channel | None, holders: Holders, request: Mapping[str, Any]) -> None:
         self._channel, self._holders, self._skip = channel, holders, request["skip"]
         self.timeout: float = request["timeout"]
         self.options: Mapping[str, Any] = request["options"]
 
     def enter(self, index: int | None) -> bool:
         allowed = index not in self._skip
-        self._channel.announce(index if allowed else None)
+        if self._channel:
+            self._channel.announce(index if allowed else None)
         return allowed
 
     def holder(self, pid: int, memory: int | None) -> Holder:
         return self._holders.describe(pid, memory)
+
+
+class _Worker:
+    def __init__(self, name: str, kernel: int, answers: int) -> None:
+        self._name, self._kernel = name, kernel
+        self._channel, self._holders, self._backlog = _Channel(answers), Holders(kernel), Backlog()
+        self._cpu_load, self._children = CpuLoad(), Children(kernel)
+
+    def run(self) -> None:
+        request: dict[str, Any] = {"every": None}
+        unread, passed_at = b"", 0.0
+        while True:
+            if request["every"] and not readable(
+                [0], next_beat(passed_at, request["every"]) - time.monotonic()
+            ):
+                passed_at = self._make_pass(request, is_asked=False)
+                continue
+            if not (data := os.read(0, 1 << 16)):
+                return
+            *lines, unread = (unread + data).split(b"\n")
+            for line in lines:
+                self._channel.credit = CREDIT
+                if line == MORE:
+                    continue
+                request = json.loads(line)
+                log.copy_to_stderr(request["debug"])
+                if request["now"]:
+                    passed_at = self._make_pass(request, is_asked=True)
+                else:
+                    passed_at = passed_at or time.monotonic() + COMMANDS_FIRST
+
+    def _make_pass(self, request: Mapping[str, Any], *, is_asked: bool) -> float:
+        """Returns when it ended. It writes nothing to a kernel that has stopped reading, lest it block."""
+        channel = self._channel if self._channel.credit > 0 else None
+        if channel:
+            channel.announce(None)  # Tells a silent driver from a probe that was stopped.
+        live = not (is_asked and request["fresh"])
+        recent.begin_pass(live=live)
+        began = time.monotonic()
+        host = self._sample_host(began, live=live) if request["host"] else []
+        report = self._read(_Pass(channel, self._holders, request))
+        ended = time.monotonic()
+        if channel:
+            channel.report(report, asked=is_asked, times=(began, ended), samples=self._backlog.take() + host)
+        else:
+            self._backlog.add(samples_of(report, began, ended, self._kernel) + host)
+        gc.enable()
+        return ended
+
+    def _read(self, probe: _Pass) -> DriverReport:
+        if (vendor := VENDORS.get(self._name)) is None:  # This probe is only for the host.
+            return DriverReport(self._name)
+        try:
+            return vendor.reader.read(probe)
+        except Exception as error:
+            log.swallowed()
+            return DriverReport(vendor.name, findings=(_failure(vendor, error),))
+
+    def _sample_host(self, began: float, *, live: bool) -> list[Sample]:
+        with log.suppress(Exception):  # The devices are still worth reading.
+            ram, kernel, children = host_memory(live=live), resident(self._kernel), self._children.memory()
+            whose = kernel and kernel + children, children, True, True
+            load = self._cpu_load.read()
+            return [Sample(HOST, began, time.monotonic(), ram.total, ram.used, ram.free, *whose, load)]
+        return []
 
 
 def serve(name: str, kernel: int, answers: int) -> NoReturn:
@@ -76,21 +152,10 @@ def serve(name: str, kernel: int, answers: int) -> NoReturn:
     try:
         _forbid_core_files()
         _reset_signals()
-        vendor = VENDORS[name]
-        with log.suppress(Exception):  # A reader that cannot be imported is each report's finding.
-            importlib.import_module(f"accel_widget.vendors.{name}.read")
-        channel, holders = _Channel(answers), Holders(kernel)
-        for line in sys.stdin:
-            request = json.loads(line)
-            log.copy_to_stderr(request["debug"])
-            channel.announce(None)  # Tells a silent driver from a probe that was stopped.
-            recent.begin_pass(live=not request["fresh"])
-            try:
-                channel.report(vendor.reader.read(_Pass(channel, holders, request)))
-            except Exception as error:
-                log.swallowed()
-                channel.report(DriverReport(vendor.name, findings=(_failure(vendor, error),)))
-            gc.enable()
+        if name in VENDORS:
+            with log.suppress(Exception):  # A reader that cannot be imported is each report's finding.
+                importlib.import_module(f"accel_widget.vendors.{name}.read")
+        _Worker(name, kernel, answers).run()
     except Exception:
         sys.excepthook(*sys.exc_info())  # _leave() gives Python no time to.
         raise

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any
 
@@ -14,10 +15,13 @@ from accel_widget.model import PinError
 from accel_widget.notes import Note
 from accel_widget.session.kernel import session
 from accel_widget.state import MachineState
+from accel_widget.usage.source import cell_title
+from accel_widget.wording import size
 
 _EXIT_CODE = "_exit_code"
 # Seconds for which a note waits for a driver.
 _LONGEST_WAIT = 1.0
+_MOST_CELLS = 3
 # Interrupted, or never started.
 _NOT_THE_LAUNCHER = (0, -2, 126, 127, 130)
 _LATE = "The driver was slow to answer, so any figures from it are old. `%accel info` reads them anew."
@@ -29,6 +33,13 @@ class _Earlier(int):
 
 def _last_shown() -> object:
     return getattr(sys, "last_value", None)
+
+
+def _takers(device: str) -> Iterator[str]:
+    session().recorder.close(time.monotonic())  # The failed cell too. The note has had its wait for a sample.
+    if takers := session().record.takers(device)[:_MOST_CELLS]:
+        cells = (f"{cell_title(cell.cell, cell.source)} +{size(count)}" for cell, count in takers)
+        yield f"Cells that took it: {'; '.join(cells)}"
 
 
 class ErrorNotes:
@@ -105,5 +116,5 @@ class ErrorNotes:
         if failed := errors.failed_allocation(text):
             from accel_widget.memory.out_of_memory import out_of_memory_note  # With all of `vars` behind it.
 
-            return out_of_memory_note(failed, look(), self._shell)
+            return out_of_memory_note(failed, look(), self._shell, _takers)
         return explain.note_for(text, look)

@@ -9,19 +9,22 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from traitlets import TraitError
 
 from accel_widget import log
+from accel_widget.frameworks.contract import Pool
 from accel_widget.model import Finding, PinError
 from accel_widget.pinning.reply import Reply
 from accel_widget.pinning.restore import restore
 from accel_widget.probe.launch import EarlyProbes
+from accel_widget.session.cells import CellRecording
 from accel_widget.session.config import Accel
 from accel_widget.session.kernel import Session
 from accel_widget.session.software import has_framework
+from accel_widget.usage.figures import Usage
 from accel_widget.vendors.readings import DriverReport
 
 _SHELL = "IPython.core.interactiveshell"
@@ -32,6 +35,8 @@ class Hooks:
         self._session = session
         # Told on the main thread, around each cell, whether one is running.
         self.listeners: set[Callable[[bool], None]] = set()
+        self.show_usage: Callable[[Usage], None] = lambda usage: None
+        self._cells = CellRecording(session)
         self._shell: Any = None
         self._config = Accel(session.settings)
         self._pid = os.getpid()  # A forked process that runs a cell has a session of its own.
@@ -55,11 +60,14 @@ class Hooks:
         shell.configurables.append(self._config)
         shell.events.register("pre_run_cell", self._before_cell)
         shell.events.register("post_run_cell", self._after_cell)
+        self._session.recorder.has_cells = True
         self._session.adopt(probes)
         # The cell that is running now, if any, began before the hooks were there.
-        self._on_cell(busy=_inside_cell())
+        self._on_cell(busy=is_inside_cell())
+        with log.suppress(Exception):
+            self._cells.attach(shell, is_running=is_inside_cell())
         self._restore()
-        if _inside_cell():
+        if is_inside_cell():
             self._say()
 
     def detach(self) -> None:
@@ -68,6 +76,8 @@ class Hooks:
             self._shell.events.unregister("post_run_cell", self._after_cell)
             self._shell.configurables.remove(self._config)
             self._shell = None
+        self._cells.end(None, None)
+        self._session.recorder.has_cells = False
         self._session.supervisor.stop()
         self._session.supervisor.busy = False
 
@@ -114,32 +124,45 @@ class Hooks:
                 if getattr(info, "store_history", True):
                     self._may_restore = False
                     self._say()
+        if not is_inside_cell():  # %run and %%capture run cells within a cell.
+            with log.suppress(Exception):
+                self._cells.begin(info)
 
     def _after_cell(self, result: object = None) -> None:
-        self._on_cell(busy=_inside_cell())  # %run and %%capture run cells within a cell.
+        self._on_cell(busy=is_inside_cell(), result=result)
 
-    def _on_cell(self, *, busy: bool) -> None:
+    def _on_cell(self, *, busy: bool, result: object = None) -> None:
         if os.getpid() != self._pid:
             return
-        supervisor = self._session.supervisor
+        supervisor, pools = self._session.supervisor, None
         with log.suppress(Exception):  # A fault of ours must not show under the user's cell.
             try:
                 self._session.pins.active.watch_runtimes(supervisor.vendors)
                 if not busy:
                     reports = supervisor.reports
                     self._check_pins(reports)
-                    self._ask_frameworks(reports)
+                    pools = self._ask_frameworks(reports)
             finally:
+                self._session.changes += 1
+                if not busy:
+                    self._end_cell(result, pools)
                 supervisor.touch(busy=busy)
                 for listener in list(self.listeners):
                     listener(busy)
 
-    def _ask_frameworks(self, reports: Sequence[DriverReport]) -> None:
+    def _end_cell(self, result: object, pools: Mapping[str, Pool] | None) -> None:
+        # Interrupt, in the wait for a sample, must not leave the kernel looking busy.
+        with log.suppress(Exception, KeyboardInterrupt):
+            if usage := self._cells.end(result, pools):
+                self.show_usage(usage)
+
+    def _ask_frameworks(self, reports: Sequence[DriverReport]) -> Mapping[str, Pool] | None:
         frameworks = self._session.frameworks
         if frameworks.is_outdated:
             frameworks.update_findings(self._session.pins.active.states(reports))
-        if has_framework():
-            frameworks.update_figures(self._session.pins.active.states(reports))
+        return (
+            frameworks.update_figures(self._session.pins.active.states(reports)) if has_framework() else None
+        )
 
     def _check_pins(self, reports: Sequence[DriverReport]) -> None:
         """Speak up under the cell that undoes a pin, and withdraw a claim that no longer holds."""
@@ -167,7 +190,7 @@ def hooks_of(session: Session) -> Hooks:
     return Hooks(session)
 
 
-def _inside_cell() -> bool:
+def is_inside_cell() -> bool:
     frame = inspect.currentframe()
     while frame and not (frame.f_code.co_name == "run_code" and frame.f_globals.get("__name__") == _SHELL):
         frame = frame.f_back

@@ -21,12 +21,14 @@ from accel_widget.pinning.waiting import until_it_fits
 from accel_widget.probe.launch import EarlyProbes
 from accel_widget.probe.supervisor import ProbeResults, Supervisor
 from accel_widget.session.machine import describe_machine
+from accel_widget.session.meter import Meter
 from accel_widget.session.settings import Settings
 from accel_widget.session.software import FrameworkWatcher
 from accel_widget.state import MachineState
 from accel_widget.system import installation
 from accel_widget.system.processes import is_fork, launch_environment
 from accel_widget.usage.record import UsageRecord
+from accel_widget.usage.recorder import Recorder
 from accel_widget.vendors.readings import DriverReport
 
 
@@ -39,17 +41,26 @@ class Session:
         """A forked process may use what its parent could see, which the environment `at_fork` says."""
         launch = launch_environment()
         self.settings = Settings()
-        self.supervisor = Supervisor(self.settings)
+        self.recorder = Recorder(self.settings, self._hidden_devices)
+        self.record = self.recorder.record
+        self.supervisor = Supervisor(self.settings, self.recorder)
         self.pins = Pins(
             ActivePins(os.environ, launch if at_fork is None else at_fork),
             Store(folder_for(launch), forked=at_fork is not None),
         )
         self.frameworks = FrameworkWatcher()
-        self.record = UsageRecord()
+        self.meter = Meter(self.recorder, self.supervisor, self.pins.active, self.settings)
+        # Counts what this process has done that can change the cards: commands, clicks and cells.
+        self.changes = 0
 
     def settled_record(self) -> UsageRecord:
         """The record, once the cells that have ended are in it."""
+        self.meter.settle()
         return self.record
+
+    def _hidden_devices(self) -> list[str]:
+        states = self.pins.active.states(self.supervisor.reports)
+        return [device.id for state in states for device in state.devices if device.visible is False]
 
     def adopt(self, probes: EarlyProbes) -> None:
         """Take over the probes that were started early, and begin to watch their vendors' runtimes."""
@@ -66,9 +77,9 @@ class Session:
         self.recheck_software(probes.reports)
         return self._describe(probes)
 
-    def catch_up(self) -> MachineState:
+    def catch_up(self, probes: ProbeResults | None = None) -> MachineState:
         """Take in what the probes last read, without waiting. Safe in the reader thread."""
-        probes = self.supervisor.latest()
+        probes = probes or self.supervisor.latest()
         self.pins.active.remember(probes.reports)
         return self._describe(probes)
 
@@ -77,6 +88,7 @@ class Session:
         states = list(self.pins.active.take_in(reports).values())
         self.frameworks.update_findings(states)
         self.frameworks.update_figures(states)
+        self.changes += 1
 
     def _describe(self, probes: ProbeResults) -> MachineState:
         frameworks, busy = self.frameworks, self.supervisor.busy

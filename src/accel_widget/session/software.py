@@ -63,10 +63,11 @@ class FrameworkWatcher:
         self.xla, self.findings = torch_xla.installed(), checks.snapshot_errors(states, os.environ)
         self._variables = _variables()
 
-    def update_figures(self, states: Sequence[VendorState]) -> None:
+    def update_figures(self, states: Sequence[VendorState]) -> Mapping[str, Pool] | None:
+        """Returns the pools, if they could be asked."""
         # Another thread may stand beside a running cell, and would wait for the framework's locks.
         if not has_framework() or threading.current_thread() is not threading.main_thread():
-            return
+            return None
         memory = {}
         for state in states:
             seen = state.runtime or state.current
@@ -75,6 +76,7 @@ class FrameworkWatcher:
                     memory[state.vendor.name] = state.vendor.software.measure(state.report, seen.visible)
         self._pools, self._memory = sample([device for state in states for device in state.devices]), memory
         self._asked_at = time.monotonic()
+        return self._pools
 
 
 def _variables() -> list[str | None]:
@@ -83,4 +85,4 @@ def _variables() -> list[str | None]:
 
 
 def has_framework() -> bool:
-    return "torch" in sys.modules or "jax" in sys.modules
+    return "torch" in sys.modules or "jax" in sys.modules or "cupy" in sys.modules

@@ -6,6 +6,8 @@ The cards are sent when they change. Every frame has the activity, and what is n
 from __future__ import annotations
 
 import json
+import math
+import time
 from typing import Any
 
 from accel_widget.probe.supervisor import ProbeResults
@@ -16,6 +18,10 @@ from accel_widget.ui.activity import activity
 from accel_widget.ui.timeline import TimelineFeed
 from accel_widget.ui.view import build_view
 
+# Other notebooks' claims and the ages of holders change without a word to us.
+_REBUILD_FRAMES, _REBUILD_SECONDS = 5, 5.0
+# A message can be dropped, and during a cell the page cannot ask for it again.
+_RESEND_SECONDS = 10.0
 as_json = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
 
 
@@ -23,24 +29,50 @@ class Frames:
     def __init__(self, session: Session | DemoSession, first: MachineState) -> None:
         self._session = session
         self.timeline = TimelineFeed(session.record)
-        self._serial = 0
-        self._view: dict[str, Any] = {}
         self.view_json = ""
+        self._serial = self._frames_since_built = 0
+        self._view: dict[str, Any] = {}
+        self._built_from: object = None
+        self._built_at = self._sent_at = -math.inf
         self._build_view(first)
 
     def next(self) -> dict[str, Any]:
         """Brings `view_json` up to date too."""
-        machine = self._session.catch_up()
-        self._build_view(machine)
-        return self.of(machine.probes)
+        if isinstance(self._session, DemoSession):
+            machine = self._session.catch_up()
+            self._build_view(machine)
+            return self.of(machine.probes)
+        probes = self._session.supervisor.latest()
+        inputs = _inputs(self._session, probes)
+        self._frames_since_built += 1
+        is_old = (
+            self._frames_since_built >= _REBUILD_FRAMES
+            or time.monotonic() - self._built_at > _REBUILD_SECONDS
+        )
+        if is_old or inputs != self._built_from or not probes.reports:  # The host's card follows its RAM.
+            self._build_view(self._session.catch_up(probes))
+            self._built_from = inputs
+        return self.of(probes)
 
     def of(self, probes: ProbeResults) -> dict[str, Any]:
         news = self.timeline.news()
         return {"time": probes.time, "viewSerial": self._serial, "activity": activity(probes), "news": news}
 
     def _build_view(self, machine: MachineState) -> None:
-        view = build_view(machine)
+        view, self._built_at, self._frames_since_built = build_view(machine), time.monotonic(), 0
         steady = {**view, "ram": "", "cards": [{**card, "metrics": ()} for card in view["cards"]]}
-        if steady != self._view:
-            self._serial += 1
+        if steady != self._view or self._built_at - self._sent_at > _RESEND_SECONDS:
+            self._serial, self._sent_at = self._serial + 1, self._built_at
             self._view, self.view_json = steady, as_json({**steady, "serial": self._serial})
+
+
+def _inputs(session: Session, probes: ProbeResults) -> object:
+    """What the cards show at once if it changes."""
+    devices = [
+        (device.id, device.state, device.memory, device.holders)
+        for report in probes.reports
+        for device in report.devices
+    ]
+    findings = [report.findings for report in probes.reports]
+    pools = session.frameworks.pools(busy=session.supervisor.busy)
+    return devices, findings, probes.late, probes.starting, pools, session.changes

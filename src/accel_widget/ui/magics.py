@@ -21,6 +21,7 @@ from accel_widget.session.error_notes import ErrorNotes
 from accel_widget.session.hooks import hooks_of
 from accel_widget.session.kernel import session
 from accel_widget.system import installation
+from accel_widget.ui import cell_magic
 from accel_widget.ui.arguments import expand, split_command, take_options
 from accel_widget.ui.html import as_html, note_as_html
 from accel_widget.ui.text import as_text, snapshot_as_json
@@ -196,8 +197,9 @@ def load(shell: Any, probes: EarlyProbes) -> None:
     _unregister(shell)
     magics = AccelMagics(shell)
     shell.register_magics(magics)
-    magics.notes.attach()
+    cell_magic.register(shell)
     hooks_of(session()).attach(shell, probes)
+    magics.notes.attach()  # After the hooks, so that the time to write a note is not the cell's.
 
 
 def unload(shell: Any) -> None:
@@ -209,6 +211,7 @@ def unload(shell: Any) -> None:
 
 def _unregister(shell: Any) -> None:
     shell.magics_manager.magics["line"].pop("accel", None)
+    cell_magic.unregister(shell)
     magics = shell.magics_manager.registry.pop(AccelMagics.__name__, None)
     if magics is not None:
         magics.notes.detach()

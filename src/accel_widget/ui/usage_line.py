@@ -70,7 +70,9 @@ def _peak(row: DeviceUsage) -> str:
 
 def _rest(row: DeviceUsage, usage: Usage, rows: list[DeviceUsage]) -> str:
     room = ""
-    if row.peak_exact and row.peak is not None and row.peak_tensors is not None:
+    if row.peak is None and row.peak_used is not None:
+        room += f" (all processes: at least {size(row.peak_used)})"
+    if row.peak_tensors_exact and row.peak is not None and row.peak_tensors is not None:
         is_apart = row.peak - row.peak_tensors >= max(NOTICEABLE, row.peak // 20)
         room += f" (tensors {size(row.peak_tensors)})" if is_apart else ""
     if row.spare is not None:

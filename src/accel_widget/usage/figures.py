@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from accel_widget.probe import samples
 from accel_widget.wording import MIB
 
-# The id under which the host's RAM and CPU are recorded.
-HOST = "cpu"
+HOST = samples.HOST
 # A driver's load and power are means over as much as a second, so they say nothing of a shorter cell.
 SHORTEST_FOR_LOAD = 2.0
 # A change of memory that is worth a line.
@@ -31,11 +31,17 @@ class DeviceUsage(NamedTuple):
     # Where it is false, `peak` and `peak_tensors` are lower bounds, and `spare` is an upper one.
     peak_exact: bool = False
     peak_tensors: int | None = None
+    # This can hold where the peak does not, as in a container, which hides the runtime's own memory.
+    peak_tensors_exact: bool = False
+    # The most that all processes together were seen to use.
+    peak_used: int | None = None
     # The room that was left at the peak.
     spare: int | None = None
     # What was held at the end, and how much more that is than at the start.
     final: int | None = None
     kept: int | None = None
+    # That without the framework's cache, where it is known.
+    kept_tensors: int | None = None
     utilization: float | None = None
     energy: float | None = None
     # True for a sum of power readings, as against the driver's counter.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from typing import NamedTuple
 
-from accel_widget.usage.figures import Usage, Verdict
+from accel_widget.usage.figures import NOTICEABLE, Usage, Verdict
 from accel_widget.usage.timeline import Point, Timeline
 
 # For one device, and for all together.
@@ -59,6 +59,21 @@ class UsageRecord:
             self._add_highlights(cell)
         if self._rows > _MOST_ROWS:
             self._drop_cells()
+
+    def takers(self, device: str) -> list[tuple[Usage, int]]:
+        """The cells that added what is held on a device now, each with its bytes, largest first.
+
+        Memory that was given back counts against the last cells to have taken any.
+        """
+        takers, given_back = [], 0
+        with self.lock:
+            rows = [(cell, used) for cell in self.cells for used in cell.devices if used.device == device]
+        for cell, used in reversed(rows):
+            change = ((used.kept if used.kept_tensors is None else used.kept_tensors) or 0) - given_back
+            given_back = max(-change, 0)
+            if change >= NOTICEABLE:
+                takers.append((cell, change))
+        return sorted(takers, key=lambda taker: -taker[1])
 
     def _add_highlights(self, cell: Usage) -> None:
         ended = cell.started + cell.seconds

@@ -12,6 +12,8 @@ from accel_widget.wording import MIB
 _SMALLEST_JOB = 128 * MIB
 # In percent of load. An idle desktop stays below this, and a job seldom does.
 _WORKING = 25
+# A process can grow between the reading of the device and that of its holders.
+_SLACK = 1.05
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,12 @@ class DeviceReading:
         """Memory in use that no listed holder explains."""
         device = self.device
         return (device.memory.used or 0) - self.baseline - sum(h.memory or 0 for h in device.holders or ())
+
+    @property
+    def counts_memory_twice(self) -> bool:
+        """Holders that add up to more than is used count the same memory, so whose it is is unknown."""
+        used, sizes = self.device.memory.used, [h.memory for h in self.device.holders or () if h.memory]
+        return len(sizes) > 1 and used is not None and sum(sizes) > used * _SLACK
 
     @property
     def has_unseen_holder(self) -> bool:

@@ -1,0 +1,111 @@
+"""A device's figures at one moment, as the record of cells needs them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from accel_widget.vendors.readings import DeviceReading, DriverReport, may_be_ours
+
+# The id under which the host's RAM and CPU are sampled.
+HOST = "cpu"
+# For each device, while the kernel reads none.
+_MOST_KEPT = 512
+
+
+class Sample(NamedTuple):
+    device: str
+    # When the probe's pass began and ended, on the monotonic clock, which all processes share.
+    began: float
+    ended: float
+    total: int | None
+    used: int | None
+    free: int | None
+    # Held by the kernel and its children, and by the children alone.
+    own: int | None
+    children: int
+    # Whether they hold the device at all. None where its holders cannot be told apart, as in a container.
+    is_ours: bool | None
+    # Whether another process holds it too, or may.
+    has_others: bool
+    utilization: float | None = None
+    power: float | None = None
+    temperature: float | None = None
+    # The driver's counters: see DeviceReading.
+    energy: float | None = None
+    throttled: float | None = None
+    # For one that stands for several: the seconds from the end of the first of them.
+    merged_over: float = 0.0
+
+
+def samples_of(report: DriverReport, began: float, ended: float, kernel: int) -> list[Sample]:
+    """A device that gave no figure leaves a gap."""
+    samples = []
+    for reading in report.readings:
+        device, memory = reading.device, reading.device.memory
+        if memory.used is not None or device.utilization is not None or device.holders:
+            whose = _whose(reading, kernel)
+            activity = device.utilization, device.power, device.temperature, reading.energy, reading.throttled
+            samples.append(
+                Sample(device.id, began, ended, memory.total, memory.used, memory.free, *whose, *activity)
+            )
+    return samples
+
+
+def _whose(reading: DeviceReading, kernel: int) -> tuple[int | None, int, bool | None, bool]:
+    """A sample's `own`, `children`, `is_ours` and `has_others`."""
+    device, holders = reading.device, reading.device.holders or ()
+    if reading.split:  # Its holders are on its slices.
+        return None, 0, False, True
+    if not (ours := [holder for holder in holders if holder.own]):
+        if device.state != "free" and may_be_ours(device.holders, device.state):
+            return None, 0, None, True
+        return 0, 0, False, device.state != "free"
+    used, has_others = device.memory.used, len(ours) < len(holders) or reading.has_unseen_holder
+    sizes = [holder.memory for holder in ours if holder.memory is not None]
+    children = [holder.memory for holder in ours if holder.pid != kernel]
+    if len(sizes) == len(ours) and not reading.counts_memory_twice:
+        return sum(sizes), sum(filter(None, children)), True, has_others
+    own = None if has_others or used is None or device.memory.shared else max(used - reading.baseline, 0)
+    return own, (own or 0) if children else 0, True, has_others
+
+
+class Backlog:
+    """What a probe has sampled while the kernel read nothing, in bounded room."""
+
+    def __init__(self) -> None:
+        self._samples: dict[str, list[Sample]] = {}
+
+    def add(self, samples: Iterable[Sample]) -> None:
+        for sample in samples:
+            kept = self._samples.setdefault(sample.device, [])
+            kept.append(sample)
+            if len(kept) > _MOST_KEPT:
+                # The two neighbours that span the least time. The last stay, to say how a cell ended.
+                at = min(range(1, _MOST_KEPT - 8), key=lambda i: kept[i + 1].ended - kept[i - 1].ended)
+                kept[at : at + 2] = [_merged(*kept[at - 1 : at + 2])]
+
+    def take(self) -> list[Sample]:
+        samples, self._samples = self._samples, {}
+        return [sample for kept in samples.values() for sample in kept]
+
+
+def _merged(before: Sample, first: Sample, second: Sample) -> Sample:
+    """The higher memory, and the mean activity."""
+    share = (first.ended - before.ended) / max(second.ended - before.ended, 1e-9)
+
+    def mean(one: float | None, other: float | None) -> float | None:
+        return None if one is None or other is None else one * share + other * (1 - share)
+
+    higher = max(first, second, key=lambda sample: (sample.own or 0, sample.used or 0))
+    return higher._replace(
+        began=first.began,
+        ended=second.ended,
+        used=max(first.used or 0, second.used or 0) if higher.used is not None else None,
+        has_others=first.has_others or second.has_others,
+        utilization=mean(first.utilization, second.utilization),
+        power=mean(first.power, second.power),
+        energy=second.energy,
+        throttled=second.throttled,
+        merged_over=first.merged_over + second.ended - first.ended,
+    )

@@ -1,0 +1,96 @@
+"""The RAM that a process and its children take."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator
+
+from accel_widget import log, system
+
+if sys.platform != "linux":
+    import psutil
+
+# Measuring a child walks all its pages, so that gets no more than this share of the time.
+_TIME_SHARE = 0.002
+_SEARCH_AGAIN_AFTER = 10.0
+_PROBE = os.path.join("accel_widget", "probe", "boot.py")
+
+
+def resident(pid: int) -> int | None:
+    if sys.platform != "linux":
+        with log.suppress(psutil.Error):
+            return int(psutil.Process(pid).memory_info().rss)
+        return None
+    pages = (system.text(f"/proc/{pid}/statm") or "").split()
+    return int(pages[1]) * os.sysconf("SC_PAGE_SIZE") if pages else None
+
+
+def own_resident_and_peak() -> tuple[int | None, int | None]:
+    """Only Linux tells the highest so far."""
+    found = re.search(r"VmHWM:\s*(\d+) kB\nVmRSS:\s*(\d+) kB", system.text("/proc/self/status") or "")
+    return (int(found[2]) * 1024, int(found[1]) * 1024) if found else (resident(os.getpid()), None)
+
+
+class Children:
+    """All that descend from a process, but for our probes."""
+
+    def __init__(self, parent: int) -> None:
+        self._parent = parent
+        self._pids: list[int] = []
+        self._newest_pid = ""
+        self._searched_at = self._measure_at = 0.0
+        self._shared: dict[int, int] = {}  # By PID, the part of its resident size that does not count.
+
+    def memory(self) -> int:
+        """Their private pages alone, since a forked worker shares the rest with its parent."""
+        now = time.monotonic()
+        newest_pid = (system.text("/proc/loadavg") or str(now)).rpartition(" ")[2]
+        if newest_pid != self._newest_pid or now - self._searched_at > _SEARCH_AGAIN_AFTER:
+            self._pids, self._newest_pid, self._searched_at = (
+                list(_descendants(self._parent)),
+                newest_pid,
+                now,
+            )
+        sizes = {pid: size for pid in self._pids if (size := resident(pid))}
+        if sizes and now >= self._measure_at:
+            began = time.process_time()
+            self._shared = {pid: size - _private(pid) for pid, size in sizes.items()}
+            self._measure_at = now + (time.process_time() - began) / _TIME_SHARE
+        # Until a new child has been measured, only its growth counts.
+        self._shared = {pid: self._shared.get(pid, size) for pid, size in sizes.items()}
+        return sum(max(size - self._shared[pid], 0) for pid, size in sizes.items())
+
+
+def _descendants(pid: int) -> Iterator[int]:
+    for child in _children(pid):
+        if child != os.getpid() and _PROBE not in _command(child):
+            yield child
+            yield from _descendants(child)
+
+
+def _children(pid: int) -> list[int]:
+    if sys.platform != "linux":
+        with log.suppress(psutil.Error):
+            return [child.pid for child in psutil.Process(pid).children()]
+    else:
+        with log.suppress(OSError):
+            lists = (system.text(f"/proc/{pid}/task/{t}/children") for t in os.listdir(f"/proc/{pid}/task"))
+            return [int(child) for listed in lists for child in (listed or "").split()]
+    return []
+
+
+def _command(pid: int) -> str:
+    if sys.platform != "linux":
+        with log.suppress(psutil.Error):
+            return " ".join(psutil.Process(pid).cmdline())
+    return system.text(f"/proc/{pid}/cmdline") or ""
+
+
+def _private(pid: int) -> int:
+    if sys.platform != "linux":
+        return resident(pid) or 0  # Workers are spawned there, and share little.
+    sizes = re.findall(r"^Private_Dirty:\s*(\d+) kB", system.text(f"/proc/{pid}/smaps_rollup") or "", re.M)
+    return sum(map(int, sizes)) * 1024

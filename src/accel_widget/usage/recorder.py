@@ -1,0 +1,178 @@
+"""Books each sample to the cells and the measurements that were running, and keeps the record."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Collection, Sequence
+from typing import Protocol
+
+from accel_widget.frameworks.torch_loader import waiting_threads
+from accel_widget.probe.samples import HOST, Sample
+from accel_widget.usage.counters import Checkpoint
+from accel_widget.usage.figures import NOTICEABLE, DeviceUsage
+from accel_widget.usage.record import UsageRecord
+from accel_widget.usage.summary import summarise
+from accel_widget.usage.timeline import Point
+from accel_widget.usage.verdicts import Growth, verdicts
+from accel_widget.usage.window import Window
+
+# Cells that have ended and await their last samples, should those never come.
+_MOST_WAITING = 500
+
+
+class RecordSettings(Protocol):
+    @property
+    def record(self) -> bool: ...
+    @property
+    def interval(self) -> float: ...
+
+
+class Recorder:
+    def __init__(self, settings: RecordSettings, hidden: Callable[[], Collection[str]] = tuple) -> None:
+        """`hidden` gives the devices that this kernel cannot use. The reader thread calls it."""
+        self.record = UsageRecord()
+        self.has_cells = False  # Whether hooks tell of them.
+        self._settings, self._hidden = settings, hidden
+        self._windows: list[Window] = []
+        self._latest: dict[str, Sample] = {}
+        self._measurements = 0
+        self._last_cell: Window | None = None
+        self._growth = Growth()
+
+    @property
+    def wants_samples(self) -> bool:
+        return self.is_measuring or (self.has_cells and self._settings.record)
+
+    @property
+    def is_measuring(self) -> bool:
+        return self._measurements > 0
+
+    @property
+    def has_waiting_cells(self) -> bool:
+        return any(not window.is_running for window in list(self._windows))
+
+    def begin_cell(
+        self, start: Checkpoint, cell: int | None, source: str, identity: int, *, exact: bool
+    ) -> Window:
+        with self.record.lock:
+            last = self._last_cell
+            window = self._last_cell = Window(start, last.ended_at if last else -math.inf)
+            window.is_cell, window.cell, window.source, window.identity = True, cell, source, identity
+            window.was_asked_for = exact
+            self._measurements += exact
+            if last:
+                last.quiet_until = min(last.quiet_until, start.time)
+            self._windows.append(window)
+            if len(self._windows) > _MOST_WAITING:
+                self._close(self._windows[-_MOST_WAITING].start.time)
+            self._list_open_cells()
+        return window
+
+    def begin_measurement(self, start: Checkpoint, quiet_since: float) -> Window:
+        with self.record.lock:
+            self._windows.append(window := Window(start, quiet_since))
+            window.was_asked_for = True
+            self._measurements += 1
+        return window
+
+    def add_reset(self, before: Checkpoint, after: Checkpoint) -> None:
+        """So that whatever is being measured already keeps the peak that it has reached."""
+        with self.record.lock:
+            for window in self._windows:
+                if window.is_running:
+                    window.add_checkpoint(before)
+                    window.add_reset(after)
+
+    def end(self, window: Window, end: Checkpoint) -> None:
+        with self.record.lock:
+            window.add_checkpoint(end)
+            window.ended_at = end.time
+            self._list_open_cells()
+
+    def close(self, until: float) -> None:
+        """Sum up what had ended by then, with the samples that have come."""
+        with self.record.lock:
+            self._close(until)
+
+    def tick(self) -> None:
+        running = [window for window in list(self._windows) if window.is_running]
+        waiting = waiting_threads({window.thread for window in running}) if running else ()
+        for window in running:
+            window.looks += 1
+            window.loader_waits += window.thread in waiting
+
+    def take(self, samples: Sequence[Sample], complete_until: float) -> None:
+        if not samples and not self.has_waiting_cells:
+            return
+        epoch = time.time() - time.monotonic()
+        with self.record.lock:
+            for sample in samples:
+                self._add(sample, epoch)
+            self._close(complete_until)
+
+    def _add(self, sample: Sample, epoch: float) -> None:
+        earlier = self._latest.get(sample.device)
+        if earlier and sample.ended <= earlier.ended:  # Two probes read at once while a device is retried.
+            return
+        self._latest[sample.device] = sample
+        longest = 3 * self._settings.interval + 1 + sample.merged_over + (sample.ended - sample.began)
+        follows = earlier is not None and sample.ended - earlier.ended <= longest
+        cell = None
+        for window in self._windows:
+            window.add_sample(earlier, sample, follows=follows)
+            if window.is_cell and window.start.time <= sample.began and sample.ended <= window.ended_at:
+                cell = window.cell
+        if self._settings.record:
+            start = earlier.ended if earlier and follows else sample.began
+            figures = sample.used, sample.own, sample.utilization, sample.power, sample.temperature
+            self.record.add_point(
+                sample.device, sample.total, Point(epoch + start, epoch + sample.ended, cell, *figures)
+            )
+
+    def _close(self, until: float) -> None:
+        if not (
+            ended := [
+                window for window in self._windows if window.ended_at <= until and not window.is_running
+            ]
+        ):
+            return
+        self._windows = [window for window in self._windows if window.is_running or window.ended_at > until]
+        self._list_open_cells()
+        self._measurements -= sum(window.was_asked_for for window in ended)
+        for window in ended:
+            window.result = window.outline()._replace(devices=self._devices(window))
+            if window.is_cell and self._settings.record:
+                self.record.add_cell(window.result)
+
+    def _list_open_cells(self) -> None:
+        """Those that have only just run, one after another, would be too narrow to draw."""
+        cells = [window for window in self._windows[-3:] if window.is_cell and self._settings.record]
+        self.record.open_cells = [window.outline() for window in cells]
+
+    def _devices(self, window: Window) -> tuple[DeviceUsage, ...]:
+        found = []
+        for device in sorted({*window.tallies, *window.pools}, key=self._place):
+            tally, change = window.tallies.get(device), window.pools.get(device)
+            has_pool = bool(change and change.held.low)
+            around = [sample.is_ours for sample in (tally.before, tally.after) if sample] if tally else []
+            if not has_pool and (tally is None or all(ours is False for ours in (tally.is_ours, *around))):
+                continue
+            usage = summarise(window, device)
+            if device == HOST:
+                found.append(usage)
+            elif has_pool or usage.peak or (tally and tally.is_ours):
+                said = (*verdicts(window, usage), *self._growth.verdicts(window, device))
+                found.append(usage._replace(verdicts=said))
+            elif tally and tally.is_ours is None and self._may_have_used(usage, tally.before):
+                found.append(usage)
+        return tuple(found)
+
+    def _may_have_used(self, usage: DeviceUsage, before: Sample | None) -> bool:
+        """For a device whose holders cannot be told apart."""
+        risen = (usage.peak_used or 0) - (before.used or 0) if before else 0
+        return bool(usage.utilization or risen >= NOTICEABLE) and usage.device not in self._hidden()
+
+    def _place(self, device: str) -> tuple[bool, int]:
+        order = list(self._latest)
+        return device == HOST, order.index(device) if device in order else len(order)

@@ -1,0 +1,29 @@
+"""What the record takes from a cell's text."""
+
+from __future__ import annotations
+
+import re
+
+from accel_widget.model import printable
+
+# With anything else on its line, or with no code below it, IPython calls the magic, which says what is wrong.
+_MAGIC = re.compile(r"\s*%%accel[ \t]*(?:#.*)?\r?\n(?=\s*\S)")
+_LONGEST, _SHORT = 120, 40
+
+
+def is_measured(cell: str) -> bool:
+    return bool(_MAGIC.match(cell))
+
+
+def without_magic(cell: str) -> str:
+    return cell[found.end() :] if (found := _MAGIC.match(cell)) else cell
+
+
+def first_line(cell: str) -> str:
+    line = without_magic(cell).lstrip()[:_LONGEST].partition("\n")[0]
+    return printable(line.expandtabs(1).rstrip())
+
+
+def cell_title(count: int | None, line: str) -> str:
+    short = line if len(line) <= _SHORT else f"{line[: _SHORT - 1]}…"
+    return short if count is None else f"[{count}] {short}"

@@ -1,0 +1,102 @@
+"""What can be said of a cell with confidence. docs/usage.md gives the reason for each threshold."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from accel_widget.usage.counters import PoolChange
+from accel_widget.usage.figures import HOST, DeviceUsage, Verdict
+from accel_widget.usage.window import Window
+from accel_widget.wording import MIB, size
+
+_LEAST_SECONDS, _LEAST_SAMPLES = 10.0, 20
+_LOW_LOAD = 50
+_LOADER_SHARE = 0.3
+_LEAST_HELD = 10**8
+_THROTTLED_SHARE = 0.1
+_FRAGMENTED_SHARE = 0.1
+_GROWTH, _GROWING_RUNS = 16 * MIB, 3
+_MOST_CELLS_WATCHED = 500
+
+_DATA_LOADER = Verdict(
+    "usage.data-loader",
+    "Waited for the data loader",
+    "The device waited for the data loader. Try more `num_workers`.",
+)
+_IDLE = Verdict(
+    "usage.idle", "Mostly idle", "The device was mostly idle. `%%prun` shows where the cell's time goes."
+)
+_THROTTLED = Verdict(
+    "usage.throttled",
+    "Throttled",
+    "Heat or the power brake slowed the device. Pin another one, or tell whoever runs this machine.",
+)
+_RAN_OUT = Verdict(
+    "usage.ran-out",
+    "Ran out and carried on",
+    "The device ran out of memory, and the cell carried on. Check which batch size it ended up with.",
+)
+
+
+def verdicts(window: Window, usage: DeviceUsage) -> Iterator[Verdict]:
+    """For an accelerator that this notebook is known to have held."""
+    tally, change, load = window.tallies.get(usage.device), window.pools.get(usage.device), usage.utilization
+    if tally and load is not None:
+        is_long = window.seconds >= _LEAST_SECONDS and tally.loads >= _LEAST_SAMPLES
+        if is_long and load < _LOW_LOAD:
+            if window.looks and window.loader_waits >= _LOADER_SHARE * window.looks:
+                yield _DATA_LOADER
+            elif usage.peak is None or usage.peak > _LEAST_HELD:
+                yield _IDLE
+        if load >= _LOW_LOAD and tally.throttled >= _THROTTLED_SHARE * window.seconds:
+            yield _THROTTLED
+    if change:
+        yield from _about_failures(window, usage, change)
+
+
+def _about_failures(window: Window, usage: DeviceUsage, change: PoolChange) -> Iterator[Verdict]:
+    fragmented = (change.last and change.last.counters.fragmented) or 0
+    sizes = (
+        usage.total and _FRAGMENTED_SHARE * usage.total,
+        change.rise("failures") and window.failed_request,
+    )
+    if (change.rise("failures") or change.rise("retries")) and any(s and fragmented > s for s in sizes):
+        yield Verdict(
+            "usage.fragmented",
+            "Fragmented",
+            f"Memory ran short while {size(fragmented)} lay unused between tensors. Restart the kernel, and "
+            "first run `%env PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`.",
+        )
+    if change.rise("failures") and not window.failed:
+        yield _RAN_OUT
+
+
+class Growth:
+    """Watches for a cell that adds tensors each time it runs."""
+
+    def __init__(self) -> None:
+        # By cell and device: what the last runs in a row have added.
+        self._added: dict[tuple[int, str], list[int]] = {}
+
+    def verdicts(self, window: Window, device: str) -> Iterator[Verdict]:
+        key, change = (window.identity, device), window.pools.get(device)
+        earlier = self._added.pop(key, None)
+        if (
+            not (window.is_cell and change and change.first and change.last)
+            or window.failed
+            or device == HOST
+        ):
+            return
+        added = change.last.tensors - change.first.tensors
+        # The first run makes an optimiser's state and workspaces, so it does not count.
+        runs = [*earlier, added][-_GROWING_RUNS:] if earlier is not None and added > _GROWTH else []
+        self._added[key] = runs
+        if len(self._added) > _MOST_CELLS_WATCHED:
+            del self._added[next(iter(self._added))]
+        if len(runs) == _GROWING_RUNS:
+            yield Verdict(
+                "usage.grows",
+                "Grows at each run",
+                f"Each of this cell's last {_GROWING_RUNS} runs added tensors, {size(sum(runs))} in all. "
+                "`%accel vars` shows what holds them.",
+            )
