@@ -61,7 +61,7 @@ def test_a_library_that_is_installed_after_loading_is_found(machine, start_kerne
 
 def test_loading_needs_no_thread(machine, start_kernel):
     machine.nvidia(1)
-    kernel = start_kernel(load=False)
+    kernel = start_kernel("--Accel.record=False", load=False)
     kernel.run(
         "import threading; from unittest import mock\n"
         "with mock.patch.object(threading.Thread, 'start', side_effect=RuntimeError('no new thread')):\n"

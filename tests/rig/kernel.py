@@ -98,7 +98,10 @@ class Kernel:
     def _next(self, timeout):
         message = self.client.get_iopub_msg(timeout=timeout)
         content = message["content"]
-        if message["msg_type"] in ("comm_open", "comm_msg"):
+        if (
+            message["msg_type"] in ("comm_open", "comm_msg")
+            and content["data"].get("method") != "echo_update"
+        ):
             widget, state = content["comm_id"], content["data"].get("state", {})
             if isinstance(view := state.get("_view"), str):
                 self.views[widget] = view

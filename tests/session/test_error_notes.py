@@ -278,13 +278,14 @@ def test_out_of_memory_and_a_bad_ordinal_get_a_note_under_an_untouched_traceback
     kernel.run("def step():\n    batch = torch.empty(4 * 2**30)\n    torch.empty(8 * 2**30)")
     failed = patient(kernel).attempt("step()")
     (note,) = notes(failed)
-    headline, mine, theirs, largest, tidy, move = note.splitlines()
+    headline, mine, theirs, cells, largest, tidy, move = note.splitlines()
     assert (
         headline
         == "accel_widget: Out of memory on nvidia:1 (cuda:0), which now has 4.2 GiB free of 79.6 GiB."
     )
     assert mine == "  This kernel: 14.0 GiB in tensors, 0 MiB cached"
     assert theirs.startswith("  train.ipynb (")
+    assert cells.startswith("  Cells that took it: [2] %accel pin 1 +10.0 GiB; ")
     assert largest == "  Largest found: model 10.0 GiB"
     assert tidy.startswith("`%accel free` releases the 4.0 GiB that the failed call holds.")
     assert "`%accel pin nvidia:0 --on-restart`" in move

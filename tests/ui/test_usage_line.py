@@ -26,7 +26,8 @@ def text(*devices, **fields):
 
 def test_a_line_has_the_figures_and_then_the_verdicts():
     assert text(TRAINED._replace(verdicts=(WAITED,)), HOST).splitlines() == [
-        "nvidia:1 ██████▒▒▒▒░░ Peak 64.2 GiB, 8.8 GiB to spare · kept +24.9 GiB · 41% load · 38 Wh · 5 min 34 s",
+        "nvidia:1 ██████▒▒▒▒░░ Peak 64.2 GiB, 8.8 GiB to spare · kept +24.9 GiB · "
+        "41% load · 38 Wh · 5 min 34 s",
         WAITED.text,
     ]
 
@@ -37,7 +38,9 @@ def test_bounds_estimates_and_other_processes_are_labelled():
     )
     assert "Peak at least 64.2 GiB, at most 8.8 GiB to spare" in line
     assert "41% load and about 38 Wh (whole device)" in line
-    assert "Peak 64.2 GiB (tensors 40.0 GiB), 8.8" in text(TRAINED._replace(peak_tensors=40 * GIB))
+    assert "Peak 64.2 GiB (tensors 40.0 GiB), 8.8" in text(
+        TRAINED._replace(peak_tensors=40 * GIB, peak_tensors_exact=True)
+    )
 
 
 def test_unknown_is_never_zero():

@@ -97,7 +97,9 @@ def test_malformed_requests_are_ignored(kernel):
 
 
 def test_the_demo_moves_is_labelled_and_touches_nothing_real(kernel):
-    kernel.run("%config Accel.pause_after = 0.1")  # It ends the probe that loading has started.
+    kernel.run(
+        "%config Accel.record = False\n%config Accel.pause_after = 0.1"
+    )  # It ends the probe that loading has started.
     assert until(lambda: not kernel.probes)
     cell = kernel.run("%config Accel.pause_after = 120\n%accel demo")
     assert "Simulated" in cell.displays[0]["text/html"]

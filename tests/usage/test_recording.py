@@ -109,7 +109,7 @@ def test_a_machine_without_an_accelerator_records_the_host_and_then_falls_silent
     spike, long = row_of(kernel, "x =", "cpu"), row_of(kernel, "import ctypes", "cpu")
     assert spike["kept"] == pytest.approx(100 * MIB, abs=8 * MIB)
     assert spike["peak"] - long["peak"] == pytest.approx(300 * MIB, abs=16 * MIB)
-    assert (spike["peak_exact"], spike["utilization"], long["energy"]) == (True, None, None)
+    assert (spike["peak_exact"], spike["peak_tensors"], long["energy"]) == (True, None, None)
     assert 0 <= long["utilization"] <= 100
     assert sum(sample["cell"] == long["cell"] for sample in samples(kernel, "cpu")) >= 8
     kernel.run("%config Accel.pause_after = 0.5")

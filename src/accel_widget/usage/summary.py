@@ -64,13 +64,17 @@ def summarise(window: Window, device: str) -> DeviceUsage:
 
 def _start_level(window: Window, device: str, tally: Tally) -> _Level | None:
     before, first = tally.before, tally.first
-    if device.partition(":")[0] in window.start.unstarted and not before:
-        return _Level(0, 0) if first and first.own is not None and not first.children else None
     if before and before.began >= window.quiet_since:
         is_outdated = before.children and window.start.time - before.ended > _RECENT
         if not is_outdated:
             return _level(before)
-    return _agreed(before, first)
+    if level := _agreed(before, first):
+        return level
+    # A runtime that has not started holds nothing, though a child may.
+    around = [sample for sample in (before, first) if sample]
+    is_childless = bool(around) and all(sample.own is not None and not sample.children for sample in around)
+    is_unstarted = device.partition(":")[0] in window.start.unstarted and not (before and before.own)
+    return _Level(0, 0) if is_unstarted and is_childless else None
 
 
 def _end_level(window: Window, tally: Tally) -> _Level | None:
