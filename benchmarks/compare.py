@@ -41,6 +41,11 @@ def costs(machine, count, options):
     ours = f"{kernel + probe:.1f} ms (kernel {kernel:.1f}, probe {probe:.1f}), {ratio:.2f} ×"
     row("CPU for a live frame", "≤ 0.4 × nvitop", ours, ratio <= 0.4, *(f"{cpu:.1f} ms" for cpu, _ in polled))
 
+    sample = measures.recording(machine, options.frames)
+    ratio = sum(sample) / polled[0][0]
+    ours = f"{sum(sample):.1f} ms (kernel {sample[0]:.1f}, probe {sample[1]:.1f}), {ratio:.2f} ×"
+    row("CPU for a sample, with no widget", "≤ 0.25 × nvitop", ours, ratio <= 0.25, f"{polled[0][0]:.1f} ms")
+
     cell = measures.added_to_a_cell(machine, options.repeats)
     row("Added to each cell", "≤ 1 ms", f"{cell:.2f} ms", cell <= 1)
 
@@ -58,6 +63,10 @@ def scaling(machine, cost, options):
     grown = measures.growth(machine, options.long_run, cost)
     ours = "kernel {:+.1f} MB, probe {:+.1f} MB".format(*grown)
     row(f"Memory after {options.long_run:,} frames", "Flat (≤ 1 MB)", ours, sum(grown) <= 1)
+
+    grown, has_peak = measures.week()
+    ours = f"{grown:.1f} MB, peak {'kept' if has_peak else 'lost'}"
+    row("The record of a week on 8 devices", "≤ 10 MB, peak kept", ours, grown <= 10 and has_peak)
 
     with machines.stand_in(80) as large:
         cpu = sum(measures.our_frames(large, 80, options.frames)[:2])
@@ -98,7 +107,7 @@ def faults(machine):
 def main():
     parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__)
     parser.add_argument("--repeats", type=int, default=9, help="fresh kernels for the first answer")
-    parser.add_argument("--frames", type=int, default=10, help="frames over which CPU time is averaged")
+    parser.add_argument("--frames", type=int, default=20, help="frames over which CPU time is averaged")
     parser.add_argument("--long-run", type=int, default=20_000, help="frames over which memory must be flat")
     parser.add_argument("--crowd", type=int, default=5000, help="unrelated processes")
     options = parser.parse_args()

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import time
+from pathlib import Path
 from statistics import median
 
 import psutil
@@ -163,3 +164,28 @@ def healthy_shown(machine, fault):
     machine.fail("nvidia:3", None)
     # Each healthy GPU has one temperature.
     return took, {tool: len(re.findall(r"\b3\d ?°?C\b", text)) for tool, text in outputs.items()}
+
+
+def recording(machine, samples):
+    """CPU time for a sample of a cell, with no widget: what it adds to the kernel, and the probe's."""
+    with _kernel(machine) as bare, _kernel(machine) as loaded:
+        loaded.run("%load_ext accel_widget\n%accel info")
+        kernels = bare, loaded
+        cells = [kernel.begin(f"import time; time.sleep({samples + 5})") for kernel in kernels]
+        time.sleep(3.5 - time.monotonic() % 1)  # Halfway between two samples.
+        parts = [[psutil.Process(bare.pid)], [psutil.Process(loaded.pid)], loaded.probes]
+        before = [_cpu(part) for part in parts]
+        time.sleep(samples)
+        idle, kernel, probe = ((_cpu(part) - was) / samples for part, was in zip(parts, before, strict=True))
+        for one, cell in zip(kernels, cells, strict=True):
+            one.finish(cell)
+        taken = loaded.value("[row['device'] for row in accel_widget.history().samples]")
+        assert taken.count("nvidia:0") >= samples
+        return kernel - idle, probe
+
+
+def week():
+    """The growth of a process that records a week, and whether the week's one high sample is still there."""
+    script = Path(__file__).with_name("week.py")
+    grown, has_peak = subprocess.run([sys.executable, script], capture_output=True, check=True).stdout.split()
+    return float(grown), has_peak == b"True"

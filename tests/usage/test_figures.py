@@ -165,5 +165,5 @@ def test_of_very_many_cells_the_highest_and_those_that_mattered_stay():
         row = DeviceUsage(GPU, peak=70 * GIB if n == 7 else GIB)
         record.add_cell(Usage(n, 5 if n % 100 == 0 else 0.01, (row,), n))
     counts = {cell.cell for cell in record.cells}
-    assert len(counts) <= 6000
+    assert len(counts) <= 5000
     assert {7, 19_999, *range(0, 20_000, 100)} <= counts

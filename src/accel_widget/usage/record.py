@@ -9,9 +9,9 @@ from accel_widget.usage.figures import NOTICEABLE, Usage, Verdict
 from accel_widget.usage.timeline import Point, Timeline
 
 # For one device, and for all together.
-_MOST_POINTS, _MOST_POINTS_IN_ALL = 6000, 60_000
+_MOST_POINTS, _MOST_POINTS_IN_ALL = 4000, 40_000
 # Rows, of which a cell has one for each device.
-_MOST_ROWS = 6000
+_MOST_ROWS = 5000
 
 
 class Highlights(NamedTuple):

@@ -44,20 +44,21 @@ class Timeline:
         self.added += 1
         if len(self) >= limit:
             older = len(self) // 2
-            points = thinned(self.points()[:older], older // 2)
+            points = thinned(_unpack(self._packed[: older * _PACKED.size]), older // 2)
             self._packed[: older * _PACKED.size] = b"".join(map(_pack, points))
 
     def points(self, last: int | None = None) -> list[Point]:
         skipped = 0 if last is None else max(len(self) - last, 0)
-        return list(map(_unpacked, _PACKED.iter_unpack(self._packed[skipped * _PACKED.size :])))
+        return _unpack(self._packed[skipped * _PACKED.size :])
 
 
 def _pack(point: Point) -> bytes:
     return _PACKED.pack(*[-1 if value is None else value for value in point])
 
 
-def _unpacked(values: Sequence[float]) -> Point:
-    return Point._make([None if value == -1 else value for value in values])
+def _unpack(packed: bytearray) -> list[Point]:
+    rows = _PACKED.iter_unpack(packed)
+    return [Point._make([None if value == -1 else value for value in row]) for row in rows]
 
 
 def thinned(points: Sequence[Point], most: int) -> list[Point]:
