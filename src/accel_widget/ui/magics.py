@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import sys
 from datetime import timedelta
 from typing import Any
@@ -21,25 +20,11 @@ from accel_widget.session.error_notes import ErrorNotes
 from accel_widget.session.hooks import hooks_of
 from accel_widget.session.kernel import session
 from accel_widget.system import installation
-from accel_widget.ui import cell_magic
-from accel_widget.ui.arguments import expand, split_command, take_options
+from accel_widget.ui import cell_magic, completion
+from accel_widget.ui.arguments import expand, parse_line
 from accel_widget.ui.html import as_html, note_as_html
 from accel_widget.ui.text import as_text, snapshot_as_json
 from accel_widget.ui.view import build_view
-
-# Each command's options, with an example for those that take a value, and whether it takes anything else.
-_COMMANDS = {
-    "": ((), False),
-    "info": (("--json",), False),
-    "pin": (("--force", "--on-restart", "-n 2", "--min-free 20GB", "--wait 10m", "--or-cpu"), True),
-    "unpin": (("--on-restart",), False),
-    "vars": (("--device cpu", "--json"), False),
-    "free": (("--outputs",), False),
-    "doctor": (("--json", "--report"), False),
-    "verify": (("--json",), False),
-    "demo": ((), True),
-    "help": ((), False),
-}
 
 
 @magics_class
@@ -55,7 +40,7 @@ class AccelMagics(Magics):
     @needs_local_scope
     @line_magic
     def accel(self, line: str, local_ns: dict[str, Any] | None = None) -> None:
-        """Show this machine's accelerators, and keep the notebook to some of them.
+        """Show this machine's accelerators, keep the notebook to some of them, and see what cells cost.
 
         %accel                            Live cards, with buttons that pin
         %accel info [--json]              One snapshot, as a table or as JSON
@@ -70,11 +55,12 @@ class AccelMagics(Magics):
         %accel unpin [--on-restart]       Restore the variables as they were
         %accel vars [--device D] [--json] What holds memory; D is an id or cpu
         %accel free [--outputs]           Release what can be released; --outputs drops Out[n] too
+        %%accel                           As a cell's first line: run the cell, and say what it cost
+        %accel history [--json|--csv]     What each cell cost, and a timeline
         %accel doctor [--json|--report]   Why your code does not see a device, and the fix
         %accel verify [--json]            Prove the figures and a pin on this hardware; uses a free device
-        %accel demo [MACHINE]             The cards on a simulated machine: nvidia, mig, gaudi,
-                                          intel, tpu, amd, apple, ascend or neuron
-        %accel help                       This text
+        %accel demo [MACHINE]             The cards on a simulated machine
+        %accel help [COMMAND]             This text, or more about one command
 
         Pin in the first cell, before anything uses a device:
 
@@ -85,18 +71,8 @@ class AccelMagics(Magics):
 
         Settings: %config Accel
         """
-        command, rest = split_command(line)
-        if {command, rest} & {"--help", "-h"}:
-            command, rest = "help", ""
-        if command not in _COMMANDS:
-            raise UsageError(
-                f"%accel has no command {command!r}. It has: {', '.join(filter(None, _COMMANDS))}."
-            )
-        known, takes_argument = _COMMANDS[command]
-        argument, options = take_options(command, rest, known)
-        if argument and not takes_argument:
-            raise UsageError(f"%accel {command} takes no argument, but got {argument!r}. See %accel help.")
-        namespace = {**self._ipython.user_ns, **(local_ns or {})} if {"{", "$"} & set(rest) else {}
+        command, argument, options = parse_line(line)
+        namespace = {**self._ipython.user_ns, **(local_ns or {})} if {"{", "$"} & set(line) else {}
         try:
             options = {name: expand(value, namespace, _spell_value) for name, value in options.items()}
             devices = expand(argument, namespace, spell)
@@ -137,9 +113,11 @@ class AccelMagics(Magics):
                 from accel_widget.ui.memory import free
 
                 free(self._ipython, outputs="--outputs" in options)
+            case "history":
+                from accel_widget.ui.history import show_history
+
+                show_history(as_json="--json" in options, as_csv="--csv" in options)
             case "doctor":
-                if len(options) > 1:
-                    raise UsageError("%accel doctor takes --json or --report, not both.")
                 from accel_widget.ui.doctor import consult
 
                 consult(as_json="--json" in options, report="--report" in options)
@@ -149,7 +127,9 @@ class AccelMagics(Magics):
 
                 show_verification(as_json="--json" in options)
             case "help":
-                print(inspect.getdoc(AccelMagics.accel))
+                from accel_widget.ui.help import help_text
+
+                print(help_text(argument, AccelMagics.accel.__doc__ or ""))
 
     def _show_widget(self, demo: str | None) -> None:
         # This import takes a tenth of a second, which `%accel info` does without.
@@ -198,6 +178,7 @@ def load(shell: Any, probes: EarlyProbes) -> None:
     magics = AccelMagics(shell)
     shell.register_magics(magics)
     cell_magic.register(shell)
+    completion.attach(shell)
     hooks_of(session()).attach(shell, probes)
     magics.notes.attach()  # After the hooks, so that the time to write a note is not the cell's.
 
@@ -212,6 +193,7 @@ def unload(shell: Any) -> None:
 def _unregister(shell: Any) -> None:
     shell.magics_manager.magics["line"].pop("accel", None)
     cell_magic.unregister(shell)
+    completion.detach(shell)
     magics = shell.magics_manager.registry.pop(AccelMagics.__name__, None)
     if magics is not None:
         magics.notes.detach()
