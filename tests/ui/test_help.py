@@ -8,7 +8,7 @@ from accel_widget.ui.arguments import COMMANDS, parse_line
 from accel_widget.ui.help import help_text
 
 
-@pytest.mark.parametrize("command", filter(None, COMMANDS))
+@pytest.mark.parametrize("command", list(filter(None, COMMANDS)))
 def test_every_command_has_help_with_all_its_options(command):
     text = help_text(command, "")
     assert text.startswith(f"%accel {command}")
