@@ -11,6 +11,7 @@ TRAINED = DeviceUsage(
     peak=round(64.2 * GIB),
     peak_exact=True,
     peak_tensors=63 * GIB,
+    peak_tensors_exact=True,
     spare=round(8.8 * GIB),
     final=40 * GIB,
     kept=round(24.9 * GIB),
@@ -34,7 +35,13 @@ def test_a_line_has_the_figures_and_then_the_verdicts():
 
 def test_bounds_estimates_and_other_processes_are_labelled():
     line = text(
-        TRAINED._replace(peak_exact=False, peak_tensors=GIB, energy_is_estimate=True, whole_device=True)
+        TRAINED._replace(
+            peak_exact=False,
+            peak_tensors_exact=False,
+            peak_tensors=GIB,
+            energy_is_estimate=True,
+            whole_device=True,
+        )
     )
     assert "Peak at least 64.2 GiB, at most 8.8 GiB to spare" in line
     assert "41% load and about 38 Wh (whole device)" in line
