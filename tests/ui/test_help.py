@@ -42,8 +42,8 @@ def tab(kernel, code):
 @pytest.mark.slow
 def test_tab_completes_without_a_probe_until_the_extension_is_unloaded(machine, start_kernel):
     machine.nvidia(2)
-    kernel = start_kernel(load=False)
-    kernel.run("%load_ext accel_widget\n%config Accel.record = False\n%reload_ext accel_widget\nchosen = 1")
+    kernel = start_kernel("--Accel.record=False", load=False)  # Recording would read the devices.
+    kernel.run("%load_ext accel_widget\n%reload_ext accel_widget\nchosen = 1")
     assert "%accel pin auto" in tab(kernel, "%accel pin ")
     assert not tab(kernel, "%accel pin nvi")
     kernel.run("%accel info")
