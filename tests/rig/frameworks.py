@@ -106,14 +106,14 @@ def hpu(stats, started=True):
     return {"habana_frameworks.torch.hpu": Calls(is_initialized=lambda: started, memory_stats=stats.copy)}
 
 
-def torch_xla(used, version="2.9.0", platform="TPU", started=True, in_use=True, spmd=False):
+def torch_xla(used, version="2.9.0", platform="TPU", started=True, in_use=True, spmd=False, **peak):
     names = [f"{platform}:{index}" for index in range(len(used))]
     core = Calls(
         _xla_runtime_is_initialized=lambda: started,
         _xla_get_spmd_config_is_locked=lambda: in_use,
         _xla_get_runtime_devices=lambda: names,
         _xla_get_devices=lambda: ["SPMD:0"] if spmd else names,
-        _xla_memory_info=lambda name: {"bytes_used": used[int(name[4:])], "bytes_limit": 2**35},
+        _xla_memory_info=lambda name: {"bytes_used": used[int(name[4:])], "bytes_limit": 2**35, **peak},
     )
     return {"torch_xla": SimpleNamespace(__version__=version, _XLAC=core)}
 

@@ -12,6 +12,7 @@ NUMBER(hlml_device_get_utilization_rates, "load")
 NUMBER(hlml_device_get_power_usage, "power")
 NUMBER(hlml_device_get_power_management_limit, "limit")
 TEMPERATURE(hlml_device_get_temperature)
+ENERGY(hlml_device_get_total_energy_consumption)
 
 int hlml_device_get_total_ecc_errors(const char *device, int kind, int counter, long long *out) {
     GUARD(device);

@@ -73,7 +73,7 @@ def test_a_driver_that_misses_the_allocation_fails_the_gauge_and_the_holder(mach
     ("fault", "check"),
     [
         (('"CUDA out of memory. Tried', '"No room. Tried'), "out-of-memory"),
-        (('"allocated_bytes": _allocated', '"allocated_bytes": Counter()'), "split"),
+        (("vars(_allocated[index])", "vars(_Stat())"), "split"),
         (("cuda.empty_cache = _empty_cache", "cuda.empty_cache = lambda: None"), "free"),
     ],
 )

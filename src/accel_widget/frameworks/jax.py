@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from accel_widget import system
 from accel_widget.frameworks.blocks import HOST, Block, Contents
-from accel_widget.frameworks.contract import Allocator, Framework, KnownError, Pool, pool
+from accel_widget.frameworks.contract import Allocator, Counters, Framework, KnownError, Pool, pool
 from accel_widget.frameworks.torch_xla import PLATFORMS_WITH_FIGURES
 from accel_widget.system import packages
 from accel_widget.wording import RESTART
@@ -49,8 +49,10 @@ def _allocator(platform: str | None) -> Allocator | None:
         if not stats:
             return None
         held, limit = stats.get("pool_bytes", 0), stats.get("bytes_limit", 0)
+        # A TPU has no pool, and so no peak of one.
+        counters = Counters(stats.get("peak_bytes_in_use"), stats.get("peak_pool_bytes"))
         # The allocator rounds its limit down. With preallocation off, the pool grows from nothing.
-        return pool("JAX", stats["bytes_in_use"], held, up_front=held >= 0.99 * limit > 0)
+        return pool("JAX", stats["bytes_in_use"], held, counters, up_front=held >= 0.99 * limit > 0)
 
     return Allocator(max(devices) + 1, read)
 

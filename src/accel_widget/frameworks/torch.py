@@ -50,15 +50,14 @@ def caching_allocator(module_name: str, *, has_contexts: bool = False) -> Alloca
         tensors, held = stats["allocated_bytes"]["all"], stats["reserved_bytes"]["all"]
         if not (has_contexts or held["peak"] or held.get("allocated")):
             return None
-        return pool("torch", tensors["current"], held["current"], counters_in(stats))
+        return pool("torch", tensors["current"], held["current"], _counters(stats))
 
     # device_count() reads the mask as it is now, and remembers the answer.
     count = len(getattr(module, "default_generators", ())) or module.device_count()
     return Allocator(count, read, module.empty_cache, getattr(module, "reset_peak_memory_stats", None))
 
 
-def counters_in(stats: dict[str, Any]) -> Counters:
-    """From the nested form of `memory_stats()`."""
+def _counters(stats: dict[str, Any]) -> Counters:
     tensors, held = stats["allocated_bytes"]["all"], stats["reserved_bytes"]["all"]
     if held["peak"] and not (held.get("allocated") or tensors.get("allocated")):
         # cudaMallocAsync keeps only the peaks, and gives 0 for the rest.

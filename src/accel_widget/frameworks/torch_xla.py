@@ -12,7 +12,15 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from accel_widget import log
-from accel_widget.frameworks.contract import Allocator, Framework, KnownError, Pool, TorchPlugin
+from accel_widget.frameworks.contract import (
+    Allocator,
+    Counters,
+    Framework,
+    KnownError,
+    Pool,
+    TorchPlugin,
+    pool,
+)
 from accel_widget.frameworks.torch_build import WRONG_BUILD, WRONG_PLUGIN, torch_build
 from accel_widget.model import Finding
 from accel_widget.system import packages
@@ -240,7 +248,8 @@ def _allocator(platform: str | None) -> Allocator | None:
         return None
 
     def read(ordinal: int) -> Pool:
-        return Pool("torch-xla", int(core._xla_memory_info(f"xla:{ordinal}")["bytes_used"]), 0)
+        stats = core._xla_memory_info(f"xla:{ordinal}")
+        return pool("torch-xla", stats["bytes_used"], 0, Counters(stats.get("peak_bytes_used")))
 
     devices = core._xla_get_runtime_devices()
     # SPMD has one virtual device, with no figures of its own.

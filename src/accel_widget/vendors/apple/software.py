@@ -9,7 +9,7 @@ import sys
 from typing import Any
 
 from accel_widget import log, system
-from accel_widget.frameworks.contract import Allocator, KnownError, Pool, pool
+from accel_widget.frameworks.contract import Allocator, Counters, KnownError, Pool, pool
 from accel_widget.frameworks.torch_build import WRONG_BUILD, TorchBuild
 from accel_widget.model import Finding
 from accel_widget.system.packages import release
@@ -51,10 +51,33 @@ class AppleSoftware(Software):
         module: Any = sys.modules.get("torch.mps")
 
         def read(ordinal: int) -> Pool:
-            return pool("torch", module.current_allocated_memory(), module.driver_allocated_memory())
+            tensors, held = module.current_allocated_memory(), module.driver_allocated_memory()
+            return pool("torch", tensors, held, _counters())
 
         is_usable = module and _metal_has_started() and not module._is_in_bad_fork()
-        return Allocator(1, read, module.empty_cache) if is_usable else None
+        return Allocator(1, read, module.empty_cache, _reset_peaks) if is_usable else None
+
+
+def _counters() -> Counters:
+    """Only those of tensors: what torch counts as reserved leaves out Metal's own buffers."""
+    with log.suppress(AttributeError, KeyError, RuntimeError):  # An older torch keeps none for MPS.
+        if accelerator := _accelerator():
+            stats = accelerator.memory_stats(0)
+            return Counters(
+                stats["allocated_bytes.all.peak"], added_tensors=stats["allocated_bytes.all.allocated"]
+            )
+    return Counters()
+
+
+def _reset_peaks(ordinal: int) -> None:
+    if accelerator := _accelerator():
+        accelerator.reset_peak_memory_stats(ordinal)
+
+
+def _accelerator() -> Any:
+    """torch.accelerator, unless a plugin has made it answer for another kind of device."""
+    module: Any = sys.modules.get("torch.accelerator")
+    return module if module and module.current_accelerator().type == "mps" else None
 
 
 def _has_mps(torch_version: str) -> bool:

@@ -92,5 +92,13 @@ def _card(index: int, probe: Probe, findings: list[Finding]) -> Device:
     return device
 
 
+def energy(index: int) -> float | None:
+    """Joules since the driver was loaded. No card lacks a figure without it, so a failure is no finding."""
+    with log.suppress(pyhlml.HLMLError, AttributeError):
+        handle = pyhlml.hlmlDeviceGetHandleByIndex(index)
+        return float(pyhlml.hlmlDeviceGetTotalEnergyConsumption(handle)) / 1000 or None
+    return None
+
+
 def _text(value: bytes | str | None) -> str | None:
     return (value.decode(errors="replace") if isinstance(value, bytes) else value) or None

@@ -12,7 +12,7 @@ from accel_widget.model import Device, Finding, State
 from accel_widget.system import container, descriptors, pci_bus, recent, tools
 from accel_widget.vendors.findings import may_open, no_card, no_permission, without_driver
 from accel_widget.vendors.gaudi import NODES, PCI_ID, card_folders, cards_on_bus, checks, hlsmi
-from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe
+from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe, may_be_ours
 from accel_widget.wording import MIB
 
 # What hl-smi shows as used on a card that nobody holds.
@@ -56,6 +56,8 @@ class GaudiReader:
             findings.append(checks.unbound(address=address))
         scan = descriptors.scan(NODES)
         readings = tuple(_reading(device, card, scan, probe, findings) for device, card in pairs)
+        if not reasons:  # HLML has answered.
+            readings = tuple(_with_energy(reading, probe) for reading in readings)
         versions = tuple({f"driver {card.driver}": None for card in cards if card.driver})
         return DriverReport("gaudi", readings, tuple(findings), versions)
 
@@ -175,6 +177,18 @@ def _reading(
     recovering = fault is not None and fault.code == checks.in_reset.code
     extra = {"nodes": [card.node] if card else []}
     return DeviceReading(device, min(idle or 0, used or 0), recovering=recovering, extra=extra)
+
+
+def _with_energy(reading: DeviceReading, probe: Probe) -> DeviceReading:
+    from accel_widget.vendors.gaudi import hlml
+
+    device = reading.device
+    # A card that only sysfs lists has no power, and its index is not HLML's.
+    if device.power is None or not may_be_ours(device.holders, device.state) or not probe.enter(device.index):
+        return reading
+    energy = hlml.energy(device.index)
+    probe.enter(None)
+    return replace(reading, energy=energy)
 
 
 def _fault(device: str, card: _SysfsCard) -> Finding | None:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from accel_widget.frameworks.contract import Allocator, KnownError, Pool, pool
+from accel_widget.frameworks.contract import Allocator, Counters, KnownError, Pool, pool
 from accel_widget.frameworks.torch_build import WRONG_BUILD
 from accel_widget.system.packages import dotted, release
 from accel_widget.vendors.gaudi import PLUGIN
@@ -53,7 +53,12 @@ class GaudiSoftware(Software):
 
         def read(ordinal: int) -> Pool:
             stats = module.memory_stats()
-            return pool("torch", stats["InUse"], stats["Limit"], up_front=True)
+            return pool(
+                "torch", stats["InUse"], stats["Limit"], Counters(stats.get("MaxInUse")), up_front=True
+            )
+
+        def reset_peaks(ordinal: int) -> None:
+            module.reset_peak_memory_stats()
 
         # Any other call of this module would take a card.
-        return Allocator(1, read) if module and module.is_initialized() else None
+        return Allocator(1, read, None, reset_peaks) if module and module.is_initialized() else None

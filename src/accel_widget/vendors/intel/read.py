@@ -15,7 +15,7 @@ from accel_widget.vendors.intel import checks, clients, layout, sysfs
 from accel_widget.vendors.intel.source import Figures, Gpu, Part, Source, SourceError
 from accel_widget.vendors.intel.sycl import Sycl
 from accel_widget.vendors.intel.sysman import Sysman
-from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe, is_working
+from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe, is_working, may_be_ours
 from accel_widget.wording import MIB, listed
 
 # Intel states no idle level. This leaves room for the kernel driver's own buffers and a console.
@@ -141,4 +141,5 @@ def _in_use(
         holders=holders if holders or state == "free" else None,
     )
     unexplained = (used or 0) - sum(holder.memory or 0 for holder in holders)
-    return replace(reading, device=device, baseline=max(min(idle, unexplained), 0))
+    energy = part.energy if may_be_ours(device.holders, state) else None
+    return replace(reading, device=device, baseline=max(min(idle, unexplained), 0), energy=energy)

@@ -128,7 +128,9 @@ class Sensors:
         for handle, tile, engine in self._each(
             "zesDeviceEnumEngineGroups", "zesEngineGetProperties", zes.EngineProperties
         ):
-            share = self._rate("zesEngineGetActivity", handle) if engine.type in _ENGINES else None
+            if engine.type not in _ENGINES:
+                continue
+            share = self._rate(handle, self._library.fill("zesEngineGetActivity", handle, zes.Counter()))
             if share is not None:
                 busiest = found.get(tile, {}).get("utilization", 0)
                 found[tile] = {"utilization": max(busiest, min(round(100 * share), 100))}
@@ -144,8 +146,13 @@ class Sensors:
         found: _ByTile = {}
         for _, handle, tile in sorted(domains, key=lambda item: _POWER_DOMAINS.index(item[0])):
             if tile not in found:
-                watts, limit = self._rate("zesPowerGetEnergyCounter", handle), self._limit(handle)
-                found[tile] = {"power": round(watts, 1) if watts else None, "power_limit": limit}
+                microjoules = self._library.fill("zesPowerGetEnergyCounter", handle, zes.Counter())
+                watts = self._rate(handle, microjoules)
+                found[tile] = {
+                    "power": round(watts, 1) if watts else None,
+                    "power_limit": self._limit(handle),
+                    "energy": microjoules.count / 1e6 or None,
+                }
         return found
 
     def _limit(self, domain: c_void_p) -> float | None:
@@ -158,8 +165,7 @@ class Sensors:
             return None
         return limit.power / 1000 if limit.enabled and limit.power > 0 else None
 
-    def _rate(self, function: str, handle: c_void_p) -> float | None:
-        now = self._library.fill(function, handle, zes.Counter())
+    def _rate(self, handle: c_void_p, now: zes.Counter) -> float | None:
         count, timestamp, rate = self._samples.get(handle.value, (math.inf, math.inf, None))
         if now.count < count or now.timestamp < timestamp:  # The first sample, or a counter that wrapped.
             rate = None

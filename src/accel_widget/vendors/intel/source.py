@@ -38,6 +38,8 @@ class Part:
     temperature: int | None = None
     power: float | None = None
     power_limit: float | None = None
+    # Joules, from any start.
+    energy: float | None = None
 
 
 @dataclass(frozen=True)
