@@ -9,8 +9,10 @@ from rig.machine import HERE
 from rig.verifying import begin, used, verify, verify_in
 
 WITH_LIBCUDA = ("pin", "runtime", "late-pin", "gauge", "holder")
-WITH_TORCH = ("framework", "split", "out-of-memory", "free")
+WITH_TORCH = ("framework", "split", "out-of-memory", "free", "peak")
 STAND_IN_TORCH = (HERE / "stand_in_torch.py").read_text()
+# A counter that rises at the stand-in's power.
+ENERGY = {"energy": 1, "energy_rate": 71_500}
 
 
 def gpus(machine, count=2, **options):
@@ -25,19 +27,22 @@ def occupy(machine, device):
 def test_libcuda_alone_proves_the_pin_the_gauge_and_the_holder(machine):
     checks = verify(gpus(machine))
     assert checks.results(*WITH_LIBCUDA) == ["pass"] * 5
-    assert checks.results(*WITH_TORCH) == ["skip"] * 4
+    assert checks.results(*WITH_TORCH) == ["skip"] * 5
     assert "+1024 MiB" in checks.detail("gauge")
     assert used(machine) == {"nvidia:1"}
 
 
+@pytest.mark.slow
 def test_with_torch_every_check_passes_and_the_text_says_first_what_it_will_use(machine):
-    process = begin(cuda_torch(gpus(machine).nvidia_smi()))
+    gpus(machine).set("nvidia:1", **ENERGY)
+    process = begin(cuda_torch(machine.nvidia_smi()))
     output, errors = process.communicate(timeout=60)
     assert (process.returncode, errors) == (0, "")
     assert output.startswith("verify will use one free device")
     passed = {line.split()[1] for line in output.splitlines() if line.startswith("pass ")}
-    assert passed == {"machine", "driver", "figures", *WITH_LIBCUDA, *WITH_TORCH}
-    assert output.endswith("13 passed, 0 failed, 0 skipped.\n")
+    assert passed == {"machine", "driver", "figures", "energy", *WITH_LIBCUDA, *WITH_TORCH}
+    assert "The process's was 812 MiB, and the driver shows 812 MiB" in output
+    assert output.endswith("15 passed, 0 failed, 0 skipped.\n")
 
 
 def test_a_runtime_that_ignores_the_mask_fails_and_is_given_no_memory(machine):
@@ -73,7 +78,7 @@ def test_a_driver_that_misses_the_allocation_fails_the_gauge_and_the_holder(mach
     ("fault", "check"),
     [
         (('"CUDA out of memory. Tried', '"No room. Tried'), "out-of-memory"),
-        (("vars(_allocated[index])", "vars(_Stat())"), "split"),
+        (("vars(_allocated[index])", "vars(_allocated[index]), current=0"), "split"),
         (("cuda.empty_cache = _empty_cache", "cuda.empty_cache = lambda: None"), "free"),
     ],
 )
@@ -134,7 +139,7 @@ def test_a_device_that_turns_busy_while_torch_is_imported_is_left_alone(machine)
 def test_a_mig_slice_is_proven_where_the_gpus_own_figures_need_privileges(machine):
     cuda_torch(gpus(machine, 1).split(0, (0, 3)).nvidia_smi()).set("nvidia:0", total=None)
     checks = verify(machine)
-    assert {check["result"] for check in checks} == {"pass"}
+    assert [(c["name"], c["result"]) for c in checks if c["result"] != "pass"] == [("energy", "skip")]
     assert used(machine) == {"nvidia:0.3"}
 
 
@@ -143,9 +148,10 @@ def test_a_mig_slice_is_proven_where_the_gpus_own_figures_need_privileges(machin
 def test_a_container_that_hides_the_holder_skips_only_that(pid, machine):
     cuda_torch(gpus(machine, 1).nvidia_smi()).contain()
     machine.set("cuda", pid=pid)
-    assert [(c["name"], c["result"]) for c in verify(machine) if c["result"] != "pass"] == [
-        ("holder", "skip")
-    ]
+    machine.set("nvidia:0", **ENERGY)
+    checks = verify(machine)
+    assert [(c["name"], c["result"]) for c in checks if c["result"] != "pass"] == [("holder", "skip")]
+    assert checks.detail("peak") == "512 MiB was allocated and freed, and the peak of tensors was 512 MiB."
 
 
 def test_a_display_server_and_exclusive_mode_do_not_stand_in_the_way(machine):
@@ -162,7 +168,7 @@ def test_shared_memory_that_is_short_is_not_touched(machine):
 
 @pytest.mark.slow
 def test_a_kernel_that_has_pinned_and_started_cuda_can_verify_and_is_left_as_it_was(machine, start_kernel):
-    cuda_torch(gpus(machine, 3).nvidia_smi())
+    cuda_torch(gpus(machine, 3).nvidia_smi()).set("nvidia:0", **ENERGY)
     kernel = start_kernel(CUDA_VISIBLE_DEVICES="0,1")
     kernel.run(f"%accel pin 1\n{START_CUDA}")
     machine.set("nvidia:1", used=GIB, compute=f"{kernel.pid}:{GIB}")

@@ -22,7 +22,7 @@ from accel_widget.wording import GIB, MIB, size
 
 _AMOUNT = GIB
 # Allocators round up, and drivers add page tables.
-_SLACK = 128 * MIB
+SLACK = 128 * MIB
 # Room for the runtime too. In host memory there must be more, so that nothing else runs short.
 _ROOM, _SHARED_ROOM = 2 * GIB, 4 * GIB
 
@@ -36,7 +36,7 @@ def gauge(trial: TrialDevice) -> str:
     _first_use(trial)
     before = trial.refresh()
     if trial.torch:
-        trial.tensor = _tensor(trial, _AMOUNT)
+        trial.tensor = new_tensor(trial, _AMOUNT)
     else:
         trial.verification.allocate(_AMOUNT)
     trial.is_filled = True
@@ -58,7 +58,7 @@ def _need_room(trial: TrialDevice) -> None:
 def _first_use(trial: TrialDevice) -> None:
     if trial.torch:
         try:
-            _tensor(trial, 1)
+            new_tensor(trial, 1)
             return
         except Exception as error:  # As with a build for a newer driver, or for other GPUs.
             log.swallowed()
@@ -66,7 +66,7 @@ def _first_use(trial: TrialDevice) -> None:
     trial.verification.allocate(1)
 
 
-def _tensor(trial: TrialDevice, count: int) -> Any:
+def new_tensor(trial: TrialDevice, count: int) -> Any:
     tensor = trial.torch.ones(count, dtype=trial.torch.uint8, device=trial.torch_device)
     tensor[-1].item()  # Some runtimes allocate nothing until a value is needed.
     return tensor
@@ -85,7 +85,7 @@ def _moved(trial: TrialDevice, before: MachineState, expected: int, cause: str) 
         return [change, change - (others[1] - others[0])]
 
     def agrees(after: MachineState) -> bool:
-        return any(abs(change - expected) <= _SLACK for change in changes(after))
+        return any(abs(change - expected) <= SLACK for change in changes(after))
 
     after = trial.settled(agrees)
     detail = f"{cause}, and the gauge moved by {changes(after)[0] / MIB:+.0f} MiB."
@@ -102,7 +102,7 @@ def _need_memory(trial: TrialDevice) -> None:
         raise SkippedError("Nothing was allocated.")
 
 
-def _need_torch(trial: TrialDevice) -> str:
+def need_torch(trial: TrialDevice) -> str:
     device = trial.need_device()
     if trial.torch_fault:
         raise SkippedError("torch cannot use the device, which the doctor can explain:", trial.torch_fault)
@@ -120,7 +120,7 @@ def holder(trial: TrialDevice) -> str:
 
     def is_complete(machine: MachineState) -> bool:
         found = own(machine)
-        return found is not None and (found.memory is None or found.memory >= _AMOUNT - _SLACK)
+        return found is not None and (found.memory is None or found.memory >= _AMOUNT - SLACK)
 
     machine = trial.settled(is_complete)
     reading, found = trial.reading(machine), own(machine)
@@ -137,11 +137,11 @@ def holder(trial: TrialDevice) -> str:
 
 
 def split(trial: TrialDevice) -> str:
-    device = _need_torch(trial)
+    device = need_torch(trial)
     _check_share(trial, device, "tensors")
     trial.tensor = None
     if (pool := trial.refresh().pools.get(device)) and pool.up_front:
-        if pool.tensors > _SLACK:
+        if pool.tensors > SLACK:
             raise FailedError(f"After the tensor was deleted, {size(pool.tensors)} still counts as tensors.")
         return f"{size(_AMOUNT)} showed as this process's, until the tensor was deleted."
     _check_share(trial, device, "cache")
@@ -155,14 +155,14 @@ def _check_share(trial: TrialDevice, device: str, word: str) -> None:
     if pool is None:
         raise FailedError("torch's figures were not found for this device.")
     counted, kind = (pool.tensors, "own") if word == "tensors" else (pool.cache, "cache")
-    if abs(counted - _AMOUNT) > _SLACK:
+    if abs(counted - _AMOUNT) > SLACK:
         raise FailedError(f"torch's {size(_AMOUNT)} of {word} was read as {size(counted)}.")
     # The gauge follows the driver where a pool is taken whole, and the gauge check has covered that.
     if pool.up_front or not (total := reading.device.memory.total):
         return
     parts = gauge_parts(reading, pool, time.time())
     drawn = total * sum(part["fraction"] for part in parts if part["kind"] == kind)
-    if abs(drawn - counted) > _SLACK:
+    if abs(drawn - counted) > SLACK:
         if not is_held_here(reading.device) and trial.verification.may_hide_holders(reading):
             raise SkippedError(
                 "torch's figure is right, but the driver lists that memory as another process's."
@@ -171,7 +171,7 @@ def _check_share(trial: TrialDevice, device: str, word: str) -> None:
 
 
 def out_of_memory(trial: TrialDevice) -> str:
-    device = _need_torch(trial)
+    device = need_torch(trial)
     trial.tensor = None
     # One request that is refused outright. Windows and WSL spill into host memory, so it exceeds that too.
     total = trial.reading(trial.refresh()).device.memory.total
@@ -194,12 +194,12 @@ def out_of_memory(trial: TrialDevice) -> str:
 
 
 def _run_out(trial: TrialDevice, request: int) -> tuple[Any, Any]:
-    held = _tensor(trial, _AMOUNT)
+    held = new_tensor(trial, _AMOUNT)
     return held, trial.torch.empty(request, dtype=trial.torch.uint8, device=trial.torch_device)
 
 
 def free(trial: TrialDevice) -> str:
-    device = _need_torch(trial)
+    device = need_torch(trial)
     trial.tensor = None
     before = trial.refresh()
     pool = before.pools.get(device)
@@ -211,9 +211,9 @@ def free(trial: TrialDevice) -> str:
     regained = release(None, before.snapshot.devices, outputs=False).regained
     of_host = max(was_resident - resident(), 0)
     cause = f"free reported {size(regained)}"
-    if regained < _AMOUNT - _SLACK:
+    if regained < _AMOUNT - SLACK:
         raise FailedError(f"{cause} of the {size(_AMOUNT)} that no variable held.")
-    if regained > _AMOUNT + _SLACK + of_host:
+    if regained > _AMOUNT + SLACK + of_host:
         raise FailedError(f"{cause}, though there was only {size(_AMOUNT)} to release.")
     if is_pooled:
         return f"{cause}, inside the pool that this runtime keeps."

@@ -21,7 +21,7 @@ from accel_widget.system.tools import ToolError
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.verification import NotPassedError, SkippedError
-from accel_widget.verify import figures, memory, pinning
+from accel_widget.verify import figures, memory, pinning, usage
 from accel_widget.verify.trial import Check, TrialDevice
 from accel_widget.wording import counted
 
@@ -37,6 +37,8 @@ ON_A_DEVICE: Mapping[str, Callable[[TrialDevice], str]] = {
     "split": memory.split,
     "out-of-memory": memory.out_of_memory,
     "free": memory.free,
+    "peak": usage.peak,
+    "energy": usage.energy,
 }
 # Seconds for one step. It grows with Accel.timeout, since a step waits for the driver several times.
 DEADLINE = 60.0
