@@ -1,6 +1,6 @@
 // Builds elements and updates them in place. Strings only ever become text nodes or attribute values.
 
-type Child = Node | string | false | null | undefined;
+export type Child = Node | string | false | null | undefined;
 type Attributes = Record<string, string | number | false | null>;
 
 const SVG_TAGS = ["svg", "path"];
@@ -15,6 +15,9 @@ export function h(tag: string, attributes: Attributes, ...children: Child[]): El
   element.append(...children.filter((child): child is Node | string => Boolean(child)));
   return element;
 }
+
+/** A fraction as a CSS length. */
+export const percent = (fraction: number) => `${(fraction * 100).toFixed(2)}%`;
 
 function key(node: Node): string {
   return node instanceof Element ? `${node.tagName} ${node.getAttribute("data-key")}` : "text";

@@ -45,6 +45,14 @@ export interface Card {
   note: string;
 }
 
+export interface Finding {
+  code: string;
+  severity: Tone;
+  device: string | null;
+  message: string;
+  fix: string;
+}
+
 export interface View {
   serial: number;
   summary: string;
@@ -52,7 +60,7 @@ export interface View {
   simulated: boolean;
   calm: string | null;
   cards: Card[];
-  findings: { severity: Tone; message: string; fix: string }[];
+  findings: Finding[];
   magics: string[];
   to_copy: string[];
   changes: string[];

@@ -49,17 +49,29 @@ export class History {
   }
 }
 
-/** About `most` points in equal steps of time. Each has the highest memory of its step, and the mean load. */
+/** The seconds between two points in which nothing was recorded. Their times have been rounded. */
+export function gapBetween(earlier: Point | undefined, [start]: Point): number {
+  const seconds = start - (earlier?.[1] ?? start);
+  return seconds > 0.05 ? seconds : 0;
+}
+
+export function recordedSeconds(points: Point[]): number {
+  return points.reduce((sum, [start, time]) => sum + Math.max(time - start, 0), 0);
+}
+
+/** About `most` points at most, in equal steps of time. Each has its step's highest memory, and mean load. */
 export function thinned(points: Point[], most: number): Point[] {
-  const first = points[0]?.[0] ?? 0;
-  const step = ((points.at(-1)?.[1] ?? 0) - first) / most;
-  if (points.length <= most || step <= 0) return points;
-  const columns = new Map<number, Point[]>();
-  for (const point of points) {
-    const column = Math.floor((point[1] - first) / step);
-    columns.set(column, [...(columns.get(column) ?? []), point]);
-  }
-  return [...columns.values()].map(merged);
+  if (points.length <= most) return points;
+  // Steps that double, counted from the epoch, keep the curve still as it grows.
+  const step = 2 ** Math.ceil(Math.log2(Math.max(recordedSeconds(points), 1) / most));
+  const columns: Point[][] = [];
+  points.forEach((point, position) => {
+    const earlier = points[position - 1];
+    const isSameStep = earlier && Math.floor(earlier[1] / step) === Math.floor(point[1] / step);
+    if (isSameStep) columns.at(-1)?.push(point);
+    else columns.push([point]);
+  });
+  return columns.map(merged);
 }
 
 function merged(points: Point[]): Point {

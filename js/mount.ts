@@ -1,75 +1,83 @@
-// One view of the cards: it draws them in an element, and takes their clicks.
+// One view of the cards: it draws them in an element, and tells the link when the user is there.
 
+import { listenToControls } from "./controls";
 import { patch } from "./dom";
-import type { Button } from "./frame";
+import { drawWidget, type ViewState } from "./layout";
 import type { Link } from "./link";
-import { drawPanel } from "./panel";
+import { placeAnswer } from "./notices";
+import { type Source, Strip } from "./strip";
 
 const INPUT_EVENTS = ["pointermove", "pointerdown", "keydown", "wheel"];
+// An output that is docked beside its notebook is a second view of the same link.
+const inSight = new Map<Element, Link>();
+// With less of the widget than this on screen, the strip shows.
+const ENOUGH = 0.3;
 
 /** Returns what removes it again. */
 export function mount(link: Link, el: HTMLElement): () => void {
-  let copied = false;
-  let onScreen = false;
-  const panel = drawPanel(link, copied);
-  const redraw = () => patch(panel, drawPanel(link, copied));
-  el.append(panel);
+  const state: ViewState = { chosen: null, cursor: null, dismissed: null, copied: false };
+  const widget = drawWidget(link, state) as HTMLElement;
+  el.append(widget);
+
+  let onScreen: boolean | undefined;
+  let wasSeen = false;
+  let strip: Strip | undefined;
+  const source: Source = {
+    link,
+    isInSight: () => onScreen === undefined || [...inSight.values()].includes(link),
+    chosen: () => state.chosen,
+  };
+  const redraw = () => {
+    patch(widget, drawWidget(link, state));
+    const cards = [...widget.querySelectorAll<HTMLElement>(".accel-card")];
+    placeAnswer(
+      widget,
+      cards.find((card) => card.dataset.key === link.answer?.target),
+    );
+    // A view is drawn before it is put into its notebook.
+    if (!strip) {
+      strip = Strip.around(widget);
+      strip?.add(source);
+    }
+    strip?.redraw();
+  };
 
   const stop = new AbortController();
   const { signal } = stop;
-  panel.addEventListener(
-    "click",
-    async (event) => {
-      // The second half of a double click would take the first back, or land on the button that undoes it.
-      if (event instanceof MouseEvent && event.detail > 1) return;
-      const button = (event.target as Element).closest("button");
-      const { kind, target } = button?.dataset ?? {};
-      if (kind && target) {
-        link.click(kind as Button["kind"], target);
-      } else if (button?.previousElementSibling) {
-        copied = await copy(button.previousElementSibling);
-        redraw();
-        setTimeout(() => {
-          copied = false;
-          redraw();
-        }, 1500);
-      }
+  listenToControls(widget, link, state, redraw, signal);
+
+  const observer = new IntersectionObserver(
+    (entries) => {
+      const entry = entries.at(-1);
+      onScreen = entry?.isIntersecting ?? false;
+      if ((entry?.intersectionRatio ?? 0) >= ENOUGH) inSight.set(widget, link);
+      else inSight.delete(widget);
+      if (onScreen && !wasSeen) scrollToSelected(widget);
+      wasSeen ||= onScreen;
+      redraw();
     },
-    { signal },
+    { threshold: [0, ENOUGH] },
   );
-
-  // So would a key that is held down.
-  panel.addEventListener(
-    "keydown",
-    (event) =>
-      event instanceof KeyboardEvent && event.repeat && event.key === "Enter" && event.preventDefault(),
-    { signal },
-  );
-
-  const observer = new IntersectionObserver((entries) => {
-    onScreen = entries.at(-1)?.isIntersecting ?? false;
-  });
-  observer.observe(panel);
+  observer.observe(widget);
+  const wake = (event: Event) => (onScreen || strip?.isInputFor(source, event)) && link.wake();
   for (const type of INPUT_EVENTS) {
-    document.addEventListener(type, () => onScreen && link.wake(), { capture: true, passive: true, signal });
+    document.addEventListener(type, wake, { capture: true, passive: true, signal });
   }
 
   const unwatch = link.watch(redraw);
   return () => {
     stop.abort();
     observer.disconnect();
+    inSight.delete(widget);
     unwatch();
-    panel.remove();
+    strip?.remove(source);
+    widget.remove();
   };
 }
 
-async function copy(element: Element): Promise<boolean> {
-  try {
-    await navigator.clipboard.writeText(element.textContent ?? "");
-    return true;
-  } catch {
-    // A server on plain HTTP has no clipboard API.
-    getSelection()?.selectAllChildren(element);
-    return document.execCommand("copy");
-  }
+/** Only the grid may scroll, which scrollIntoView does not promise. */
+function scrollToSelected(widget: Element): void {
+  const card = widget.querySelector(".accel-selected");
+  const grid = card?.parentElement;
+  if (card && grid) grid.scrollTop += card.getBoundingClientRect().top - grid.getBoundingClientRect().top;
 }

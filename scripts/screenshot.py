@@ -16,9 +16,10 @@ def picture(browser: Browser, *, dark: bool) -> str:
         lab = Lab(Machine(Path(folder), Path(folder)), browser, dark=dark)
         try:
             notebook = lab.open("%load_ext accel_widget\n%accel demo")
+            notebook.page.set_viewport_size({"width": 1040, "height": 800})
             notebook.run(0)
             notebook.button("Pin nvidia:1").click()
-            notebook.button("Unpin nvidia:1").wait_for()
+            notebook.button("Dismiss the answer").click()
             notebook.page.mouse.move(0, 0)
             return base64.b64encode(notebook.widget.screenshot()).decode()
         finally:

@@ -20,16 +20,19 @@ def test_a_click_sets_the_variable_and_the_magic_can_be_copied(machine, start_la
     expect(notebook.widget.get_by_role("meter")).to_have_count(2)
     expect(notebook.snapshot).to_be_hidden()
     expect(notebook.card("nvidia:0")).to_contain_text("Outside this notebook's allocation")
-    expect(notebook.card("nvidia:0").get_by_role("button")).to_have_count(0)
+    expect(notebook.card("nvidia:0").locator("[data-kind]")).to_have_count(0)
 
     notebook.button("Pin nvidia:2").click()
-    expect(notebook.card("nvidia:2")).to_contain_text("In your code: cuda:0")
+    expect(notebook.card("nvidia:2")).to_contain_text("cuda:0")
+    expect(notebook.panel).to_contain_text("In your code: cuda:0")
     expect(notebook.run(1)).to_contain_text("mask 2")
     notebook.button("Copy the pin's magic").click()
     assert notebook.page.evaluate("navigator.clipboard.readText()") == "%accel pin 2"
 
     machine.fail("nvidia:0", 15)
-    expect(notebook.widget).to_contain_text("cannot reach nvidia:0: GPU is lost. Use another GPU.")
+    expect(notebook.card("nvidia:0")).to_contain_text("cannot reach nvidia:0: GPU is lost.")
+    notebook.select("nvidia:0")
+    expect(notebook.panel).to_contain_text("cannot reach nvidia:0: GPU is lost. Use another GPU.")
     machine.fail("nvidia:0", None)
 
     notebook.run(2)
@@ -83,7 +86,8 @@ def test_paused_stale_and_restarted_look_so(machine, start_lab):
     notebook.restart()
     expect(notebook.widget).to_contain_text("The kernel has restarted")
     expect(notebook.widget).not_to_contain_text("Pinned")
-    expect(notebook.widget.locator("button:enabled")).to_have_count(0)
+    expect(notebook.card("nvidia:0")).to_contain_text("Disconnected")
+    expect(notebook.widget.locator("[data-kind]")).to_have_count(0)
 
 
 def test_the_server_culls_an_idle_kernel_with_the_widget_open(machine, start_lab):

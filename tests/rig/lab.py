@@ -13,20 +13,30 @@ from rig import until
 TOKEN = "stand-in"
 SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
-    "@jupyterlab/notebook-extension/tracker": {"windowingMode": "none"},
 }
 
 
 class Lab:
     def __init__(
-        self, machine, browser, *options, python=sys.executable, dark=False, app="jupyterlab", **env
+        self,
+        machine,
+        browser,
+        *options,
+        python=sys.executable,
+        dark=False,
+        app="jupyterlab",
+        windowing=None,
+        **env,
     ):
         self.machine, self.browser, self.app = machine, browser, app
         home = machine.notebooks.parent
         theme = {
             "@jupyterlab/apputils-extension/themes": {"theme": f"JupyterLab {'Dark' if dark else 'Light'}"}
         }
-        for plugin, values in {**SETTINGS, **theme}.items():
+        tracker = {
+            "@jupyterlab/notebook-extension/tracker": {"windowingMode": windowing} if windowing else {}
+        }
+        for plugin, values in {**SETTINGS, **theme, **tracker}.items():
             file = home / f".jupyter/lab/user-settings/{plugin}.jupyterlab-settings"
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(json.dumps(values))
@@ -84,6 +94,8 @@ class Notebook:
     def __init__(self, page):
         self.page = page
         self.widget = page.locator("section.accel")
+        self.panel = self.widget.locator(".accel-panel")
+        self.strip = page.locator(".accel-strip")
         self.snapshot = page.locator("[class*=accel-snapshot-]")
         self.settle()
         if "/lab" in page.url and page.evaluate("!jupyterapp.shell.leftCollapsed"):
@@ -130,6 +142,9 @@ class Notebook:
 
     def card(self, device):
         return self.widget.get_by_role("group", name=device, exact=True)
+
+    def select(self, device):
+        self.button(f"Show {device}").click()
 
     def expect_liveness(self, liveness):
         expect(self.widget).to_have_attribute("data-liveness", liveness)

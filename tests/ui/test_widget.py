@@ -104,7 +104,7 @@ def test_the_demo_moves_is_labelled_and_touches_nothing_real(kernel):
     cell = kernel.run("%config Accel.pause_after = 120\n%accel demo")
     assert "Simulated" in cell.displays[0]["text/html"]
     first = kernel.click(cell.widget, "pin", "nvidia:2")
-    assert (first["view"]["simulated"], cards(first, "pinned")) == (True, [False, False, True])
+    assert (first["view"]["simulated"], cards(first, "pinned")) == (True, [n == 2 for n in range(8)])
     assert kernel.frame(lambda frame: cards(frame, "gauge") != cards(first, "gauge"))
     assert (kernel.variable(), kernel.probes) == (None, [])
 

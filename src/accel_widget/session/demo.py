@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 
 from accel_widget.frameworks.contract import Pool
-from accel_widget.model import Memory
+from accel_widget.model import Device, Memory
 from accel_widget.pinning.active import ActivePins
 from accel_widget.pinning.pins import Pins
+from accel_widget.pinning.saved import SavedPins
 from accel_widget.pinning.store import Store
 from accel_widget.probe.supervisor import ProbeResults
+from accel_widget.session.demo_record import DemoRecord, own_memory
 from accel_widget.session.machine import describe_machine
 from accel_widget.state import MachineState
 from accel_widget.system.host import Host
-from accel_widget.usage.record import UsageRecord
 from accel_widget.vendors import VENDORS
-from accel_widget.vendors.simulation import Simulation
+from accel_widget.vendors.simulation import Simulation, wave
 from accel_widget.wording import GIB
 
 _HOST = Host("demo", "simulated", None, Memory(224 * GIB, 41 * GIB, 183 * GIB))
@@ -25,6 +27,14 @@ def simulations() -> dict[str, Simulation]:
     return {name: machine for vendor in VENDORS.values() for name, machine in vendor.simulations.items()}
 
 
+class _SharedPins(SavedPins):
+    """As if another notebook had pinned one device, on a machine that has several to spare."""
+
+    def others_claims(self, devices: Sequence[Device]) -> dict[str, list[str]]:
+        free = [device.id for device in devices if device.state == "free"]
+        return {free[1]: ["eval.ipynb"]} if len(free) >= 4 else {}
+
+
 class DemoSession:
     """It stands in for the kernel's session, as far as the widget needs one."""
 
@@ -32,22 +42,26 @@ class DemoSession:
 
     def __init__(self, simulation: Simulation) -> None:
         self.pins = Pins(ActivePins({}, {}, real=False), Store(None))
+        self.pins.saved = _SharedPins(self.pins.store)
         self.simulation = simulation
-        self.record = UsageRecord()
+        self.record = DemoRecord(self._read, time.time())
 
     def refresh(self, *, wait_for_start: bool = True) -> MachineState:
-        now = time.time()
+        probes = self._read(time.time())
+        self.record.follow(probes)
+        pools = {
+            device.id: Pool("torch", round(0.7 * memory), round(0.275 * memory))
+            for device in probes.reports[0].devices
+            if (memory := own_memory(device))
+        }
+        return describe_machine(self.pins, probes, pools, simulated=True)
+
+    catch_up = refresh
+
+    def _read(self, now: float) -> ProbeResults:
         report = self.simulation(now)
         shared = next((device.memory for device in report.devices if device.memory.shared), None)
         ram = _HOST.memory
         if shared and shared.total and shared.free:
             ram = Memory(shared.total, shared.total - shared.free, shared.free)
-        pools = {
-            device.id: Pool("torch", round(0.7 * memory), round(0.275 * memory))
-            for device in report.devices
-            if (memory := sum(holder.memory or 0 for holder in device.holders or () if holder.own))
-        }
-        probes = ProbeResults(now, _HOST._replace(memory=ram), (report,))
-        return describe_machine(self.pins, probes, pools, simulated=True)
-
-    catch_up = refresh
+        return ProbeResults(now, _HOST._replace(memory=ram, load=round(78 + 20 * wave(now, 3))), (report,))

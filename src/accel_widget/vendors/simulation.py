@@ -15,11 +15,11 @@ from accel_widget.wording import GIB
 
 def wave(now: float, seed: int) -> float:
     """A value from 0 to 1 that wanders like a training job's load."""
-    return 0.5 + 0.3 * math.sin(now / 5 + seed * 2) + 0.2 * math.sin(now * 1.3 + seed)
+    return 0.5 + 0.35 * math.sin(now / 7 + seed * 2) + 0.15 * math.sin(now * 1.3 + seed)
 
 
 def job(now: float, pid: int, notebook: str | None, gib: float, hours: float) -> Holder:
-    memory = int(gib * GIB * (0.97 + 0.06 * wave(now / 2, pid)))
+    memory = int(gib * GIB * (0.995 + 0.01 * wave(now / 2, pid)))
     return Holder(pid, "python", "jovyan", now - hours * 3600, notebook, memory=memory)
 
 

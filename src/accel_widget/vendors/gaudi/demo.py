@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from accel_widget.vendors.readings import DriverReport
-from accel_widget.vendors.simulation import idle, job, report, running
+from accel_widget.vendors.simulation import idle, job, own_job, report, running
 from accel_widget.wording import MIB
 
 _MODULE_IDS = (0, 4, 1, 5, 2, 6, 3, 7)
@@ -29,6 +29,8 @@ def shared_host(now: float) -> DriverReport:
         )
         if module in (4, 5):
             card = running(card, now, 85, job(now, 7300 + index, "pretrain.ipynb", 90, 26))
+        elif module == 0:
+            card = running(card, now, 68, own_job(now, 50))
         cards.append(card)
     return report(cards, "driver 1.20.0", baseline=_IDLE)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from accel_widget.vendors.intel import layout
 from accel_widget.vendors.readings import DriverReport
-from accel_widget.vendors.simulation import idle, job, report, running
+from accel_widget.vendors.simulation import idle, job, own_job, report, running
 from accel_widget.wording import MIB
 
 _TOTAL, _IDLE = 65520 * MIB, 28 * MIB
@@ -19,6 +19,7 @@ def shared_host(now: float) -> DriverReport:
     for tile in (0, 1):
         holder = job(now, 6100 + tile, "climate.ipynb", 47, 5)
         tiles[tile] = running(tiles[tile], now + tile, 88 - 30 * tile, holder)
+    tiles[2] = running(tiles[2], now, 68, own_job(now, 33))
     extra = layout.extra(2, layout.Layout(flat=True, by_address=False), flat_by_default=True)
     return report(tiles, "driver 1.3.30872", baseline=_IDLE, extra=extra)
 

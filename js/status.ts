@@ -1,0 +1,71 @@
+// What the cards amount to: each one's state and faults, which are this notebook's, and how many are free.
+
+import type { Card, Finding, View } from "./frame";
+import type { Link } from "./link";
+
+export const LIVENESS: Record<Link["liveness"], [label: string, explanation: string]> = {
+  live: ["● Live", ""],
+  paused: ["○ Paused", "Paused while the notebook is idle. Move the pointer or run a cell to resume."],
+  stale: ["○ Stale", "The kernel has stopped answering, so these figures are old."],
+  disconnected: ["○ Disconnected", "The kernel has restarted or ended. Run the cell again."],
+};
+
+const STATES: Record<Card["state"], string> = {
+  free: "Free",
+  busy: "Busy",
+  unavailable: "Unavailable",
+  unknown: "State unknown",
+  split: "Split",
+  host: "Host",
+};
+const WITHOUT_KERNEL = { pinned: false, code: null, note: "", remarks: [], buttons: [], after_restart: null };
+
+/** The link's view, less all that ended with its kernel. */
+export function currentView({ view, liveness }: Link): View {
+  if (liveness !== "disconnected") return view;
+  const cards = view.cards.map((card) => ({ ...card, ...WITHOUT_KERNEL }));
+  return { ...view, cards, findings: [], changes: [], to_copy: [], buttons: [] };
+}
+
+const isHeldHere = (card: Card) => card.own || card.shares.some((share) => share.kind === "own");
+export const isOurs = (card: Card) => card.pinned || isHeldHere(card);
+
+export function stateOf(card: Card): [label: string, colour: string] {
+  if (card.late) return [card.starting ? "Starting" : "Waiting", "muted"];
+  if (card.state === "free" && card.remarks.length > 0) return ["Claimed", "busy"];
+  if (card.state === "busy" && isHeldHere(card)) return card.own ? ["Yours", "accent"] : ["Shared", "busy"];
+  return [STATES[card.state], card.state];
+}
+
+/** The one that the user chose, or else this notebook's, or else the first that its code would use. */
+export function selectedCard({ cards }: View, chosen: string | null): Card | undefined {
+  return (
+    cards.find((card) => card.id === chosen) ??
+    cards.find(isHeldHere) ??
+    cards.find(isOurs) ??
+    cards.find((card) => card.code) ??
+    cards.find((card) => !card.outside) ??
+    cards[0]
+  );
+}
+
+/** A finding about a device is also about its slices. */
+export const isAbout = ({ device }: Finding, card: Card) => `${card.id}.`.startsWith(`${device}.`);
+
+/** The worst that is wrong with a device. One that is down for no cause of its own has its driver's. */
+export function faultOf(card: Card, findings: Finding[]): Finding | undefined {
+  const own = findings.filter((finding) => isAbout(finding, card) && finding.severity !== "info");
+  const isDown = card.state === "unavailable" || (card.state === "unknown" && card.gauge.used === null);
+  const isDrivers = ({ device, code, severity }: Finding) =>
+    isDown && !device && severity === "error" && code.split(".")[0] === card.id.split(":")[0];
+  return own.find((finding) => finding.severity === "error") ?? own[0] ?? findings.find(isDrivers);
+}
+
+/** Of the devices that this notebook may use. A pinned one is not free, whoever has pinned it. */
+export function countFree({ cards }: View): { free: number; text: string } | null {
+  const usable = cards.filter((card) => !card.outside && card.state !== "split" && card.state !== "host");
+  const free = usable.filter((card) => card.state === "free" && !card.pinned && !card.remarks.length).length;
+  const unknown = usable.filter((card) => card.state === "unknown").length;
+  if (unknown === usable.length) return null;
+  return { free, text: `${free} of ${usable.length} free${unknown ? `, ${unknown} unknown` : ""}` };
+}

@@ -1,0 +1,130 @@
+"""The record of a simulated machine: a made-up past of this notebook, and then what each frame shows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from accel_widget.model import Device
+from accel_widget.probe.supervisor import ProbeResults
+from accel_widget.usage.figures import HOST, DeviceUsage, Usage, Verdict
+from accel_widget.usage.record import UsageRecord
+from accel_widget.usage.timeline import Point
+
+_WAITED = Verdict(
+    "data-loader",
+    "Waited for the data loader",
+    "The device waited for the data loader. Try more `num_workers`.",
+)
+_RAN_OUT = Verdict(
+    "out-of-memory", "Ran out of memory", "It ran out of memory, and carried on. Try a smaller `batch_size`."
+)
+# A longer wait for a frame was a pause.
+_LONGEST_STEP = 60
+
+
+class _Stage(NamedTuple):
+    """A cell, or the time between two."""
+
+    cell: int | None
+    source: str
+    seconds: int
+    # This notebook's memory in equal steps, as a share of what it holds now. None for a pause.
+    memory: Sequence[float] | None
+    # Its load, as a share of the present one.
+    load: float = 0
+    is_slow: bool = False
+
+
+_PAST = (
+    _Stage(None, "", 24, (0, 0)),
+    _Stage(3, "model = load_model()", 96, (0, 0.4, 0.4)),
+    _Stage(None, "", 24, (0.4, 0.4)),
+    _Stage(None, "", 180, None),
+    _Stage(5, "trainer.train()", 336, (0.4, *[1.42] * 5, 1.56, 1.42, 1.42, 1.42), 0.6, is_slow=True),
+    _Stage(None, "", 36, (1, 1)),
+    _Stage(6, "trainer.evaluate()", 168, (1, 1), 1),
+)
+
+
+def own_memory(device: Device) -> int | None:
+    if device.holders is None:
+        return None
+    return sum(holder.memory or 0 for holder in device.holders if holder.own)
+
+
+class DemoRecord(UsageRecord):
+    def __init__(self, read: Callable[[float], ProbeResults], now: float) -> None:
+        super().__init__()
+        self._last = now - sum(stage.seconds for stage in _PAST)
+        # A large machine takes longer to simulate, so it gets fewer samples.
+        step = 4 if len(read(now).reports[0].readings) <= 16 else 12
+        for stage in _PAST:
+            started = self._last
+            if stage.memory is None:
+                self._last += stage.seconds
+                continue
+            count = stage.seconds // step
+            samples = [
+                self._add(read(started + step * n), stage, _between(stage.memory, n / count))
+                for n in range(1, count + 1)
+            ]
+            if stage is _PAST[-1]:
+                self.open_cells.append(Usage(started, 0, (), stage.cell, stage.source, is_running=True))
+            elif stage.cell:
+                used = [self._usage(id_, [sample[id_] for sample in samples], stage) for id_ in samples[0]]
+                self.add_cell(Usage(started, stage.seconds, tuple(used), stage.cell, stage.source))
+
+    def follow(self, probes: ProbeResults) -> None:
+        with self.lock:
+            if probes.time - self._last > _LONGEST_STEP:
+                self._last = probes.time - 1
+            if probes.time > self._last:
+                self._add(probes, _PAST[-1], 1)
+
+    def _add(self, probes: ProbeResults, stage: _Stage, share: float) -> dict[str, Point]:
+        """Returns the points of this notebook's devices."""
+        ours, host = {}, probes.host
+        blank = Point(self._last, probes.time, stage.cell, None, None, None, None, None)
+        for device in probes.reports[0].devices:
+            memory, own, load, power = device.memory, own_memory(device), device.utilization, device.power
+            point = blank._replace(
+                used=memory.used, own=own, utilization=load, power=power, temperature=device.temperature
+            )
+            # A GPU that shares the host's memory cannot tell whose it is.
+            if memory.used and memory.free and (held := memory.used if memory.shared else own):
+                more = min(round(held * (share - 1)), memory.free)
+                point = ours[device.id] = point._replace(
+                    used=memory.used + more,
+                    own=own and own + more,
+                    utilization=load and load * stage.load,
+                    power=power and power * (0.2 + 0.8 * stage.load),
+                )
+            self.add_point(device.id, memory.total, point)
+        cpu = host.load if stage.cell else 2
+        self.add_point(HOST, host.memory.total, blank._replace(used=host.memory.used, utilization=cpu))
+        self._last = probes.time
+        return ours
+
+    def _usage(self, device: str, points: Sequence[Point], stage: _Stage) -> DeviceUsage:
+        top, first, last = max(points, key=lambda point: point.own or 0), points[0], points[-1]
+        total = self.timelines[device].total
+        loads = [point.utilization for point in points if point.utilization is not None]
+        return DeviceUsage(
+            device,
+            total,
+            peak=top.own,
+            peak_exact=top.own is not None,
+            final=last.own,
+            kept=last.own and last.own - (first.own or 0),
+            utilization=sum(loads) / len(loads) if loads else None,
+            energy=sum((point.power or 0) * (point.time - point.start) for point in points) or None,
+            verdicts=(_WAITED if loads else _RAN_OUT,) if stage.is_slow else (),
+        )
+
+
+def _between(levels: Sequence[float], progress: float) -> float:
+    """The level at a share of the way through them."""
+    place = progress * (len(levels) - 1)
+    before = min(int(place), len(levels) - 2)
+    return levels[before] + (levels[before + 1] - levels[before]) * (place - before)

@@ -1,0 +1,201 @@
+"""The cards, the panel with its timeline, and the strip."""
+
+import re
+import time
+
+import pytest
+from playwright.sync_api import expect
+
+from rig import GIB
+from rig.kernel import START_CUDA
+
+pytestmark = pytest.mark.browser
+LOAD = "%load_ext accel_widget\n%config Accel.interval = 0.3\n"
+# Enough of them that Lab's full windowing takes the first cell out of the page.
+FILLER = ["#\n" * 12] * 30
+PLACES = """widget => [...widget.querySelectorAll(".accel-card")].map(
+    card => [card.offsetLeft, card.offsetTop, card.offsetWidth, card.offsetHeight])"""
+# As in a container, where nothing is known of this notebook's share. The load is unknown for one sample.
+SHOW_A_RECORD = """
+import time
+from accel_widget.session.demo import DemoSession, simulations
+from accel_widget.ui.widget import DemoWidget
+from accel_widget.usage.figures import Usage
+from accel_widget.usage.record import UsageRecord
+from accel_widget.usage.timeline import Point
+
+demo = DemoSession(simulations()["apple"])
+demo.record, start = UsageRecord(), time.time() - 90_000
+demo.record.follow = lambda probes: None
+for second in [*range(300), *range(86_400, 86_700)]:
+    used = 60 * 2**30 if second == 123 else 2**30
+    point = Point(start + second, start + second + 1, 1, used, None, None if second < 20 else 50, None, None)
+    demo.record.add_point("apple:0", None, point)
+demo.record.add_cell(Usage(start, 300, (), 7, "<img src=x> $x^2$"))
+DemoWidget(demo)
+"""
+
+
+def scroll(notebook, *, away):
+    index = len(FILLER) if away else 0
+    notebook.page.evaluate(
+        "index => jupyterapp.shell.currentWidget.content.scrollToItem(index, 'start')", index
+    )
+
+
+def test_eight_gpus_fit_and_keep_their_places_whatever_happens(machine, start_lab):
+    pid = machine.nvidia(8).start("/dev/nvidia0", notebook="train.ipynb")
+    machine.set("nvidia:0", used=60 * GIB, compute=f"{pid}:{60 * GIB}", load=90)
+    lab = start_lab()
+    lab.open(f"{LOAD}%accel pin 3", name="eval.ipynb").run(0)
+    notebook = lab.open(f"{LOAD}%accel pin 1\n%accel", START_CUDA)
+    notebook.page.add_style_tag(content="section.accel { width: 830px }")
+    notebook.run(0)
+    widget, header = notebook.widget, notebook.widget.locator("header")
+    expect(notebook.card("nvidia:3")).to_contain_text(re.compile("Claimed.*by eval.ipynb"))
+    expect(notebook.card("nvidia:0")).to_contain_text(re.compile("Busy.*90% load.*train.ipynb"))
+    expect(header).to_contain_text("5 of 8 free")
+    expect(notebook.button("Show nvidia:1")).to_have_attribute("aria-pressed", "true")
+    places = widget.evaluate(PLACES)
+
+    def fits():
+        return widget.bounding_box()["height"] <= 520 and widget.evaluate(PLACES) == places
+
+    machine.fail("nvidia:7", 15)
+    expect(notebook.card("nvidia:7")).to_contain_text(re.compile("Unavailable.*GPU is lost"))
+    expect(header).to_contain_text("4 of 8 free")
+    assert fits()
+
+    notebook.button("Switch to nvidia:0").click()
+    callout = widget.locator(".accel-callout")
+    expect(callout).to_contain_text("Warning: nvidia:0 is busy, held by train.ipynb")
+    card, answer = notebook.card("nvidia:0").bounding_box(), callout.bounding_box()
+    assert (answer["x"], answer["y"]) == pytest.approx((card["x"], card["y"] + card["height"]), abs=10)
+    expect(notebook.panel).to_contain_text(f"PID {pid}")
+    assert fits()
+    notebook.page.keyboard.press("Escape")
+    expect(callout).to_have_count(0)
+
+    notebook.run(1)
+    notebook.button("Switch to nvidia:2 after restart").click()
+    expect(notebook.card("nvidia:2")).to_contain_text("After restart: pinned")
+    expect(widget).to_contain_text("After a restart, the pin is nvidia:2.")
+    assert fits()
+    notebook.button("Dismiss the answer").click()
+    notebook.select("nvidia:7")
+    expect(notebook.panel).to_contain_text("Use another GPU.")
+    assert fits()
+
+
+def test_the_panel_follows_the_selection_and_its_timeline_gives_values(machine, start_lab):
+    notebook = start_lab().open(f"{LOAD}%accel demo", SHOW_A_RECORD)
+    notebook.run(0)
+    panel, keyboard = notebook.panel, notebook.page.keyboard
+    timeline = panel.get_by_role("slider")
+    expect(notebook.widget.locator("header")).to_contain_text(re.compile(r"3 of 8 free.*CPU \d+%"))
+    for text in ("nvidia:1", "This notebook: tensors", "PID 4121", "Wh this session", "[5] trainer.train()"):
+        expect(panel).to_contain_text(text)
+    expect(panel.locator(".accel-notes code")).to_have_text("num_workers")
+
+    def middle(part):
+        box = part.bounding_box()
+        return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+    peak = re.search(r"your peak ([\d.]+) GiB", panel.inner_text())[1]
+    gauge = notebook.card("nvidia:1").get_by_role("meter")
+    bar = gauge.bounding_box()
+    tick = (middle(gauge.locator(".accel-tick"))[0] - bar["x"]) / bar["width"]
+    assert tick == pytest.approx(float(peak) / 79.6, abs=0.01)
+    notebook.page.mouse.move(*middle(panel.locator(".accel-peak")))
+    expect(panel.locator(".accel-cursor")).to_contain_text(f"[5] trainer.train(){peak} GiB this notebook")
+    timeline.press("Home")
+    expect(timeline).to_have_attribute(
+        "aria-valuetext", re.compile("0 MiB this notebook, 6.1 GiB in use, 0%")
+    )
+    keyboard.press("PageUp")
+    keyboard.press("ArrowLeft")
+    expect(timeline).to_have_attribute("aria-valuenow", "19")
+    expect(panel.locator(".accel-cursor")).to_contain_text("[3] model = load_model()")
+    expect(timeline).not_to_have_attribute("aria-valuemax", timeline.get_attribute("aria-valuemax"))
+
+    notebook.card("nvidia:0").get_by_role("meter").click()
+    expect(panel).to_contain_text("llama-8b.ipynb")
+    expect(panel).not_to_contain_text("your peak")
+    notebook.button("Show nvidia:0").press("ArrowDown")
+    keyboard.press("ArrowLeft")
+    expect(notebook.button("Show nvidia:3")).to_be_focused()
+    expect(panel).to_contain_text("Pinned by eval.ipynb")
+
+    notebook.command("notebook:clear-all-cell-outputs")
+    notebook.run(1)
+    expect(panel).to_contain_text("[7] <img src=x> $x^2$")
+    expect(panel.locator("img, mjx-container")).to_have_count(0)
+    assert panel.locator(".accel-trace.accel-ours").get_attribute("d") == ""
+    used = panel.locator(".accel-trace.accel-used").get_attribute("d")
+    highest = min(float(y) for y in re.findall(r",([\d.]+)", used))
+    assert (used.count("M"), highest) == (2, pytest.approx(74 * (1 - 60 / 64), abs=0.1))
+    # A night's pause takes little of the width.
+    assert panel.locator(".accel-gap").bounding_box()["width"] < timeline.bounding_box()["width"] * 0.06
+    expect(panel.locator(".accel-times")).not_to_contain_text("now")
+    timeline.press("Home")
+    expect(timeline).to_have_attribute("aria-valuetext", re.compile(r"\$, 1.0 GiB in use, load unknown$"))
+
+
+@pytest.mark.parametrize(
+    "host", [{}, {"windowing": "full"}, {"app": "notebook"}], ids=["lab", "lab-full", "notebook"]
+)
+def test_the_strip_stands_in_for_cards_that_are_scrolled_away(machine, start_lab, host):
+    machine.nvidia(3)
+    first = f"{LOAD}%config Accel.pause_after = 3\n%accel pin 1,2\n%accel\n%accel\n%accel demo"
+    notebook = start_lab(**host).open(first, *FILLER)
+    notebook.run(0)
+    page, strip = notebook.page, notebook.strip
+    expect(notebook.widget).to_have_count(3)
+    scroll(notebook, away=False)
+    expect(strip).to_have_count(0)
+
+    scroll(notebook, away=True)
+    expect(strip).to_have_count(1)
+    expect(strip).to_be_in_viewport(ratio=1)
+    expect(strip.locator(".accel-rows b")).to_have_text(["nvidia:1", "nvidia:2"])
+    expect(strip).to_have_attribute("data-liveness", "paused")
+    machine.set("nvidia:2", used=9 * GIB)
+    page.mouse.move(300, 8)  # Outside the notebook.
+    page.wait_for_timeout(1000)
+    assert strip.get_attribute("data-liveness") == "paused"
+    page.mouse.move(600, 500)
+    expect(strip).to_contain_text("9.0 / 79.6 GiB")
+
+    scroll(notebook, away=False)
+    expect(strip).to_have_count(0)
+    scroll(notebook, away=True)
+    strip.get_by_role("button", name="Close the strip").click()
+    page.wait_for_timeout(700)
+    expect(strip).to_have_count(0)
+
+
+def test_the_strip_yields_to_a_docked_output_and_keeps_no_kernel_awake(machine, start_lab):
+    machine.nvidia(1)
+    options = ("cull_idle_timeout=10", "cull_interval=1", "cull_connected=True")
+    lab = start_lab(*(f"--MappingKernelManager.{option}" for option in options))
+    notebook = lab.open(f"{LOAD}%config Accel.pause_after = 3\n%accel", *FILLER)
+    notebook.run(0)
+    notebook.expect_liveness("live")
+    page, strip = notebook.page, notebook.strip
+    notebook.command("notebook:create-output-view")
+    expect(notebook.widget).to_have_count(2)
+    page.locator(".jp-Notebook .jp-InputPrompt").first.click()
+    scroll(notebook, away=True)
+    expect(notebook.widget.first).not_to_be_in_viewport()
+    page.wait_for_timeout(500)
+    expect(strip).to_have_count(0)
+    page.locator(".lm-TabBar-tab", has_text="Output View").locator(".lm-TabBar-tabCloseIcon").click()
+    expect(strip).to_contain_text("nvidia:0")
+
+    assert lab.kernels()
+    deadline = time.monotonic() + 60
+    while lab.kernels() and time.monotonic() < deadline:
+        page.wait_for_timeout(500)
+    assert (lab.kernels(), strip.count()) == ([], 1)
+    notebook.command("notebook:clear-all-cell-outputs")
+    expect(strip).to_have_count(0)

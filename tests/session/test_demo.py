@@ -1,0 +1,29 @@
+import pytest
+
+from accel_widget.session.clicks import carry_out
+from accel_widget.session.demo import DemoSession, simulations
+
+
+@pytest.mark.parametrize("name", simulations())
+def test_every_demo_has_a_possible_past_that_goes_on(name):
+    demo = DemoSession(simulations()[name])
+    record = demo.record
+    before = record.timelines["cpu"].added
+    machine = demo.refresh()
+    assert record.timelines["cpu"].added == before + 1
+    assert set(record.timelines) == {"cpu", *(device.id for device in machine.snapshot.devices)}
+    for timeline in record.timelines.values():
+        points = timeline.points()
+        assert points[-1].time - points[0].start > 600
+        assert all(0 <= (point.own or 0) <= (point.used or 0) <= (timeline.total or 0) for point in points)
+    ((id_, highlights),) = record.highlights.items()
+    (device,) = (device for device in machine.snapshot.devices if device.id == id_)
+    assert highlights.verdicts
+    assert bool(highlights.peak) == (device.holders is not None)
+    assert bool(highlights.energy) == (device.power is not None)
+
+
+def test_the_claim_in_the_demo_acts_like_a_real_one():
+    demo = DemoSession(simulations()["nvidia"])
+    assert demo.refresh().claims == {"nvidia:3": ["eval.ipynb"]}
+    assert carry_out(demo, "pin", "nvidia:3").warnings == ("nvidia:3 is also pinned by eval.ipynb.",)
