@@ -12,7 +12,7 @@ export function drawCard(card: Card, fault: Finding | undefined, isSelected: boo
   const [label, colour] = isGone ? ["Disconnected", "unavailable"] : stateOf(card);
   const state = h("b", { class: `accel-state accel-${colour}` }, label);
   // On a pinned card, the state is worth its room only if something stands in the way.
-  const obstacle = card.pinned && label !== "Free" && label !== "Yours" && state;
+  const obstacle = card.pinned && label !== "Free" && label !== "Yours" && !willChange(card) && state;
   const cause = fault && drawCause(fault);
   const hasFigures = !card.outside && !(cause && card.gauge.used === null);
   const [amount, unit] = card.gauge.figure.split(" ");
@@ -83,10 +83,12 @@ function drawCause({ severity, message, fix }: Finding): Element {
   return h("span", { class: `accel-cause accel-${colour}`, title: `${message} ${fix}` }, message);
 }
 
+const willChange = ({ after_restart, pinned }: Card) =>
+  after_restart !== null && (after_restart.state === "pinned") !== pinned;
+
 /** The one thing most worth saying beside the buttons. The panel has them all. */
 function remark(card: Card): Child[] {
-  const later = card.after_restart;
-  if (later && (later.state === "pinned") !== card.pinned) return afterRestart(later);
+  if (card.after_restart && willChange(card)) return afterRestart(card.after_restart);
   const code = card.code && h("code", { title: "In your code" }, card.code);
   if (card.outside || card.state === "split" || card.state === "unavailable") return [card.note];
   if (card.pinned || card.state === "host" || card.shares[0]?.kind === "own") return [code || card.note];

@@ -12,6 +12,7 @@ const INPUT_EVENTS = ["pointermove", "pointerdown", "keydown", "wheel"];
 const inSight = new Map<Element, Link>();
 // With less of the widget than this on screen, the strip shows.
 const ENOUGH = 0.3;
+const SCROLL_MS = 200;
 
 /** Returns what removes it again. */
 export function mount(link: Link, el: HTMLElement): () => void {
@@ -24,7 +25,8 @@ export function mount(link: Link, el: HTMLElement): () => void {
   let strip: Strip | undefined;
   const source: Source = {
     link,
-    isInSight: () => onScreen === undefined || [...inSight.values()].includes(link),
+    isInSight: () =>
+      onScreen === undefined || [...inSight].some(([view, its]) => its === link && isPainted(view)),
     chosen: () => state.chosen,
   };
   const redraw = () => {
@@ -59,10 +61,19 @@ export function mount(link: Link, el: HTMLElement): () => void {
     { threshold: [0, ENOUGH] },
   );
   observer.observe(widget);
-  const wake = (event: Event) => (onScreen || strip?.isInputFor(source, event)) && link.wake();
+  const wake = (event: Event) =>
+    ((onScreen && isPainted(widget)) || strip?.isInputFor(source, event)) && link.wake();
   for (const type of INPUT_EVENTS) {
     document.addEventListener(type, wake, { capture: true, passive: true, signal });
   }
+
+  // The observer does not notice a cell that turns transparent, and a paused widget gets no frames.
+  let scrollTimer: number | undefined;
+  const afterScroll = () => {
+    clearTimeout(scrollTimer);
+    scrollTimer = setTimeout(() => strip?.redraw(), SCROLL_MS);
+  };
+  document.addEventListener("scroll", afterScroll, { capture: true, passive: true, signal });
 
   const unwatch = link.watch(redraw);
   return () => {
@@ -73,6 +84,11 @@ export function mount(link: Link, el: HTMLElement): () => void {
     strip?.remove(source);
     widget.remove();
   };
+}
+
+/** With full windowing, JupyterLab leaves a distant active cell in the window, but makes it transparent. */
+function isPainted(widget: Element): boolean {
+  return widget.checkVisibility?.({ checkOpacity: true }) ?? true;
 }
 
 /** Only the grid may scroll, which scrollIntoView does not promise. */

@@ -90,18 +90,30 @@ def test_paused_stale_and_restarted_look_so(machine, start_lab):
     expect(notebook.widget.locator("[data-kind]")).to_have_count(0)
 
 
-def test_the_server_culls_an_idle_kernel_with_the_widget_open(machine, start_lab):
+def test_the_server_culls_an_idle_kernel_after_docked_cards_and_with_the_strip_open(machine, start_lab):
     machine.nvidia(1)
     options = ("cull_idle_timeout=10", "cull_interval=1", "cull_connected=True")
     lab = start_lab(*(f"--MappingKernelManager.{option}" for option in options))
-    notebook = lab.open(f"{LOAD}%config Accel.pause_after = 3\n%accel")
+    notebook = lab.open(f"{LOAD}%config Accel.pause_after = 3\n%accel", *["#\n" * 40] * 4)
     notebook.run(0)
     notebook.expect_liveness("live")
+    page = notebook.page
+    notebook.command("notebook:create-output-view")
+    expect(notebook.widget).to_have_count(2)
+    page.locator(".jp-Notebook .jp-InputPrompt").first.click()
+    notebook.scroll_to(4)
+    expect(notebook.widget.first).not_to_be_in_viewport()
+    page.wait_for_timeout(500)
+    expect(notebook.strip).to_have_count(0)  # The docked cards are in sight.
+    page.locator(".lm-TabBar-tab", has_text="Output View").locator(".lm-TabBar-tabCloseIcon").click()
+    expect(notebook.strip).to_contain_text("nvidia:0")
     assert lab.kernels()
     deadline = time.monotonic() + 60
     while lab.kernels() and time.monotonic() < deadline:
         notebook.page.wait_for_timeout(500)
-    assert lab.kernels() == []
+    assert (lab.kernels(), notebook.strip.count()) == ([], 1)
+    notebook.command("notebook:clear-all-cell-outputs")
+    expect(notebook.strip).to_have_count(0)
 
 
 def test_the_keyboard_pins_and_keeps_its_focus(machine, start_lab):

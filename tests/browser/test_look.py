@@ -1,7 +1,6 @@
 """The cards, the panel with its timeline, and the strip."""
 
 import re
-import time
 
 import pytest
 from playwright.sync_api import expect
@@ -27,20 +26,13 @@ from accel_widget.usage.timeline import Point
 demo = DemoSession(simulations()["apple"])
 demo.record, start = UsageRecord(), time.time() - 90_000
 demo.record.follow = lambda probes: None
-for second in [*range(300), *range(86_400, 86_700)]:
+for second in [*range(190), *range(86_400, 86_590)]:
     used = 60 * 2**30 if second == 123 else 2**30
     point = Point(start + second, start + second + 1, 1, used, None, None if second < 20 else 50, None, None)
     demo.record.add_point("apple:0", None, point)
-demo.record.add_cell(Usage(start, 300, (), 7, "<img src=x> $x^2$"))
+demo.record.add_cell(Usage(start, 190, (), 7, "<img src=x> $x^2$"))
 DemoWidget(demo)
 """
-
-
-def scroll(notebook, *, away):
-    index = len(FILLER) if away else 0
-    notebook.page.evaluate(
-        "index => jupyterapp.shell.currentWidget.content.scrollToItem(index, 'start')", index
-    )
 
 
 def test_eight_gpus_fit_and_keep_their_places_whatever_happens(machine, start_lab):
@@ -58,13 +50,14 @@ def test_eight_gpus_fit_and_keep_their_places_whatever_happens(machine, start_la
     expect(notebook.button("Show nvidia:1")).to_have_attribute("aria-pressed", "true")
     places = widget.evaluate(PLACES)
 
-    def fits():
-        return widget.bounding_box()["height"] <= 520 and widget.evaluate(PLACES) == places
+    def check_fit():
+        assert widget.bounding_box()["height"] <= 520
+        assert widget.evaluate(PLACES) == places
 
     machine.fail("nvidia:7", 15)
     expect(notebook.card("nvidia:7")).to_contain_text(re.compile("Unavailable.*GPU is lost"))
     expect(header).to_contain_text("4 of 8 free")
-    assert fits()
+    check_fit()
 
     notebook.button("Switch to nvidia:0").click()
     callout = widget.locator(".accel-callout")
@@ -72,7 +65,7 @@ def test_eight_gpus_fit_and_keep_their_places_whatever_happens(machine, start_la
     card, answer = notebook.card("nvidia:0").bounding_box(), callout.bounding_box()
     assert (answer["x"], answer["y"]) == pytest.approx((card["x"], card["y"] + card["height"]), abs=10)
     expect(notebook.panel).to_contain_text(f"PID {pid}")
-    assert fits()
+    check_fit()
     notebook.page.keyboard.press("Escape")
     expect(callout).to_have_count(0)
 
@@ -80,11 +73,11 @@ def test_eight_gpus_fit_and_keep_their_places_whatever_happens(machine, start_la
     notebook.button("Switch to nvidia:2 after restart").click()
     expect(notebook.card("nvidia:2")).to_contain_text("After restart: pinned")
     expect(widget).to_contain_text("After a restart, the pin is nvidia:2.")
-    assert fits()
+    check_fit()
     notebook.button("Dismiss the answer").click()
     notebook.select("nvidia:7")
     expect(notebook.panel).to_contain_text("Use another GPU.")
-    assert fits()
+    check_fit()
 
 
 def test_the_panel_follows_the_selection_and_its_timeline_gives_values(machine, start_lab):
@@ -151,10 +144,10 @@ def test_the_strip_stands_in_for_cards_that_are_scrolled_away(machine, start_lab
     notebook.run(0)
     page, strip = notebook.page, notebook.strip
     expect(notebook.widget).to_have_count(3)
-    scroll(notebook, away=False)
+    notebook.scroll_to(0)
     expect(strip).to_have_count(0)
 
-    scroll(notebook, away=True)
+    notebook.scroll_to(len(FILLER))
     expect(strip).to_have_count(1)
     expect(strip).to_be_in_viewport(ratio=1)
     expect(strip.locator(".accel-rows b")).to_have_text(["nvidia:1", "nvidia:2"])
@@ -166,36 +159,9 @@ def test_the_strip_stands_in_for_cards_that_are_scrolled_away(machine, start_lab
     page.mouse.move(600, 500)
     expect(strip).to_contain_text("9.0 / 79.6 GiB")
 
-    scroll(notebook, away=False)
+    notebook.scroll_to(0)
     expect(strip).to_have_count(0)
-    scroll(notebook, away=True)
+    notebook.scroll_to(len(FILLER))
     strip.get_by_role("button", name="Close the strip").click()
     page.wait_for_timeout(700)
-    expect(strip).to_have_count(0)
-
-
-def test_the_strip_yields_to_a_docked_output_and_keeps_no_kernel_awake(machine, start_lab):
-    machine.nvidia(1)
-    options = ("cull_idle_timeout=10", "cull_interval=1", "cull_connected=True")
-    lab = start_lab(*(f"--MappingKernelManager.{option}" for option in options))
-    notebook = lab.open(f"{LOAD}%config Accel.pause_after = 3\n%accel", *FILLER)
-    notebook.run(0)
-    notebook.expect_liveness("live")
-    page, strip = notebook.page, notebook.strip
-    notebook.command("notebook:create-output-view")
-    expect(notebook.widget).to_have_count(2)
-    page.locator(".jp-Notebook .jp-InputPrompt").first.click()
-    scroll(notebook, away=True)
-    expect(notebook.widget.first).not_to_be_in_viewport()
-    page.wait_for_timeout(500)
-    expect(strip).to_have_count(0)
-    page.locator(".lm-TabBar-tab", has_text="Output View").locator(".lm-TabBar-tabCloseIcon").click()
-    expect(strip).to_contain_text("nvidia:0")
-
-    assert lab.kernels()
-    deadline = time.monotonic() + 60
-    while lab.kernels() and time.monotonic() < deadline:
-        page.wait_for_timeout(500)
-    assert (lab.kernels(), strip.count()) == ([], 1)
-    notebook.command("notebook:clear-all-cell-outputs")
     expect(strip).to_have_count(0)

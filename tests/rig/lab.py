@@ -143,6 +143,11 @@ class Notebook:
     def card(self, device):
         return self.widget.get_by_role("group", name=device, exact=True)
 
+    def scroll_to(self, index):
+        self.page.evaluate(
+            "index => { jupyterapp.shell.currentWidget.content.scrollToItem(index, 'start'); }", index
+        )
+
     def select(self, device):
         self.button(f"Show {device}").click()
 
