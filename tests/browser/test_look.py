@@ -10,6 +10,7 @@ from rig.kernel import START_CUDA
 
 pytestmark = pytest.mark.browser
 LOAD = "%load_ext accel_widget\n%config Accel.interval = 0.3\n"
+UNTIL_TOLD = "import os, time\nwhile not os.path.exists('go'): time.sleep(0.05)"
 # Enough of them that Lab's full windowing takes the first cell out of the page.
 FILLER = ["#\n" * 12] * 30
 PLACES = """widget => [...widget.querySelectorAll(".accel-card")].map(
@@ -40,7 +41,7 @@ def test_eight_gpus_fit_and_keep_their_places_whatever_happens(machine, start_la
     machine.set("nvidia:0", used=60 * GIB, compute=f"{pid}:{60 * GIB}", load=90)
     lab = start_lab()
     lab.open(f"{LOAD}%accel pin 3", name="eval.ipynb").run(0)
-    notebook = lab.open(f"{LOAD}%accel pin 1\n%accel", START_CUDA)
+    notebook = lab.open(f"{LOAD}%accel pin 1\n%accel", START_CUDA, "import os; os.getpid()", UNTIL_TOLD)
     notebook.page.add_style_tag(content="section.accel { width: 830px }")
     notebook.run(0)
     widget, header = notebook.widget, notebook.widget.locator("header")
@@ -79,9 +80,22 @@ def test_eight_gpus_fit_and_keep_their_places_whatever_happens(machine, start_la
     expect(notebook.panel).to_contain_text("Use another GPU.")
     check_fit()
 
+    kernel = re.findall(r"\d+", notebook.run(2).inner_text())[-1]
+    notebook.select("nvidia:0")
+    notebook.begin(3)
+    timeline = notebook.panel.get_by_role("slider")
+    for own in (5, 18, 8):
+        machine.set("nvidia:0", used=(60 + own) * GIB, compute=f"{pid}:{60 * GIB},{kernel}:{own * GIB}")
+        expect(timeline).to_have_attribute("aria-valuetext", re.compile(f"{own}.0 GiB this notebook"))
+    expect(notebook.card("nvidia:0")).to_contain_text("11.2 GiB free")
+    expect(timeline).to_contain_text(re.compile("running: import os, time.*your peak at least 18.0 GiB"))
+    widget.screenshot(path="/tmp/look/fit.png")
+    (machine.notebooks / "go").touch()
+    check_fit()
+
 
 def test_the_panel_follows_the_selection_and_its_timeline_gives_values(machine, start_lab):
-    notebook = start_lab().open(f"{LOAD}%accel demo", SHOW_A_RECORD)
+    notebook = start_lab().open(f"{LOAD}%accel demo", SHOW_A_RECORD, "%accel")
     notebook.run(0)
     panel, keyboard = notebook.panel, notebook.page.keyboard
     timeline = panel.get_by_role("slider")
@@ -132,6 +146,13 @@ def test_the_panel_follows_the_selection_and_its_timeline_gives_values(machine, 
     expect(panel.locator(".accel-times")).not_to_contain_text("now")
     timeline.press("Home")
     expect(timeline).to_have_attribute("aria-valuetext", re.compile(r"\$, 1.0 GiB in use, load unknown$"))
+
+    notebook.command("notebook:clear-all-cell-outputs")
+    notebook.run(2)
+    expect(notebook.widget).to_contain_text("No accelerator on this machine.")
+    expect(notebook.widget.locator("header")).not_to_contain_text("free")
+    expect(timeline).to_have_accessible_name("Timeline of cpu")
+    expect(timeline).to_have_attribute("aria-valuetext", re.compile(r"this notebook, 28.0 GiB in use, \d+%"))
 
 
 @pytest.mark.parametrize(

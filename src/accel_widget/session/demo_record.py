@@ -12,12 +12,14 @@ from accel_widget.usage.record import UsageRecord
 from accel_widget.usage.timeline import Point
 
 _WAITED = Verdict(
-    "data-loader",
+    "usage.data-loader",
     "Waited for the data loader",
     "The device waited for the data loader. Try more `num_workers`.",
 )
 _RAN_OUT = Verdict(
-    "out-of-memory", "Ran out of memory", "It ran out of memory, and carried on. Try a smaller `batch_size`."
+    "usage.ran-out",
+    "Ran out and carried on",
+    "The device ran out of memory, and the cell carried on. Check which batch size it ended up with.",
 )
 # A longer wait for a frame was a pause.
 _LONGEST_STEP = 60
