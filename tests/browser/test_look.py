@@ -85,7 +85,7 @@ def test_eight_gpus_fit_and_keep_their_places_whatever_happens(machine, start_la
     notebook.begin(3)
     timeline = notebook.panel.get_by_role("slider")
     for own in (5, 18, 8):
-        machine.set("nvidia:0", used=(60 + own) * GIB, compute=f"{pid}:{60 * GIB},{kernel}:{own * GIB}")
+        machine.set("nvidia:0", used=(60 + own) * GIB, compute=f"{pid}:{60 * GIB} {kernel}:{own * GIB}")
         expect(timeline).to_have_attribute("aria-valuetext", re.compile(f"{own}.0 GiB this notebook"))
     expect(notebook.card("nvidia:0")).to_contain_text("11.2 GiB free")
     expect(timeline).to_contain_text(re.compile("running: import os, time.*your peak at least 18.0 GiB"))
