@@ -5,7 +5,7 @@
 
 import type { AnyModel } from "@anywidget/types";
 import { Delivery } from "./delivery";
-import type { Answer, Button, Frame, View } from "./frame";
+import type { Answer, Button, Frame, TimelineData, View } from "./frame";
 import { History } from "./history";
 
 export type Model = AnyModel<{ _view: string; _frame: string; _timeline: string; _busy: boolean }>;
@@ -28,13 +28,17 @@ type ClickState =
   | "sent"; // It ends with its answer, or is lost after ANSWER_MS.
 type Click = { id: string; kind: Button["kind"]; target: string; state: ClickState };
 
+/** A frame that was asked for repeats the news of those pushed before it, which the host may have dropped. */
+type SentFrame = Frame & { earlierNews?: TimelineData[] };
+
 const GRACE_MS = 3000;
 const SETTLE_MS = 500;
 const ANSWER_MS = 60_000;
+const RESEND_MS = 5000;
 const uniqueId = () => Math.random().toString(36).slice(2);
 
 export class Link {
-  frame: Frame;
+  frame: SentFrame;
   /** The cards, with the activity of the last frame. */
   view: View;
   readonly history = new History();
@@ -52,19 +56,31 @@ export class Link {
   private wokeAt = Date.now();
   private clickedAt = 0;
   private receivedAt = 0;
-  private busyFrameAt = 0;
+  private lostClickTimer: number | undefined;
+  private resendAskedAt = 0;
+  private answerSerial = 0;
+  /** The last that the kernel sent. The cards come just ahead of their frame, and are shown with it. */
+  private readonly sent: { view: View; viewText: string; timelineText: string };
 
   constructor(private readonly model: Model) {
     this.frame = JSON.parse(model.get("_frame"));
-    this.view = JSON.parse(model.get("_view"));
-    this.history.replace(JSON.parse(model.get("_timeline")));
+    const viewText = model.get("_view");
+    this.view = JSON.parse(viewText);
+    this.sent = { view: this.view, viewText, timelineText: "" };
     this.receive();
     if (!this.frame.pushed) this.follow(model.get("_busy"));
     // An old frame is a saved notebook's. If the clocks merely differ, the next frame sets this right.
     if (!this.frame.paused && Math.abs(Date.now() / 1000 - this.frame.time) > 60) this.state = "stale";
     model.on("change:_frame", () => this.receive());
+    model.on("change:_view", () => {
+      this.readTraits();
+      if (!this.isBehind || this.sent.view.serial !== this.frame.viewSerial) return;
+      this.showCards();
+      this.redraw();
+    });
     model.on("change:_timeline", () => {
-      this.history.replace(JSON.parse(model.get("_timeline")));
+      this.readTraits();
+      this.history.add(this.frame.news);
       this.redraw();
     });
     // Until it knows that its frames arrive, the kernel also tells of each cell from its main thread.
@@ -72,6 +88,7 @@ export class Link {
       this.follow(model.get("_busy"));
       if (this.state === "paused") this.become("resuming");
       this.delivery.expect(this.frame);
+      this.redraw();
     });
     // ipywidgets raises this when the kernel restarts or dies.
     model.on("comm_live_update", () => {
@@ -81,7 +98,13 @@ export class Link {
   }
 
   get liveness(): Exclude<Liveness, "resuming"> {
+    if (this.state === "live" && this.isBehind) return "stale";
     return this.state === "resuming" ? "paused" : this.state;
+  }
+
+  /** Frames arrive, but the message with their cards was dropped. */
+  get isBehind(): boolean {
+    return this.view.serial !== this.frame.viewSerial;
   }
 
   get isCutOff(): boolean {
@@ -151,16 +174,34 @@ export class Link {
     this.redraw();
   }
 
-  private receive(): void {
-    const pins = String([this.view.magics, this.view.changes]);
-    this.frame = JSON.parse(this.model.get("_frame"));
-    const { activity, answer, busy, news, paused } = this.frame;
-    const view: View = JSON.parse(this.model.get("_view"));
+  /** Parses those that have changed. One message can change several, in any order. */
+  private readTraits(): void {
+    const { sent } = this;
+    const viewText = this.model.get("_view");
+    const timelineText = this.model.get("_timeline");
+    if (viewText !== sent.viewText) sent.view = JSON.parse(viewText);
+    if (timelineText !== sent.timelineText) this.history.replace(JSON.parse(timelineText));
+    sent.viewText = viewText;
+    sent.timelineText = timelineText;
+  }
+
+  private showCards(): void {
+    const { view } = this.sent;
+    const { activity } = this.frame;
+    const pins = ({ magics, changes }: View) => String([magics, changes]);
+    // An answer speaks of a pin that a cell or another view has since changed, unless these are its own cards.
+    if (pins(view) !== pins(this.view) && view.serial > this.answerSerial) this.answer = null;
     const cards = view.cards.map((card) => ({ ...card, metrics: activity.metrics[card.id] ?? [] }));
     this.view = { ...view, ram: activity.ram, cards };
-    this.history.add(news);
+  }
+
+  private receive(): void {
+    this.frame = JSON.parse(this.model.get("_frame"));
+    const { answer, busy, earlierNews = [], news, paused } = this.frame;
+    this.readTraits();
+    this.showCards();
+    for (const each of [...earlierNews, news]) this.history.add(each);
     this.receivedAt = Date.now();
-    if (busy) this.busyFrameAt = Date.now();
     this.follow(busy);
     this.delivery.received(this.frame);
     this.delivery.expect(this.frame);
@@ -168,10 +209,8 @@ export class Link {
     if (answer && answer.id === click?.id) {
       this.clicks.shift();
       this.answer = { ...answer, target: click.target };
-    } else if (String([view.magics, view.changes]) !== pins) {
-      this.answer = null; // It speaks of a pin that a cell or another view has since changed.
+      this.answerSerial = this.frame.viewSerial;
     }
-    this.giveUpOnLostClick();
     this.become(paused ? "paused" : "live");
     this.flush();
   }
@@ -193,14 +232,20 @@ export class Link {
     }
   }
 
-  private giveUpOnLostClick(): void {
+  private awaitAnswer(): void {
+    clearTimeout(this.lostClickTimer);
     const click = this.clicks[0];
     if (click?.state !== "sent") return;
     // A click can wait in the kernel behind a cell, so that time does not count.
-    if (Date.now() - Math.max(this.clickedAt, this.busyFrameAt) < ANSWER_MS) return;
+    const waited = this.kernel === "busy" ? 0 : Date.now() - Math.max(this.clickedAt, this.cell.endedAt);
+    if (waited < ANSWER_MS) {
+      this.lostClickTimer = setTimeout(() => this.awaitAnswer(), ANSWER_MS - waited);
+      return;
+    }
     this.clicks = [];
-    const text = "The kernel did not answer the click. Use the magic in a cell instead.";
+    const text = "The kernel did not answer the click. Use a command in a cell instead.";
     this.answer = { id: click.id, tone: "error", text, target: click.target };
+    this.redraw();
   }
 
   private maySend(): boolean {
@@ -209,11 +254,9 @@ export class Link {
 
   private flush(): void {
     if (!this.maySend()) return;
-    const open = this.views.size > 0;
-    if (open !== this.announcedOpen || (open && this.delivery.state === "pushed" && !this.frame.paused)) {
-      this.announcedOpen = open;
-      this.delivery.toldKernel();
-      this.send({ kind: "views", page: this.page, open, hears: this.delivery.state === "confirmed" });
+    if (this.state !== "paused" && !this.frame.paused) {
+      this.announceViews();
+      this.askForWhatWasMissed();
     }
     // One at a time, since a frame carries one answer.
     const click = this.clicks[0];
@@ -221,8 +264,24 @@ export class Link {
       click.state = "sent";
       this.clickedAt = Date.now();
       this.send({ kind: click.kind, device: click.target, id: click.id });
+      this.awaitAnswer();
       if (this.state === "paused") this.become("resuming");
     }
+  }
+
+  private announceViews(): void {
+    const open = this.views.size > 0;
+    if (open === this.announcedOpen && !(open && this.delivery.state === "pushed")) return;
+    this.announcedOpen = open;
+    this.delivery.toldKernel();
+    this.send({ kind: "views", page: this.page, open, hears: this.delivery.state === "confirmed" });
+  }
+
+  private askForWhatWasMissed(): void {
+    if (this.state !== "live" || this.views.size === 0 || !(this.isBehind || this.history.hasGap)) return;
+    if (Date.now() - this.resendAskedAt < RESEND_MS) return;
+    this.resendAskedAt = Date.now();
+    this.send({ kind: "resend" });
   }
 
   private send(request: object): void {

@@ -4,7 +4,14 @@ import { h } from "./dom";
 import { Link, type Model } from "./link";
 import { mount } from "./mount";
 
+const SAVED = "These cards are from a kernel that has ended. For live cards, run the cell again.";
+
 function render(link: Link, el: HTMLElement): () => void {
+  // ipywidgets gives this class to the view of a model with no kernel, such as one from saved widget state.
+  if (el.classList.contains("jupyter-widgets-disconnected") && link.liveness !== "disconnected") {
+    el.append(h("p", {}, SAVED)); // The snapshot hides this, where there is one.
+    return () => el.replaceChildren();
+  }
   // The static snapshot is the output before this one. Where :has is unknown, its own rule still holds.
   const snapshot = `.${CSS.escape(link.frame.snapshotClass)}`;
   const hiding = `${snapshot}{display:none}.jp-OutputArea-child:has(${snapshot}):not(:has(.accel)){display:none}`;

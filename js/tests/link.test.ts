@@ -1,10 +1,23 @@
 import { deepEqual, equal } from "node:assert/strict";
 import { test } from "node:test";
-import { frame } from "./model";
+import type { TimelineData } from "../frame";
+import { frame, NOTHING } from "./model";
 import { GPU_0, GPU_1, livePage, Page, pausedPage, pollingPage } from "./page";
 
 const NONE_PENDING = [undefined, undefined];
-const LOST = "The kernel did not answer the click. Use the magic in a cell instead.";
+const LOST = "The kernel did not answer the click. Use a command in a cell instead.";
+
+/** The fields of a frame whose cards have changed. */
+function cards(serial: number, ...magics: string[]) {
+  return { viewSerial: serial, view: { ...frame().view, serial, magics } };
+}
+
+/** News with one point, whose time is its serial. */
+function news(serial: number): TimelineData {
+  return { ...NOTHING, serial, points: { [GPU_0]: [[serial - 1, serial, 0, 0, 0]] } };
+}
+
+const times = (page: Page) => page.link.history.points[GPU_0]?.map(([, time]) => time);
 
 function answerPollsFor(page: Page, seconds: number): number {
   let polls = 0;
@@ -336,7 +349,7 @@ test("a click that waits behind a cell has its minute after the cell", () => {
   const page = livePage();
   page.link.click("pin", GPU_0);
   page.pushFor(100, { busy: true });
-  page.pushFor(59);
+  page.pushFor(60);
   equal(page.shown.answer, undefined);
   page.pushFor(1);
   equal(page.shown.answer, LOST);
@@ -351,7 +364,7 @@ test("an answer stays until the next click, or until the pin changes elsewhere",
   page.link.click("add", GPU_1);
   equal(page.shown.answer, undefined);
   page.answerClick("Added");
-  page.push({ view: { ...frame().view, magics: ["%accel pin 3"] } });
+  page.push(cards(1, "%accel pin 3"));
   equal(page.shown.answer, undefined);
 });
 
@@ -458,4 +471,118 @@ test("an output that is cleared during a cell drops its held click, and says goo
   deepEqual(page.sent(), []);
   page.pushFor(2);
   deepEqual(page.sent(), ["closed, hears"]);
+});
+
+test("an answer names what was clicked", () => {
+  const page = livePage();
+  page.link.click("pin", GPU_1);
+  page.answerClick("Pinned");
+  equal(page.link.answer?.target, GPU_1);
+});
+
+test("a click is lost after a minute even if no frame comes, but not while a cell runs", () => {
+  const page = livePage();
+  page.link.click("pin", GPU_0);
+  page.model.tellBusy(true);
+  page.clock.pass(600_000);
+  page.model.tellBusy(false);
+  page.clock.pass(59_999);
+  deepEqual(page.shown.pending, ["pin", undefined]);
+  page.clock.pass(1);
+  deepEqual([page.shown.pending, page.shown.answer], [NONE_PENDING, LOST]);
+});
+
+test("a stale view says why as soon as a cell starts or ends", () => {
+  const page = pollingPage();
+  page.clock.pass(10_000);
+  page.model.tellBusy(true);
+  equal(page.shown.isCutOff, true);
+  page.model.tellBusy(false);
+  equal(page.shown.isCutOff, false);
+});
+
+test("a view that opens or closes past the pause says so only once the kernel has resumed", () => {
+  const opened = new Page({ paused: true });
+  opened.clock.pass(60_000);
+  deepEqual(opened.sent(), []);
+  opened.push();
+  deepEqual(opened.sent(), ["open, hears"]);
+
+  const closed = pausedPage();
+  closed.closeView();
+  closed.clock.pass(60_000);
+  deepEqual(closed.sent(), []);
+  closed.push();
+  deepEqual(closed.sent(), ["closed, hears"]);
+});
+
+test("new cards wait for their frame, and never look stale in between", () => {
+  const page = livePage();
+  page.model.deliverView(cards(1).view);
+  deepEqual([page.link.view.serial, page.link.liveness], [0, "live"]);
+  page.push(cards(1));
+  deepEqual([page.link.view.serial, page.shown.liveness, page.sent()], [1, "live", []]);
+});
+
+test("cards that were dropped look stale, and are asked for after the cell until they come", () => {
+  const page = livePage();
+  page.pushFor(20, { viewSerial: 1, busy: true });
+  deepEqual([page.shown.liveness, page.sent()], ["stale", []]);
+  page.pushFor(5, { viewSerial: 1 });
+  deepEqual(page.sent(), ["resend"]);
+  page.pushFor(2, { viewSerial: 1 });
+  deepEqual(page.sent(), ["resend"]);
+  page.model.deliverView(cards(1).view);
+  equal(page.shown.liveness, "live");
+  page.pushFor(20, cards(1));
+  deepEqual(page.sent(), []);
+});
+
+test("an answer outlasts the late arrival of its own cards", () => {
+  const page = livePage();
+  page.link.click("pin", GPU_0);
+  const id = page.model.requests.at(-1)?.id ?? "";
+  page.push({ viewSerial: 1, answer: { id, tone: "info", text: "Pinned" } });
+  page.model.deliverView(cards(1, "%accel pin 0").view);
+  deepEqual([page.shown.answer, page.link.view.magics], ["Pinned", ["%accel pin 0"]]);
+});
+
+test("missed news is asked for, and the cards stay live meanwhile", () => {
+  const page = livePage();
+  page.push({ news: news(1) });
+  page.push({ news: news(3) });
+  deepEqual([page.shown.liveness, page.sent()], ["live", ["resend"]]);
+  const points = [1, 2, 3].flatMap((serial) => news(serial).points[GPU_0] ?? []);
+  page.model.deliverTimeline({ ...news(3), points: { [GPU_0]: points } });
+  page.pushFor(10, { news: news(4) });
+  deepEqual([times(page), page.sent()], [[1, 2, 3, 4], []]);
+});
+
+test("nothing that was missed is asked for past the pause, or without a view", () => {
+  const paused = livePage();
+  paused.push({ paused: true, viewSerial: 1, news: news(5) });
+  paused.clock.pass(60_000);
+  paused.openView();
+  deepEqual([paused.shown.liveness, paused.sent()], ["paused", []]);
+
+  const closed = livePage();
+  closed.closeView();
+  closed.clock.pass(100);
+  closed.pushFor(10, { viewSerial: 1, news: news(5) });
+  deepEqual(closed.sent(), ["closed, hears"]);
+});
+
+test("a polled frame brings the news that the host dropped", () => {
+  const page = pollingPage();
+  page.answerPoll({ earlierNews: [news(1), news(2)], news: news(3) });
+  deepEqual([times(page), page.sent()], [[1, 2, 3], []]);
+});
+
+test("a frame parses neither the cards nor the timeline again", () => {
+  const page = livePage();
+  const { findings } = page.link.view;
+  const { points } = page.link.history;
+  page.pushFor(3);
+  equal(page.link.view.findings, findings);
+  equal(page.link.history.points, points);
 });

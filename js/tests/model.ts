@@ -3,9 +3,9 @@
 import type { Frame as SentFrame, TimelineData, View } from "../frame";
 
 /** With the cards, which the kernel sends beside it. */
-export type Frame = SentFrame & { view: View };
+export type Frame = SentFrame & { view: View; earlierNews?: TimelineData[] };
 
-const NOTHING: TimelineData = { serial: 0, points: {}, bands: [], open: [], highlights: {} };
+export const NOTHING: TimelineData = { serial: 0, points: {}, bands: [], open: [], highlights: {} };
 
 export interface Request {
   kind: string;
@@ -50,11 +50,16 @@ export class FakeModel {
   isClosed = false;
   private readonly listeners = new Map<string, () => void>();
 
-  constructor(private readonly traits: { _frame: Frame; _busy: boolean }) {}
+  private view: View;
+  private timeline = NOTHING;
+
+  constructor(private readonly traits: { _frame: Frame; _busy: boolean }) {
+    this.view = traits._frame.view;
+  }
 
   get(name: "_view" | "_frame" | "_timeline" | "_busy"): string | boolean {
-    if (name === "_timeline") return JSON.stringify(NOTHING);
-    if (name === "_view") return JSON.stringify(this.traits._frame.view);
+    if (name === "_timeline") return JSON.stringify(this.timeline);
+    if (name === "_view") return JSON.stringify(this.view);
     return name === "_frame" ? JSON.stringify(this.traits._frame) : this.traits._busy;
   }
 
@@ -67,7 +72,18 @@ export class FakeModel {
     this.requests.push(request);
   }
 
+  deliverView(view: View): void {
+    this.view = view;
+    this.listeners.get("change:_view")?.();
+  }
+
+  deliverTimeline(whole: TimelineData): void {
+    this.timeline = whole;
+    this.listeners.get("change:_timeline")?.();
+  }
+
   deliver(next: Frame): void {
+    if (JSON.stringify(next.view) !== JSON.stringify(this.view)) this.deliverView(next.view);
     this.traits._frame = next;
     this.listeners.get("change:_frame")?.();
   }

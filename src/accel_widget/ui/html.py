@@ -7,7 +7,7 @@ from html import escape
 
 from accel_widget.model import printable
 from accel_widget.notes import Note
-from accel_widget.ui.text import COLUMNS, blocks, facts, holder_rows, state_of, title
+from accel_widget.ui.text import COLUMNS, blocks, facts, holder_rows, now, state_of, title
 from accel_widget.ui.view import Card, View
 
 # Mid tones, which read on light and on dark pages.
@@ -21,21 +21,22 @@ _COLOURS = {
 _CELL = 'style="text-align:left;vertical-align:top;padding:4px 10px"'
 
 
-def as_html(view: View, *, css_class: str = "", hint: str = "") -> str:
-    """`hint` is markup of our own; all that comes from the view is escaped."""
+def as_html(view: View, *, css_class: str = "", notice: str = "") -> str:
+    """`notice` is markup of our own, which dates the table. All that comes from the view is escaped."""
     header = "".join(f"<th {_CELL}>{column}</th>" for column in (*COLUMNS, "Holders"))
     rows = "".join(
         f"<tr>{''.join(f'<td {_CELL}>{cell}</td>' for cell in _cells(c))}</tr>" for c in view["cards"]
     )
     notes = [escape(view["calm"])] if view["calm"] else []
     notes += [f"<b>{escape(finding['message'])}</b> {escape(finding['fix'])}" for finding in view["findings"]]
-    notes += [f"Current pin: <code>{escape(magic)}</code>" for magic in view["magics"]]
+    pin = "Pin at that time" if notice else "Current pin"
+    notes += [f"{pin}: <code>{escape(magic)}</code>" for magic in view["magics"]]
     notes += map(escape, view["changes"])
-    notes += [f"<small>{hint}</small>"] if hint else []
+    about = facts(view) if notice else f"{facts(view)} · {now()}"
     # Without the first two classes, MathJax would typeset a process named $x$.
     return (
-        f'<div class="tex2jax_ignore mathjax_ignore {css_class}">'
-        f"<p><b>{title(view)}</b> {escape(facts(view))}</p>"
+        f'<div class="tex2jax_ignore mathjax_ignore {css_class}">{notice}'
+        f"<p><b>{title(view)}</b> {escape(about)}</p>"
         '<table style="table-layout:auto;margin-left:0">'
         f"<thead><tr>{header}</tr></thead><tbody>{rows}</tbody></table>"
         f"{''.join(f'<p>{note}</p>' for note in notes)}</div>"

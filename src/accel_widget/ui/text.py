@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import time
 
 from accel_widget.memory.gauge import GaugePart
 from accel_widget.model import Snapshot
@@ -18,6 +19,11 @@ def title(view: View) -> str:
 
 def facts(view: View) -> str:
     return " · ".join(filter(None, (view["summary"], view["ram"])))
+
+
+def now() -> str:
+    """A table outlasts its figures, in a saved notebook or a log."""
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z")
 
 
 def state_of(card: Card) -> str:
@@ -53,7 +59,7 @@ def as_text(view: View) -> str:
         rows.append((card["id"], card["name"], state_of(card), memory, ", ".join(card["metrics"]), code))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     header, *body = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    lines = [f"{title(view)}: {facts(view)}", header]
+    lines = [f"{title(view)}: {facts(view)} · {now()}", header]
     for line, card in zip(body, view["cards"], strict=True):
         lines += [line, *(f"{'':{widths[0]}}  {holder}" for holder in holder_rows(card))]
     lines += [view["calm"]] if view["calm"] else []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import threading
-import time
+from collections import deque
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -19,18 +19,16 @@ from accel_widget.session.clicks import carry_out
 from accel_widget.session.demo import DemoSession
 from accel_widget.session.hooks import hooks_of
 from accel_widget.session.kernel import Session, session
+from accel_widget.session.marimo import follow_marimo
+from accel_widget.ui.fallback import WIDGET_VIEW, fallback_html
 from accel_widget.ui.frames import Frames, as_json
-from accel_widget.ui.html import as_html
 from accel_widget.ui.text import as_text
 from accel_widget.ui.view import build_view
+from accel_widget.ui.without_magics import view_without_magics, without_magics
 
 _STATIC = Path(__file__).parent / "static"
-_WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
-_HINT = (
-    "A snapshot from {when}. For live cards, run the cell in a notebook. If you have just installed "
-    "accel_widget, reload the page first. If the cards still do not show, run "
-    "<code>pip install anywidget</code> in the Jupyter server's environment, and reload again."
-)
+# A view that polls misses fewer frames than this, unless a cell runs.
+_MOST_EARLIER_NEWS = 8
 
 
 class AccelWidget(anywidget.AnyWidget):
@@ -55,15 +53,23 @@ class AccelWidget(anywidget.AnyWidget):
         self._lock = threading.RLock()
         self._views: set[str] = set()
         self._answer: dict[str, Any] | None = None
-        if shell := get_ipython():
+        # What only the reader thread has sent, since some hosts drop that.
+        self._pushed_news: deque[object] = deque(maxlen=_MOST_EARLIER_NEWS)
+        self._is_view_pushed = False
+        shell = get_ipython()
+        self._has_magics = shell is not None
+        if shell:
             hooks_of(session()).attach(shell, probes={})  # The first reading starts them.
+        else:
+            session().settings.read_environment()  # With no %config, this is how a setting is changed.
+            follow_marimo(self._supervisor)
         self._session = self._find_session()
         # A terminal has no later frame to show what a slow driver finds.
         first = self._session.refresh(wait_for_start=not hasattr(shell, "kernel"))
         self._supervisor.touch()
         self._frames = Frames(self._session, first)
         frame = self._with_status(self._frames.of(first.probes), pushed=False)
-        super().__init__(_view=self._frames.view_json, _frame=frame, _busy=self._supervisor.busy, **kwargs)
+        super().__init__(_view=self._view_json(), _frame=frame, _busy=self._supervisor.busy, **kwargs)
         # A layout is a widget too, which ipywidgets never closes by itself.
         self._own_layout = None if "layout" in kwargs else self.layout
         self.on_msg(self._on_request)
@@ -121,11 +127,27 @@ class AccelWidget(anywidget.AnyWidget):
 
     def _refresh(self, *, pushed: bool = False) -> None:
         with self._lock:
-            frame = self._with_status(self._frames.next(), pushed=pushed)
-            self._view, self._frame = self._frames.view_json, frame
+            frame, view = self._frames.next(), self._view_json()
+            if view != self._view:
+                self._view, self._is_view_pushed = view, pushed
+            if pushed:
+                self._pushed_news.append(frame["news"])
+            else:
+                if self._is_view_pushed:
+                    self.send_state("_view")
+                frame["earlierNews"], self._is_view_pushed = list(self._pushed_news), False
+                self._pushed_news.clear()
+            self._frame = self._with_status(frame, pushed=pushed)
+
+    def _view_json(self) -> str:
+        return self._frames.view_json if self._has_magics else view_without_magics(self._frames.view_json)
 
     def _push(self) -> None:
-        self._refresh(pushed=True)
+        # marimo closes the channel of a cell that runs again, and does not tell the widget.
+        if not self._has_magics and getattr(self.comm, "_closed", False):
+            self.close()
+        else:
+            self._refresh(pushed=True)
 
     def _on_request(self, _widget: object, request: object, _buffers: object) -> None:
         with log.suppress(Exception):  # Nobody would see the traceback, or it would land under some cell.
@@ -172,6 +194,8 @@ class AccelWidget(anywidget.AnyWidget):
         except (Exception, KeyboardInterrupt) as error:
             log.swallowed()
             tone, text = "error", _what_went_wrong(error)
+        if not self._has_magics:
+            text = without_magics(text)
         if self._session.simulated:
             text += "\nThis is a simulation: nothing real was changed."
         with self._lock:
@@ -187,14 +211,13 @@ class AccelWidget(anywidget.AnyWidget):
         # beside it. The live view hides the snapshot.
         machine = self._session.catch_up()
         view = build_view(self._session.refresh(wait_for_start=False) if machine.probes.late else machine)
-        hint = _HINT.format(when=time.strftime("%Y-%m-%d %H:%M %Z"))
-        html = as_html(view, css_class=self._snapshot_class, hint=hint)
+        html = fallback_html(view, self._snapshot_class)
         display({"text/html": html, "text/plain": as_text(view)}, raw=True)
         if self.comm is not None and hasattr(get_ipython(), "kernel"):
             model = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
             # On Colab, the metadata turns on third-party widgets. ipywidgets 7 may lack the method.
             bundle = self._repr_mimebundle_() if hasattr(self, "_repr_mimebundle_") else None
-            display({_WIDGET_VIEW: model, "text/plain": ""}, metadata=bundle[1] if bundle else {}, raw=True)
+            display({WIDGET_VIEW: model, "text/plain": ""}, metadata=bundle[1] if bundle else {}, raw=True)
 
 
 class DemoWidget(AccelWidget):

@@ -1,0 +1,47 @@
+"""Tells the supervisor whether a cell of marimo's is running, as hooks.py does for IPython.
+
+marimo has no public way to know. Where its private one has changed, every cell looks like idle time.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import weakref
+from typing import Any
+
+from accel_widget import log
+from accel_widget.probe.supervisor import Supervisor
+
+
+class MarimoCells:
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+        # Under `marimo run`, each visitor has a kernel in this one process.
+        self._kernels: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    def follow(self, kernel: Any) -> None:
+        # The run that is under way has copied its hooks already, so the reader thread looks too.
+        self._supervisor.listen(self._look, hardware=False)
+        if kernel not in self._kernels:
+            self._kernels.add(kernel)
+            kernel._hooks.add_pre_execution(self._look)
+            kernel._hooks.add_on_finish(self._look)
+        self._look()
+
+    def _look(self, *_: object) -> None:
+        with log.suppress(Exception):  # A fault of ours must not show under the user's cell.
+            cells = [cell for kernel in list(self._kernels) for cell in list(kernel.graph.cells.values())]
+            busy = any(cell.runtime_state == "running" for cell in cells)
+            if busy != self._supervisor.busy:
+                self._supervisor.touch(busy=busy)
+
+
+_cells_of = functools.cache(MarimoCells)
+
+
+def follow_marimo(supervisor: Supervisor) -> None:
+    """It does nothing outside a cell of marimo's."""
+    if context := sys.modules.get("marimo._runtime.context"):
+        with log.suppress(Exception):
+            _cells_of(supervisor).follow(context.get_context()._kernel)

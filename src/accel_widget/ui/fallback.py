@@ -1,0 +1,41 @@
+"""The snapshot that stands in for the live cards: in a saved notebook, and until a page can draw them."""
+
+from __future__ import annotations
+
+import time
+from html import escape
+from pathlib import Path
+
+from accel_widget.ui.html import as_html
+from accel_widget.ui.text import now
+from accel_widget.ui.view import View
+
+WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+_AGE_SCRIPT = (Path(__file__).parent / "static/age.js").read_text(encoding="utf-8").strip()
+_ADVICE = (
+    "For live cards, run this cell. If you reloaded the page while a cell was running, they return when it "
+    "ends; <code>accel-widget info</code> in a terminal works meanwhile."
+)
+_IF_NEVER_LIVE = (
+    "<details><summary>If running the cell shows no cards</summary>If you have just installed accel_widget, "
+    "reload the page first. If the cards still do not show, run <code>pip install anywidget</code> in the "
+    "Jupyter server's environment, and reload again.</details>"
+)
+# An output in JupyterLab and in nbclassic, and what marks one as a widget's.
+_OUTPUTS = {
+    ".jp-OutputArea-child": f'[data-mime-type="{WIDGET_VIEW}"]',
+    ".output_area": ".jupyter-widgets-view",
+}
+
+
+def fallback_html(view: View, css_class: str) -> str:
+    """A notebook that is not trusted loses the style and the script, but draws no widget either."""
+    # The next output is the widget. Until it has cards, it says "Loading widget..." or "model not found".
+    hiding = "".join(
+        f"{output}:has(.{css_class})+{output}:has({widget}):not(:has(.accel)){{display:none}}"
+        for output, widget in _OUTPUTS.items()
+    )
+    age = f'<accel-age time="{time.time():.0f}"></accel-age>'
+    notice = f"<p><b>Not live: a snapshot from {escape(now())}{age}.</b> {_ADVICE}</p>{_IF_NEVER_LIVE}"
+    table = as_html(view, css_class=css_class, notice=notice)
+    return f"{table}<style>{hiding}</style><script>{_AGE_SCRIPT}</script>"
