@@ -10,7 +10,6 @@ from accel_widget.ui.html import as_html
 from accel_widget.ui.text import now
 from accel_widget.ui.view import View
 
-WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 _AGE_SCRIPT = (Path(__file__).parent / "static/age.js").read_text(encoding="utf-8").strip()
 _ADVICE = (
     "For live cards, run this cell. If you reloaded the page while a cell was running, they return when it "
@@ -22,10 +21,7 @@ _IF_NEVER_LIVE = (
     "Jupyter server's environment, and reload again.</details>"
 )
 # An output in JupyterLab and in nbclassic, and what marks one as a widget's.
-_OUTPUTS = {
-    ".jp-OutputArea-child": f'[data-mime-type="{WIDGET_VIEW}"]',
-    ".output_area": ".jupyter-widgets-view",
-}
+_OUTPUTS = {".jp-OutputArea-child": ".jp-OutputArea-output.lm-Panel", ".output_area": ".jupyter-widgets-view"}
 
 
 def fallback_html(view: View, css_class: str) -> str:

@@ -20,13 +20,14 @@ from accel_widget.session.demo import DemoSession
 from accel_widget.session.hooks import hooks_of
 from accel_widget.session.kernel import Session, session
 from accel_widget.session.marimo import follow_marimo
-from accel_widget.ui.fallback import WIDGET_VIEW, fallback_html
+from accel_widget.ui.fallback import fallback_html
 from accel_widget.ui.frames import Frames, as_json
 from accel_widget.ui.text import as_text
 from accel_widget.ui.view import build_view
 from accel_widget.ui.without_magics import view_without_magics, without_magics
 
 _STATIC = Path(__file__).parent / "static"
+_WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 # A view that polls misses fewer frames than this, unless a cell runs.
 _MOST_EARLIER_NEWS = 8
 
@@ -217,7 +218,7 @@ class AccelWidget(anywidget.AnyWidget):
             model = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
             # On Colab, the metadata turns on third-party widgets. ipywidgets 7 may lack the method.
             bundle = self._repr_mimebundle_() if hasattr(self, "_repr_mimebundle_") else None
-            display({WIDGET_VIEW: model, "text/plain": ""}, metadata=bundle[1] if bundle else {}, raw=True)
+            display({_WIDGET_VIEW: model, "text/plain": ""}, metadata=bundle[1] if bundle else {}, raw=True)
 
 
 class DemoWidget(AccelWidget):
