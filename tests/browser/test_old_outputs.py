@@ -13,15 +13,15 @@ pytestmark = pytest.mark.browser
 LOAD = "%load_ext accel_widget\n%config Accel.interval = 0.3\n"
 UNTIL_TOLD = "import os, time\nopen('began', 'w').close()\nwhile not os.path.exists('go'): time.sleep(0.05)"
 DATED = re.compile(r"^Not live: a snapshot from \d{4}-\d\d-\d\d \d\d:\d\d:\d\d")
-# Five minutes that the page has not seen, with a peak that only they have.
-EARLIER = """
+# Adds a sample that the test can find again in the timeline.
+RECORD = """
 import time
 from accel_widget.session.kernel import session
 from accel_widget.usage.timeline import Point
 def record(gib):
-    record, now = session().record, time.time()
-    with record.lock:
-        record.add_point("nvidia:0", 80 << 30, Point(now - 0.1, now, None, gib << 30, gib << 30, 50, None, None))
+    now, used = time.time(), gib << 30
+    with session().record.lock:
+        session().record.add_point("nvidia:1", None, Point(now - 0.1, now, None, used, used, 50, None, None))
 """
 # Every message of the reader thread is lost, as when a cell trips the server's rate limit.
 LOSE_MESSAGES = """
@@ -42,6 +42,17 @@ def shows_only_the_snapshot(notebook):
     shown = notebook.output(0).inner_text()
     for text in ("Loading widget", "Error displaying", "pip install", "Current pin", "kernel that has ended"):
         assert text not in shown
+
+
+def marked_samples(notebook):
+    """Read with the keyboard, from the oldest."""
+    timeline = notebook.widget.get_by_role("slider", name="Timeline of nvidia:1")
+    timeline.press("Home")
+    values = []
+    for _ in range(int(timeline.get_attribute("aria-valuemax")) + 1):
+        values.append(timeline.get_attribute("aria-valuetext"))
+        notebook.page.keyboard.press("ArrowRight")
+    return sorted(set(re.findall(r"(\d+)\.0 GiB this notebook", " ".join(values))))
 
 
 def test_a_reopened_notebook_shows_a_dated_snapshot_and_nothing_that_looks_live(machine, start_lab):
@@ -97,7 +108,7 @@ def test_a_reopened_notebook_shows_a_dated_snapshot_and_nothing_that_looks_live(
 def test_the_cards_and_the_whole_timeline_return_after_lost_messages_and_after_a_reload(machine, start_lab):
     machine.nvidia(2)
     notebook = start_lab().open(
-        f"{LOAD}{EARLIER}\n%accel", f"{LOSE_MESSAGES}\n{UNTIL_TOLD}", f"record(77)\n{UNTIL_TOLD}"
+        f"{LOAD}{RECORD}\n%accel\nrecord(63)", f"{LOSE_MESSAGES}\n{UNTIL_TOLD}", f"record(77)\n{UNTIL_TOLD}"
     )
     page, began, go = notebook.page, machine.notebooks / "began", machine.notebooks / "go"
     notebook.run(0)
@@ -110,6 +121,7 @@ def test_the_cards_and_the_whole_timeline_return_after_lost_messages_and_after_a
     go.touch()
     expect(notebook.button("Unpin nvidia:1")).to_be_visible()
     notebook.expect_liveness("live")
+    assert marked_samples(notebook) == ["63", "71"]
 
     began.unlink()
     go.unlink()
@@ -124,3 +136,4 @@ def test_the_cards_and_the_whole_timeline_return_after_lost_messages_and_after_a
     notebook.expect_liveness("live")
     expect(notebook.widget).to_be_visible()
     expect(notebook.snapshot).to_be_hidden()
+    assert marked_samples(notebook) == ["63", "71", "77"]
