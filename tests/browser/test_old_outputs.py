@@ -44,6 +44,18 @@ def shows_only_the_snapshot(notebook):
         assert text not in shown
 
 
+def open_without_a_kernel(page, path):
+    page.evaluate(
+        """async path => {
+            jupyterapp.shell.currentWidget.context.model.dirty = false;
+            jupyterapp.shell.currentWidget.dispose();
+            const kernelPreference = {shouldStart: false, canStart: false};
+            await jupyterapp.commands.execute("docmanager:open", {path, kernelPreference});
+        }""",
+        path,
+    )
+
+
 def marked_samples(notebook):
     """Read with the keyboard, from the oldest."""
     timeline = notebook.widget.get_by_role("slider", name="Timeline of nvidia:1")
@@ -91,17 +103,15 @@ def test_a_reopened_notebook_shows_a_dated_snapshot_and_nothing_that_looks_live(
     # Two days later, with no kernel.
     notebook.command("notebook:shutdown-kernel")
     page.clock.install(time=time.time() + 50 * 3600)
-    page.evaluate(
-        """async () => {
-            jupyterapp.shell.currentWidget.context.model.dirty = false;
-            jupyterapp.shell.currentWidget.dispose();
-            await jupyterapp.commands.execute("docmanager:open", {
-                path: "work.ipynb", kernelPreference: {shouldStart: false, canStart: false},
-            });
-        }"""
-    )
+    open_without_a_kernel(page, "work.ipynb")
     expect(notebook.snapshot).to_contain_text(", 2 d ago.")
     shows_only_the_snapshot(notebook)
+
+    # A change from outside makes it untrusted.
+    saved.with_name("theirs.ipynb").write_text(saved.read_text().replace("'Mine'", "'Theirs'"))
+    open_without_a_kernel(page, "theirs.ipynb")
+    shows_only_the_snapshot(notebook)
+    assert not re.search("ago|customElements|display:none", notebook.output(0).inner_text())
     assert lab.kernels() == []
 
 

@@ -104,7 +104,7 @@ def test_voila_shows_live_cards_that_pin(machine, serve):
 
 
 def test_nbclassic_shows_live_cards_and_then_a_dated_snapshot(machine, serve):
-    write_notebook(machine, f"{LOAD}%accel", "%env CUDA_VISIBLE_DEVICES")
+    write_notebook(machine, f"{LOAD}%accel", "%env CUDA_VISIBLE_DEVICES", "%accel demo")
     page = serve("nbclassic", *JUPYTER, path=f"notebooks/work.ipynb?token={TOKEN}")
     snapshot = page.locator("[class*=accel-snapshot-]")
     page.wait_for_function(
@@ -116,6 +116,12 @@ def test_nbclassic_shows_live_cards_and_then_a_dated_snapshot(machine, serve):
     expect(snapshot).to_be_hidden()
     page.evaluate("Jupyter.notebook.execute_cells([1])")
     expect(page.locator(".output").nth(1)).to_contain_text("'1'")
+    page.evaluate("Jupyter.notebook.execute_cells([2])")
+    demo = page.locator(".output").nth(2).get_by_role("group", name="Accelerators", exact=True)
+    # nbclassic's own rules stretch any SVG in an output.
+    assert demo.get_by_role("slider").locator("svg").bounding_box()["height"] < 200
+    assert demo.bounding_box()["height"] < 560
+    page.evaluate("Jupyter.notebook.delete_cell(2)")
 
     page.evaluate("Jupyter.notebook.save_notebook().then(() => null)")
     page.evaluate("new Promise(done => Jupyter.notebook.kernel.restart(() => done()))")
@@ -156,6 +162,10 @@ def test_marimo_stays_live_through_long_cells_takes_settings_and_offers_python(m
     is_live_and_pins(machine, widget)
     expect(widget).to_contain_text('accel_widget.pin("1")')
     expect(widget).not_to_contain_text("%accel")
+    page.reload()
+    cards_of(page).hover()
+    follows_the_driver(machine, widget, 11 * GIB)
+    expect(widget).to_contain_text('accel_widget.pin("1")')
     run(0)  # marimo runs the second cell too. The first widget must close.
     page.wait_for_timeout(3000)
     (machine.notebooks / "go").touch()
