@@ -126,7 +126,6 @@ def test_the_cards_and_the_whole_timeline_return_after_lost_messages_and_after_a
 
     notebook.begin(1)
     until(began.exists)
-    page.wait_for_timeout(1500)
     notebook.expect_liveness("stale")
     go.touch()
     expect(notebook.button("Unpin nvidia:1")).to_be_visible()

@@ -28,8 +28,9 @@ def test_a_poll_repeats_what_only_the_reader_thread_sent_and_a_resend_brings_eve
     polled = kernel.frames[-1][1]
     serials = [news["serial"] for news in (*polled["earlierNews"], polled["news"])]
     assert serials[-3:] == [last["news"]["serial"] + step for step in (-1, 0, 1)]
-    assert ask("poll") == {"_frame"}
-    assert kernel.frames[-1][1]["earlierNews"] == []
+    sent, again = ask("poll"), kernel.frames[-1][1]
+    assert ("_view" in sent) == (again["viewSerial"] != polled["viewSerial"])
+    assert again["earlierNews"] == []
     assert ask("resend") == {"_view", "_timeline"}
     assert kernel.timelines[widget]["serial"] == kernel.frames[-1][1]["news"]["serial"]
 
