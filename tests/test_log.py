@@ -15,9 +15,9 @@ logging.getLogger("accel_widget").setLevel(logging.DEBUG)
 
 def test_the_logger_hears_the_probes_stderr_and_what_either_process_carries_on_from(machine, start_kernel):
     machine.nvidia(1).fail("nvidia:0", 999, "nvmlDeviceGetPowerUsage")
-    kernel = start_kernel()
+    kernel = start_kernel(load=False)
     kernel.run(LISTEN)
-    kernel.run("%accel info")
+    kernel.run("%load_ext accel_widget\n%accel info")
     kernel.run(
         "from accel_widget.vendors import VENDORS; VENDORS['nvidia'].pinning.torch_names = lambda *_: 1 / 0"
     )

@@ -52,6 +52,5 @@ def _parse(name: str, text: str) -> tuple[float | None, str]:
         number = kind(text)
     if kind is int:
         return number if LEAST[name] <= number <= HIGHEST_PORT else None, f"a port from 1 to {HIGHEST_PORT}"
-    return number if LEAST[
-        name
-    ] <= number < math.inf else None, f"a number of seconds, at least {LEAST[name]}"
+    is_good = LEAST[name] <= number < math.inf
+    return number if is_good else None, f"a number of seconds, at least {LEAST[name]}"

@@ -85,4 +85,4 @@ def _variables() -> list[str | None]:
 
 
 def has_framework() -> bool:
-    return "torch" in sys.modules or "jax" in sys.modules or "cupy" in sys.modules
+    return any(name in sys.modules for name in ("torch", "jax", "cupy", "tensorflow"))
