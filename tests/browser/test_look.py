@@ -89,7 +89,6 @@ def test_eight_gpus_fit_and_keep_their_places_whatever_happens(machine, start_la
         expect(timeline).to_have_attribute("aria-valuetext", re.compile(f"{own}.0 GiB this notebook"))
     expect(notebook.card("nvidia:0")).to_contain_text("11.2 GiB free")
     expect(timeline).to_contain_text(re.compile("running: import os, time.*your peak at least 18.0 GiB"))
-    widget.screenshot(path="/tmp/look/fit.png")
     (machine.notebooks / "go").touch()
     check_fit()
 
