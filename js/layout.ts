@@ -10,6 +10,7 @@ import { drawPanel } from "./panel";
 import { countFree, currentView, faultOf, isAbout, LIVENESS, selectedCard } from "./status";
 
 const CUT_OFF = "This host passes on no updates while a cell runs, so these figures are old.";
+const BEHIND = "An update was lost on its way, so these cards are old.";
 // Up to this many cards stand in rows of four, and fit a laptop's window together with all the rest.
 const FEW = 8;
 
@@ -69,7 +70,8 @@ export function drawWidget(link: Link, state: ViewState): Element {
 
 function drawHeader(view: View, link: Link): Element {
   const [label, cause] = LIVENESS[link.liveness];
-  const explanation = link.liveness === "stale" && link.isCutOff ? CUT_OFF : cause;
+  const whyStale = link.isCutOff ? CUT_OFF : link.isBehind ? BEHIND : cause;
+  const explanation = link.liveness === "stale" ? whyStale : cause;
   const count = link.liveness !== "disconnected" && countFree(view);
   const host = [link.frame.activity.cpu, view.ram].filter(Boolean).join(" · ");
   const summary = explanation || view.summary;
