@@ -12,7 +12,7 @@ from accel_widget.usage.counters import Checkpoint, Counter, peak_between
 from accel_widget.usage.figures import DeviceUsage, Usage
 from accel_widget.usage.record import UsageRecord
 from accel_widget.usage.recorder import Recorder
-from accel_widget.usage.timeline import Point, Timeline
+from accel_widget.usage.timeline import Point, Timeline, thinned
 from accel_widget.vendors.readings import DeviceReading, DriverReport
 
 from rig import GIB
@@ -157,6 +157,13 @@ def test_thinning_keeps_every_peak_that_stands_apart_and_the_newest_samples_whol
     assert {point.cell: point.own for point in points if point.own > 1} == peaks
     assert (points[0].start, [point.time for point in points[-100:]]) == (0, list(range(19_901, 20_001)))
     assert points[5].utilization == pytest.approx(50, abs=1)
+
+
+def test_a_nights_pause_stays_a_gap_and_costs_no_detail():
+    times = [*range(300), *range(86_400, 86_700)]
+    points = thinned([Point(time, time + 1, None, 1, 1, 0, 0, 0) for time in times], 400)
+    assert 200 < len(points) <= 400
+    assert max(point.time - point.start for point in points) <= 2
 
 
 def test_of_very_many_cells_the_highest_and_those_that_mattered_stay():

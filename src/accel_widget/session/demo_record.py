@@ -7,20 +7,11 @@ from typing import NamedTuple
 
 from accel_widget.model import Device
 from accel_widget.probe.supervisor import ProbeResults
-from accel_widget.usage.figures import HOST, DeviceUsage, Usage, Verdict
+from accel_widget.usage.figures import HOST, DeviceUsage, Usage
 from accel_widget.usage.record import UsageRecord
 from accel_widget.usage.timeline import Point
+from accel_widget.usage.verdicts import DATA_LOADER, RAN_OUT
 
-_WAITED = Verdict(
-    "usage.data-loader",
-    "Waited for the data loader",
-    "The device waited for the data loader. Try more `num_workers`.",
-)
-_RAN_OUT = Verdict(
-    "usage.ran-out",
-    "Ran out and carried on",
-    "The device ran out of memory, and the cell carried on. Check which batch size it ended up with.",
-)
 # A longer wait for a frame was a pause.
 _LONGEST_STEP = 60
 
@@ -121,7 +112,7 @@ class DemoRecord(UsageRecord):
             kept=last.own and last.own - (first.own or 0),
             utilization=sum(loads) / len(loads) if loads else None,
             energy=sum((point.power or 0) * (point.time - point.start) for point in points) or None,
-            verdicts=(_WAITED if loads else _RAN_OUT,) if stage.is_slow else (),
+            verdicts=(DATA_LOADER if loads else RAN_OUT,) if stage.is_slow else (),
         )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import itertools
 import math
 import struct
@@ -27,6 +28,8 @@ class Point(NamedTuple):
 
 # A Point as a tuple of objects takes six times the room. Unknown is -1.
 _PACKED = struct.Struct("ddqqqfff")
+# Seconds. Less between two points is only the clock being adjusted.
+_GAP = 0.1
 
 
 class Timeline:
@@ -62,15 +65,19 @@ def _unpack(packed: bytearray) -> list[Point]:
 
 
 def thinned(points: Sequence[Point], most: int) -> list[Point]:
-    """No more than `most` points, in equal steps of time."""
+    """No more than `most` points, in equal steps of recorded time. The longest gaps stay gaps."""
     if len(points) <= most:
         return list(points)
-    # The clock may have been set back, so time counts only as it moves on.
-    steps = (max(later.time - earlier.time, 0) for earlier, later in itertools.pairwise(points))
-    elapsed = list(itertools.accumulate(steps, initial=0.0))
+    gaps = [(later.start - earlier.time, later) for earlier, later in itertools.pairwise(points)]
+    after_gaps = {
+        id(point) for gap, point in heapq.nlargest(most // 4, gaps, lambda pair: pair[0]) if gap > _GAP
+    }
+    recorded = list(itertools.accumulate(max(point.time - point.start, 0) for point in points))
+    stretches = itertools.accumulate(id(point) in after_gaps for point in points)
     # Widths that double leave a merged point whole in the next thinning.
-    width = 2.0 ** math.ceil(math.log2(max(elapsed[-1], 1e-3) / max(most - 1, 1)))
-    columns = itertools.groupby(zip(elapsed, points, strict=True), lambda pair: pair[0] // width)
+    width = 2.0 ** math.ceil(math.log2(max(recorded[-1], 1e-3) / max(most - len(after_gaps) - 1, 1)))
+    keys = ((stretch, seconds // width) for stretch, seconds in zip(stretches, recorded, strict=True))
+    columns = itertools.groupby(zip(keys, points, strict=True), lambda pair: pair[0])
     return [_merged([point for _, point in column]) for _, column in columns]
 
 

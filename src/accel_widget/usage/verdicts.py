@@ -18,20 +18,20 @@ _FRAGMENTED_SHARE = 0.1
 _GROWTH, _GROWING_RUNS = 16 * MIB, 3
 _MOST_CELLS_WATCHED = 500
 
-_DATA_LOADER = Verdict(
+DATA_LOADER = Verdict(
     "usage.data-loader",
     "Waited for the data loader",
     "The device waited for the data loader. Try more `num_workers`.",
 )
-_IDLE = Verdict(
+IDLE = Verdict(
     "usage.idle", "Mostly idle", "The device was mostly idle. `%%prun` shows where the cell's time goes."
 )
-_THROTTLED = Verdict(
+THROTTLED = Verdict(
     "usage.throttled",
     "Throttled",
     "Heat or the power brake slowed the device. Pin another one, or tell whoever runs this machine.",
 )
-_RAN_OUT = Verdict(
+RAN_OUT = Verdict(
     "usage.ran-out",
     "Ran out and carried on",
     "The device ran out of memory, and the cell carried on. Check which batch size it ended up with.",
@@ -45,11 +45,11 @@ def verdicts(window: Window, usage: DeviceUsage) -> Iterator[Verdict]:
         is_long = window.seconds >= _LEAST_SECONDS and tally.loads >= _LEAST_SAMPLES
         if is_long and load < _LOW_LOAD:
             if window.looks and window.loader_waits >= _LOADER_SHARE * window.looks:
-                yield _DATA_LOADER
+                yield DATA_LOADER
             elif usage.peak is None or usage.peak > _LEAST_HELD:
-                yield _IDLE
+                yield IDLE
         if load >= _LOW_LOAD and tally.throttled >= _THROTTLED_SHARE * window.seconds:
-            yield _THROTTLED
+            yield THROTTLED
     if change:
         yield from _about_failures(window, usage, change)
 
@@ -68,7 +68,7 @@ def _about_failures(window: Window, usage: DeviceUsage, change: PoolChange) -> I
             "first run `%env PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`.",
         )
     if change.rise("failures") and not window.failed:
-        yield _RAN_OUT
+        yield RAN_OUT
 
 
 class Growth:
