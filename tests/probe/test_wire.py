@@ -40,4 +40,4 @@ def test_only_what_has_changed_is_sent():
     old = used(0, 3, Holder(7), utilization=1)
     new = replace(old, device=replace(old.device, utilization=2))
     sent = encode_report(DriverReport("nvidia", (new,)), DriverReport("nvidia", (old,)))
-    assert sent["readings"] == [{"device": {"id": "nvidia:0", "utilization": 2}, "extra": {}}]
+    assert sent["readings"] == [{"device": {"id": "nvidia:0", "utilization": 2}}]

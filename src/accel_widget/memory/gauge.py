@@ -14,8 +14,6 @@ from accel_widget.wording import MIB, age, holder_facts, holder_title, size
 # Drivers keep a few MiB of their own beside each process, which is not worth a line.
 _NOTICEABLE = 32 * MIB
 _MOST_HOLDERS = 5
-# A process can grow between the reading of the device and that of its holders.
-_SLACK = 1.05
 
 Kind = Literal["own", "cache", "runtime", "other", "unattributed", "driver"]
 # A kind, a title, a detail and bytes.
@@ -67,13 +65,10 @@ def gauge_parts(reading: DeviceReading, pool: Pool | None, now: float) -> tuple[
 
 
 def _believable(reading: DeviceReading) -> DeviceReading:
-    """Holders that add up to more than is used count the same memory, so whose it is is unknown."""
-    device = reading.device
-    sizes = [holder.memory for holder in device.holders or () if holder.memory]
-    if len(sizes) < 2 or device.memory.used is None or sum(sizes) <= device.memory.used * _SLACK:
+    if not reading.counts_memory_twice:
         return reading
-    holders = tuple(replace(holder, memory=None) for holder in device.holders or ())
-    return replace(reading, device=replace(device, holders=holders))
+    holders = tuple(replace(holder, memory=None) for holder in reading.device.holders or ())
+    return replace(reading, device=replace(reading.device, holders=holders))
 
 
 def _own_parts(
@@ -115,4 +110,9 @@ def _title(holder: Holder) -> str:
 
 
 def _detail(holder: Holder, now: float) -> str:
-    return " · ".join(holder_facts(holder) + ([] if holder.started is None else [age(now - holder.started)]))
+    if holder.started is None:
+        return " · ".join(holder_facts(holder))
+    # Seconds would be wrong by the time that anyone read them.
+    return " · ".join(
+        [*holder_facts(holder), age(now - holder.started) if now - holder.started >= 60 else "<1 min"]
+    )

@@ -81,6 +81,8 @@ def completed(
     vendor: Vendor, report: DriverReport, last: DriverReport, skipped: Mapping[int, Cause]
 ) -> DriverReport:
     """A device that no longer answers keeps its identity, and one that was left out gets its finding."""
+    if not skipped and all(reading.device.state != "unavailable" for reading in report.readings):
+        return report
     known = {device.id: device for device in last.devices}
     parents = {device.parent for device in report.devices}
     readings, findings = [], list(report.findings)

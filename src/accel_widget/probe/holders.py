@@ -17,27 +17,37 @@ T = TypeVar("T")
 # Jupyter's server puts the notebook's path there. Only the process's owner can read it.
 _SESSION = "JPY_SESSION_NAME"
 _LONGEST_NAME = 15  # Linux cuts the rest off.
+_MOST_KNOWN = 2000
 
 
 class Holders:
     def __init__(self, kernel: int) -> None:
         self._kernel = kernel
+        # By PID, with the line of /proc that it had then.
+        self._known: dict[int, tuple[processes.Stat, Holder]] = {}
 
     def describe(self, pid: int, memory: int | None) -> Holder:
-        look = _from_proc if sys.platform == "linux" else _from_psutil
-        holder = recent.answer(("holder", pid), lambda: look(pid, self._kernel))
+        holder = recent.answer(("holder", pid), lambda: self._look(pid))
         return changed(holder or Holder(pid), memory=memory)
+
+    def _look(self, pid: int) -> Holder | None:
+        if sys.platform != "linux":
+            return _from_psutil(pid, self._kernel)
+        if (stat := processes.stat(pid)) is None:
+            return None
+        if len(self._known) > _MOST_KNOWN:
+            self._known.clear()
+        if not (recent.is_live() and pid in self._known and self._known[pid][0] == stat):
+            self._known[pid] = stat, _from_proc(pid, stat)
+        return changed(self._known[pid][1], own=pid == self._kernel or _descends(stat.parent, self._kernel))
 
 
 def _notebook(session: str) -> str | None:
     return os.path.basename(session) if session.endswith(".ipynb") else None
 
 
-def _from_proc(pid: int, kernel: int) -> Holder | None:
+def _from_proc(pid: int, stat: processes.Stat) -> Holder:
     """Without psutil, whose import alone is a seventh of the probe's start."""
-    stat = processes.stat(pid)
-    if stat is None:
-        return None
     name = stat.name
     if len(name) >= _LONGEST_NAME:
         program = os.path.basename((system.text(f"/proc/{pid}/cmdline") or "").partition("\0")[0])
@@ -51,7 +61,6 @@ def _from_proc(pid: int, kernel: int) -> Holder | None:
         user=None if uid is None else recent.answer(("user", uid), lambda: _user(uid)),
         started=None if boot is None else boot + stat.start / os.sysconf("SC_CLK_TCK"),
         notebook=_notebook(session[1]) if session else None,
-        own=pid == kernel or _descends(stat.parent, kernel),
     )
 
 

@@ -140,18 +140,19 @@ class ProbeProcess:
         self._credit -= len(data)
         if self.repeats and self._credit < CREDIT / 4:
             self._write(MORE)
-        for line in lines:
-            try:
-                message = json.loads(line)
-            except ValueError:
-                raise EOFError from None  # A library has written to the channel, so nothing there is sure.
+        text = b",".join(lines)
+        try:
+            messages = json.loads(b"[%b]" % text)
+        except ValueError:
+            raise EOFError from None  # A library has written to the channel, so nothing there is sure.
+        for message in messages:
             if self.device is not None:
                 self.passed.add(self.device)
                 if self.device >= 0:
                     self.slowest = max(self.slowest, message["after"])
             self.device = message.get("device")
             if "report" in message:
-                report = self._take_report(message, escapes=b"\\" in line)
+                report = self._take_report(message, escapes=b"\\" in text)
                 if self.request and (message["asked"] or not self._was_written):
                     self.request, answer = None, report
                 self.state, self.driver_has_started = State.ASKED if self.request else State.IDLE, True

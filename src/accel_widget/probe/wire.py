@@ -17,8 +17,6 @@ MORE = b"more"
 CREDIT = 16 * 1024
 # Seconds. A command often follows a probe's start, and would have to wait for a sample that is under way.
 COMMANDS_FIRST = 0.1
-# The first is compared field by field. The second is a dict, which a reader could change in place.
-_ALWAYS = ("device", "extra")
 
 
 def next_beat(after: float, every: float) -> float:
@@ -27,7 +25,7 @@ def next_beat(after: float, every: float) -> float:
 
 
 def encode_report(report: DriverReport, last: DriverReport | None) -> dict[str, Any]:
-    """The result still has records in it, whose attributes are their fields."""
+    """The result still has records in it, whose attributes are their fields. Change none of them in place."""
     earlier = {reading.device.id: reading for reading in last.readings} if last else {}
     readings = []
     for reading in report.readings:
@@ -41,7 +39,11 @@ def _changes(new: object, old: object) -> dict[str, Any]:
     if old is None:
         return vars(new)
     before = vars(old)
-    return {name: value for name, value in vars(new).items() if name in _ALWAYS or value != before[name]}
+    return {
+        name: value
+        for name, value in vars(new).items()
+        if value is not before[name] and name != "device" and value != before[name]
+    }
 
 
 def decode_report(data: dict[str, Any], last: DriverReport | None, *, escapes: bool) -> DriverReport:

@@ -41,7 +41,7 @@ _encode = json.JSONEncoder(default=vars, separators=(",", ":")).encode
 
 class _Channel:
     def __init__(self, descriptor: int) -> None:
-        self._file = open(descriptor, "wb")  # noqa: SIM115 - open for the probe's whole life
+        self._descriptor = descriptor
         self._sent_at = time.monotonic()
         self._last: DriverReport | None = None
         self.credit = 0
@@ -62,8 +62,9 @@ class _Channel:
 
     def _write(self, line: bytes) -> None:
         self.credit -= len(line)
-        self._file.write(line + b"\n")
-        self._file.flush()
+        line += b"\n"
+        while line:
+            line = line[os.write(self._descriptor, line) :]
 
 
 class _Pass:
@@ -140,7 +141,11 @@ class _Worker:
 
     def _sample_host(self, began: float, *, live: bool) -> list[Sample]:
         with log.suppress(Exception):  # The devices are still worth reading.
-            ram, kernel, children = host_memory(live=live), resident(self._kernel), self._children.memory()
+            ram, kernel, children = (
+                host_memory(live=live),
+                resident(self._kernel, is_lasting=True),
+                self._children.memory(),
+            )
             whose = kernel and kernel + children, children, True, True
             load = self._cpu_load.read()
             return [Sample(HOST, began, time.monotonic(), ram.total, ram.used, ram.free, *whose, load)]

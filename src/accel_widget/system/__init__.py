@@ -40,7 +40,7 @@ def text(file: Path | str) -> str | None:
     return data.decode(errors="replace").replace("\r\n", "\n").strip("\0 \t\r\n")
 
 
-def number(file: Path) -> int | None:
+def number(file: Path | str) -> int | None:
     try:
         return int(text(file) or "")
     except ValueError:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from accel_widget import log
+from accel_widget.system import recent
 
 if sys.platform != "linux":
     import psutil
@@ -35,12 +35,7 @@ def cpu_seconds() -> tuple[float, float]:
     if sys.platform != "linux":
         times = psutil.cpu_times()
         return sum(times), times.idle
-    try:
-        with open("/proc/stat", "rb", buffering=0) as file:
-            # The two columns after these count a guest's time again.
-            ticks = [int(column) for column in file.read(256).partition(b"\n")[0].split()[1:9]]
-    except OSError:
-        log.swallowed()
-        return 0.0, 0.0
+    # The two columns after these count a guest's time again.
+    ticks = [int(column) for column in recent.poll("/proc/stat").partition("\n")[0].split()[1:9]]
     rate = os.sysconf("SC_CLK_TCK")
     return sum(ticks) / rate, sum(ticks[3:5]) / rate

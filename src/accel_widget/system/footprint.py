@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 
 from accel_widget import log, system
+from accel_widget.system import recent
 
 if sys.platform != "linux":
     import psutil
@@ -19,12 +20,12 @@ _SEARCH_AGAIN_AFTER = 10.0
 _PROBE = os.path.join("accel_widget", "probe", "boot.py")
 
 
-def resident(pid: int) -> int | None:
+def resident(pid: int, *, is_lasting: bool = False) -> int | None:
     if sys.platform != "linux":
         with log.suppress(psutil.Error):
             return int(psutil.Process(pid).memory_info().rss)
         return None
-    pages = (system.text(f"/proc/{pid}/statm") or "").split()
+    pages = ((recent.poll if is_lasting else system.text)(f"/proc/{pid}/statm") or "").split()
     return int(pages[1]) * os.sysconf("SC_PAGE_SIZE") if pages else None
 
 
@@ -47,7 +48,7 @@ class Children:
     def memory(self) -> int:
         """Their private pages alone, since a forked worker shares the rest with its parent."""
         now = time.monotonic()
-        newest_pid = (system.text("/proc/loadavg") or str(now)).rpartition(" ")[2]
+        newest_pid = (recent.poll("/proc/loadavg") or str(now)).rpartition(" ")[2]
         if newest_pid != self._newest_pid or now - self._searched_at > _SEARCH_AGAIN_AFTER:
             self._pids, self._newest_pid, self._searched_at = (
                 list(_descendants(self._parent)),

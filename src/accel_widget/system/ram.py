@@ -6,22 +6,23 @@ import functools
 import re
 import time
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from accel_widget import log, system
 from accel_widget.model import Memory
+from accel_widget.system import recent
 
 # Where each version of cgroups is mounted, its limit and usage files, and its reclaimable cache.
 _V2 = ("/sys/fs/cgroup", "memory.max", "memory.current", "inactive_file")
 _V1 = ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")
 _LIMITS_SECONDS = 10
+_MEMINFO = re.compile(r"MemTotal: +(\d+) kB.*?MemAvailable: +(\d+) kB", re.S)
 
 
 def system_memory() -> Memory:
     """The machine's RAM, whatever limit this container has."""
-    meminfo = system.text(system.path("/proc/meminfo")) or ""
-    if match := re.search(r"MemTotal: +(\d+) kB.*?MemAvailable: +(\d+) kB", meminfo, re.S):
+    meminfo = recent.poll(system.path("/proc/meminfo"))
+    if match := _MEMINFO.search(meminfo):
         total, free = int(match[1]) * 1024, int(match[2]) * 1024
     else:
         try:
@@ -37,8 +38,8 @@ def system_memory() -> Memory:
 
 class _Limit(NamedTuple):
     size: int
-    usage: Path
-    statistics: Path
+    usage: str
+    statistics: str
     cache_key: str
 
 
@@ -59,9 +60,9 @@ def host_memory(*, live: bool = False) -> Memory:
 
 def _limits() -> list[_Limit]:
     return [
-        _Limit(size, folder / usage_file, folder / "memory.stat", cache_key)
+        _Limit(size, f"{folder}/{usage_file}", f"{folder}/memory.stat", cache_key)
         for folder, (_, limit_file, usage_file, cache_key) in _control_groups()
-        if (size := system.number(folder / limit_file)) is not None
+        if (size := system.number(f"{folder}/{limit_file}")) is not None
     ]
 
 
@@ -70,12 +71,13 @@ def _recent_limits(_period: int) -> list[_Limit]:
     return _limits()
 
 
-def _control_groups() -> Iterator[tuple[Path, tuple[str, str, str, str]]]:
+def _control_groups() -> Iterator[tuple[str, tuple[str, str, str, str]]]:
     for controllers, group in re.findall(
         r"^\d+:(.*?):(/.*)", system.text(system.path("/proc/self/cgroup")) or "", re.M
     ):
         layout = _V1 if "memory" in controllers.split(",") else None if controllers else _V2
         if layout:
             # A container may have its own group mounted as the root, so try every level.
-            for level in (PurePosixPath(group), *PurePosixPath(group).parents):
-                yield system.path(f"{layout[0]}{level}"), layout
+            parts = group.rstrip("/").split("/")
+            for depth in range(len(parts), 0, -1):
+                yield f"{system.path(layout[0])}{'/'.join(parts[:depth])}", layout

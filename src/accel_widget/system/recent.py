@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import os
+import sys
 import time
 from collections.abc import Callable, Hashable
+from pathlib import Path
 from typing import Any, TypeVar
+
+from accel_widget import log, system
 
 T = TypeVar("T")
 
@@ -14,6 +19,7 @@ _SECONDS = 10.0
 _answers: dict[Hashable, Any] | None = None
 _since = 0.0
 _live = False
+_open_files: dict[Path | str, int] = {}
 
 
 def begin_pass(*, live: bool) -> None:
@@ -21,6 +27,11 @@ def begin_pass(*, live: bool) -> None:
     _live = live
     if _answers is None or not live or time.monotonic() - _since > _SECONDS:
         _answers, _since = {}, time.monotonic()
+
+
+def forget() -> None:
+    if _answers is not None:
+        _answers.clear()
 
 
 def is_live() -> bool:
@@ -36,3 +47,16 @@ def answer(key: Hashable, read: Callable[[], T]) -> T:
     if found is None:
         found = _answers[key] = read()
     return found
+
+
+def poll(file: Path | str) -> str:
+    """The start of a file of Linux's that every pass reads, or "". A live pass keeps it open."""
+    if not _live or sys.platform != "linux":
+        return system.text(file) or ""
+    try:
+        if file not in _open_files:
+            _open_files[file] = os.open(file, os.O_RDONLY)
+        return os.pread(_open_files[file], 4096, 0).decode()
+    except OSError:
+        log.swallowed()
+        return ""

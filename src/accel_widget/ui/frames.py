@@ -50,7 +50,7 @@ class Frames:
             or time.monotonic() - self._built_at > _REBUILD_SECONDS
         )
         if is_old or inputs != self._built_from or not probes.reports:  # The host's card follows its RAM.
-            self._build_view(self._session.catch_up(probes))
+            self._build_view(self._session.catch_up(probes), is_busy=self._session.supervisor.busy)
             self._built_from = inputs
         return self.of(probes)
 
@@ -58,10 +58,10 @@ class Frames:
         news = self.timeline.news()
         return {"time": probes.time, "viewSerial": self._serial, "activity": activity(probes), "news": news}
 
-    def _build_view(self, machine: MachineState) -> None:
+    def _build_view(self, machine: MachineState, *, is_busy: bool = False) -> None:
         view, self._built_at, self._frames_since_built = build_view(machine), time.monotonic(), 0
         steady = {**view, "ram": "", "cards": [{**card, "metrics": ()} for card in view["cards"]]}
-        if steady != self._view or self._built_at - self._sent_at > _RESEND_SECONDS:
+        if steady != self._view or (is_busy and self._built_at - self._sent_at > _RESEND_SECONDS):
             self._serial, self._sent_at = self._serial + 1, self._built_at
             self._view, self.view_json = steady, as_json({**steady, "serial": self._serial})
 

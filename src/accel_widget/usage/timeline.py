@@ -36,6 +36,7 @@ class Timeline:
     def __init__(self) -> None:
         self.total: int | None = None  # The device's memory.
         self.added = 0
+        self._newest: list[Point] = []
         self._packed = bytearray()
 
     def __len__(self) -> int:
@@ -44,13 +45,15 @@ class Timeline:
     def add(self, point: Point, limit: int) -> None:
         """At `limit` points, the older half is thinned to half its number."""
         self._packed += _pack(point)
-        self.added += 1
+        self.added, self._newest = self.added + 1, [point]
         if len(self) >= limit:
             older = len(self) // 2
             points = thinned(_unpack(self._packed[: older * _PACKED.size]), older // 2)
             self._packed[: older * _PACKED.size] = b"".join(map(_pack, points))
 
     def points(self, last: int | None = None) -> list[Point]:
+        if last == 1:  # As for every frame.
+            return self._newest
         skipped = 0 if last is None else max(len(self) - last, 0)
         return _unpack(self._packed[skipped * _PACKED.size :])
 

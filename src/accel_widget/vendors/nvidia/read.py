@@ -7,30 +7,34 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import pynvml
 
 from accel_widget import log, system
-from accel_widget.model import Device, Finding, Memory
+from accel_widget.model import Device, Finding, Memory, changed
 from accel_widget.system import pci_bus, recent
 from accel_widget.system.ram import system_memory
 from accel_widget.vendors.nvidia import cards_on_bus, checks, is_jetson
 from accel_widget.vendors.nvidia.calls import Calls
 from accel_widget.vendors.nvidia.counters import counters
-from accel_widget.vendors.nvidia.occupancy import Process, occupancy
-from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe, may_be_ours
+from accel_widget.vendors.nvidia.occupancy import occupancy
+from accel_widget.vendors.nvidia.processes import list_processes
+from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe, is_working, may_be_ours
 
 _PROHIBITED, _EXCLUSIVE = 2, (1, 3)
 _MEMORY_V2 = 0x02000028  # nvmlMemory_v2 in nvml.h.
 # A Device's fields, by name. They are gathered first, since each copy of a frozen record is slow.
 _Fields = dict[str, Any]
+# By device id: what the driver said, and the fields that follow from it.
+_Lately = dict[str, tuple[object, _Fields]]
 
 
 class NvidiaReader:
     def __init__(self) -> None:
         self._versions: tuple[str, ...] | None = None
         self._driver: dict[str, int | None] = {}
+        self._count = 0
 
     def read(self, probe: Probe) -> DriverReport:
         try:
@@ -39,7 +43,7 @@ class NvidiaReader:
             count = pynvml.nvmlDeviceGetCount()
         except pynvml.NVMLError as error:
             log.swallowed()
-            self._versions = None
+            self._versions, self._count = None, 0
             # NVML counts its starts, and only the first of them looks at the driver.
             with log.suppress(pynvml.NVMLError):
                 Calls().get("shutdown", "nvmlShutdown")
@@ -49,6 +53,9 @@ class NvidiaReader:
         readings: list[DeviceReading] = []
         findings = [checks.NO_DEVICES] if count == 0 and cards_on_bus() else []
         machine = {**self._driver, "mps": recent.answer("MPS", _uses_mps)}
+        if count != self._count:  # An index may now mean another GPU.
+            recent.forget()
+        self._count = count
         for index in range(count):
             readings += _gpu(index, probe, machine, findings)
         probe.enter(None)
@@ -67,35 +74,44 @@ class NvidiaReader:
         self._driver = {"driver": int(major[0]) if major else None, "cuda": cuda or None}
 
 
+class _Setup(NamedTuple):
+    """What seldom changes about a GPU. Live passes reuse it for some seconds."""
+
+    handle: Any
+    # With no figure yet.
+    reading: DeviceReading
+    mode: int | None
+    # None where the driver failed to say.
+    is_split: bool | None
+
+
 def _gpu(index: int, probe: Probe, machine: _Fields, findings: list[Finding]) -> list[DeviceReading]:
     """One GPU, followed by its MIG slices."""
     id_ = f"nvidia:{index}"
     place: _Fields = {"id": id_, "vendor": "nvidia", "index": index, "state": "unavailable"}
     if not probe.enter(index):
         return [DeviceReading(Device(**place), extra={**machine, "access": "silent"})]
-    calls = Calls()
+    calls, setups = Calls(), recent.answer("NVIDIA setups", dict[int, _Setup])
     try:
-        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-        mode = calls.get("compute mode", "nvmlDeviceGetComputeMode", handle)
-        place |= _identity(calls, handle)
-        uuid = place["uuid"]
-        place["pci"] = _pci_address(calls, handle, uuid)
-        gpu = place | _sensors(calls, handle, uuid)
-        gpu["exclusive"] = None if mode is None else mode in _EXCLUSIVE
-        extra = {**machine, "architecture": _architecture(calls, handle, uuid)}
-        if (calls.get("MIG mode", "nvmlDeviceGetMigMode", handle) or [0])[0]:
-            whole = DeviceReading(
-                Device(**gpu, memory=_memory(calls, handle, gpu["name"])), split=True, extra=extra
-            )
+        handle, blank, mode, is_split = setup = setups.pop(index, None) or _setup(calls, place, machine)
+        place = vars(blank.device)
+        uuid, figures = blank.device.uuid, _sensors(calls, handle, blank.device.uuid)
+        if is_split:
+            figures["memory"] = _memory(calls, handle, blank.device.name)
+            whole = changed(blank, device=changed(blank.device, **figures), split=True)
             readings = [whole, *_slices(calls, handle, whole, probe)]
             findings += [] if readings[1:] else [checks.no_slices(id_)]
-        elif "MIG mode" in calls.failed:
+        elif is_split is None:
             # If it is split after all, a pin of it would give one slice.
-            readings = [DeviceReading(Device(**gpu), extra={**extra, "access": "unsure"})]
+            readings = [
+                changed(
+                    blank, device=changed(blank.device, **figures), extra={**blank.extra, "access": "unsure"}
+                )
+            ]
         else:
-            gpu |= _usage(calls, handle, gpu, probe)
-            counts = counters(handle, uuid) if may_be_ours(gpu.get("holders"), gpu["state"]) else {}
-            readings = [DeviceReading(Device(**gpu), extra=extra, **counts)]
+            figures |= _usage(calls, handle, blank.device, figures["utilization"], probe)
+            counts = counters(handle, uuid) if may_be_ours(figures.get("holders"), figures["state"]) else {}
+            readings = [changed(blank, device=changed(blank.device, **figures), **counts)]
         findings += _health(calls, handle, uuid, id_)
     except pynvml.NVMLError as error:
         log.swallowed()
@@ -104,10 +120,26 @@ def _gpu(index: int, probe: Probe, machine: _Fields, findings: list[Finding]) ->
         return [DeviceReading(Device(**place), extra={**machine, "access": access})]
     if calls.failed:
         findings.append(checks.metrics_failure(id_, calls.failed))
+    else:
+        setups[index] = setup
     if mode == _PROHIBITED:
         findings.append(checks.prohibited(id_))
         return [replace(r, device=replace(r.device, state="unavailable")) for r in readings]
     return readings
+
+
+def _setup(calls: Calls, place: _Fields, machine: _Fields) -> _Setup:
+    """It adds to `place` as it goes, so that a GPU which fails halfway still has its name."""
+    handle = pynvml.nvmlDeviceGetHandleByIndex(place["index"])
+    mode = calls.get("compute mode", "nvmlDeviceGetComputeMode", handle)
+    place |= _identity(calls, handle)
+    place["pci"] = _pci_address(calls, handle, place["uuid"])
+    device = Device(**place, exclusive=None if mode is None else mode in _EXCLUSIVE)
+    extra = {**machine, "architecture": _architecture(calls, handle, device.uuid)}
+    is_split = bool((calls.get("MIG mode", "nvmlDeviceGetMigMode", handle) or [0])[0])
+    return _Setup(
+        handle, DeviceReading(device, extra=extra), mode, None if "MIG mode" in calls.failed else is_split
+    )
 
 
 def _identity(calls: Calls, handle: Any) -> _Fields:
@@ -190,20 +222,23 @@ def _shares_system_memory(name: str | None) -> bool:
     return bool(re.search(r"\b(GB10|Orin|Thor|Xavier|Tegra|nvgpu)\b", name or "")) or is_jetson()
 
 
-def _usage(calls: Calls, handle: Any, known: _Fields, probe: Probe) -> _Fields:
-    memory = _memory(calls, handle, known["name"])
-    if memory.shared and known["pci"] is None:
+def _usage(calls: Calls, handle: Any, device: Device, load: int | None, probe: Probe) -> _Fields:
+    memory = _memory(calls, handle, device.name)
+    if memory.shared and device.pci is None:
         return {"memory": memory, "state": "unknown"}  # JetPack 6 lists junk for PIDs.
-    compute, graphics = _processes(calls, handle, "Compute"), _processes(calls, handle, "Graphics")
-    state, holders = occupancy(memory, known.get("utilization"), compute, graphics, probe)
-    return {"memory": memory, "state": state, "holders": holders}
-
-
-def _processes(calls: Calls, handle: Any, kind: str) -> list[Process] | None:
-    # v2 first: early R535 drivers fill v3's records at another size, which scrambles the PIDs.
-    names = [f"nvmlDeviceGet{kind}RunningProcesses_{version}" for version in ("v2", "v3")]
-    found = calls.get_first("processes", names, handle)
-    return None if found is None else [Process(item.pid, item.usedGpuMemory) for item in found]
+    compute = list_processes(calls, handle, "Compute")
+    # A job that is under way holds the same memory for hours, and so does a desktop.
+    seen, lately = (
+        (memory.used, memory.free, compute or (compute, is_working(load))),
+        recent.answer("NVIDIA usage", _Lately),
+    )
+    if device.id not in lately or lately[device.id][0] != seen or calls.failed:
+        state, holders = occupancy(memory, load, compute, list_processes(calls, handle, "Graphics"), probe)
+        lately[device.id] = (
+            None if calls.failed else seen,
+            {"memory": memory, "state": state, "holders": holders},
+        )
+    return lately[device.id][1]
 
 
 def _slices(calls: Calls, handle: Any, whole: DeviceReading, probe: Probe) -> Iterator[DeviceReading]:
@@ -212,13 +247,13 @@ def _slices(calls: Calls, handle: Any, whole: DeviceReading, probe: Probe) -> It
         part = calls.get("slices", "nvmlDeviceGetMigDeviceHandleByIndex", handle, slot)
         if part is None:
             continue
-        fields = _identity(calls, part)
-        fields |= {"pci": parent.pci, "exclusive": parent.exclusive}
-        fields |= _usage(calls, part, fields, probe)
+        fields: _Fields = _identity(calls, part) | {"pci": parent.pci, "exclusive": parent.exclusive}
+        device = Device(f"{parent.id}.{slot}", "nvidia", parent.index, parent.id, **fields)
+        device = changed(device, **_usage(calls, part, device, None, probe))
         gpu_instance = calls.get("slices", "nvmlDeviceGetGpuInstanceId", part)
         compute_instance = calls.get("slices", "nvmlDeviceGetComputeInstanceId", part)
         yield DeviceReading(
-            Device(f"{parent.id}.{slot}", "nvidia", parent.index, parent.id, **fields),
+            device,
             extra={**whole.extra, "alias": f"MIG-{parent.uuid}/{gpu_instance}/{compute_instance}"},
         )
 
