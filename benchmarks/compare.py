@@ -5,6 +5,7 @@ import os
 import platform
 import sys
 from importlib.metadata import version
+from statistics import median
 from unittest import mock
 
 from accel_widget.system.host import read_host
@@ -14,9 +15,8 @@ import measures
 
 
 def row(measure, target, ours, met, nvitop="", gpustat=""):
-    print(
-        f"| {measure} | {target} | {ours} | {'yes' if met else '**no**'} | {nvitop} | {gpustat} |", flush=True
-    )
+    verdict = {True: "yes", False: "**no**", None: ""}[met]
+    print(f"| {measure} | {target} | {ours} | {verdict} | {nvitop} | {gpustat} |", flush=True)
 
 
 def costs(machine, count, options):
@@ -35,16 +35,25 @@ def costs(machine, count, options):
         *theirs,
     )
 
-    kernel, probe, added, resident = measures.our_frames(machine, count, options.frames)
-    polled = [measures.their_frames(machine, count, options.frames, tool) for tool in measures.QUERIES]
-    ratio = (kernel + probe) / polled[0][0]
-    ours = f"{kernel + probe:.1f} ms (kernel {kernel:.1f}, probe {probe:.1f}), {ratio:.2f} ×"
-    row("CPU for a live frame", "≤ 0.4 × nvitop", ours, ratio <= 0.4, *(f"{cpu:.1f} ms" for cpu, _ in polled))
-
-    sample = measures.recording(machine, options.frames)
-    ratio = sum(sample) / polled[0][0]
-    ours = f"{sum(sample):.1f} ms (kernel {sample[0]:.1f}, probe {sample[1]:.1f}), {ratio:.2f} ×"
-    row("CPU for a sample, with no widget", "≤ 0.25 × nvitop", ours, ratio <= 0.25, f"{polled[0][0]:.1f} ms")
+    # By turns, since a virtual machine's speed drifts.
+    turns = [
+        (
+            measures.our_frames(machine, count, options.frames),
+            measures.recording(machine, options.frames),
+            measures.their_frames(machine, count, options.frames, "nvitop"),
+        )
+        for _ in range(options.turns)
+    ]
+    frame, sample, nvitop = (
+        [median(f) for f in zip(*results, strict=True)] for results in zip(*turns, strict=True)
+    )
+    kernel, probe, added, resident = frame
+    polled = [nvitop, measures.their_frames(machine, count, options.frames, "gpustat")]
+    theirs = [f"{cpu:.1f} ms" for cpu, _ in polled]
+    for what, parts, most in (("a live frame", frame[:2], 0.4), ("a sample, with no widget", sample, 0.25)):
+        ratio = sum(parts) / nvitop[0]
+        ours = f"{sum(parts):.1f} ms (kernel {parts[0]:.1f}, probe {parts[1]:.1f}), {ratio:.2f} ×"
+        row(f"CPU for {what}", f"≤ {most} × nvitop", ours, ratio <= most, *theirs)
 
     cell = measures.added_to_a_cell(machine, options.repeats)
     row("Added to each cell", "≤ 1 ms", f"{cell:.2f} ms", cell <= 1)
@@ -67,6 +76,15 @@ def scaling(machine, cost, options):
     grown, has_peak = measures.week()
     ours = f"{grown:.1f} MB, peak {'kept' if has_peak else 'lost'}"
     row("The record of a week on 8 devices", "≤ 10 MB, peak kept", ours, grown <= 10 and has_peak)
+
+    with mock.patch.dict(machine.env, NVML_MOVING_MEMORY="1"):
+        cpu = sum(measures.our_frames(machine, 8, options.frames)[:2])
+    row(
+        "A frame in which every GPU's memory has changed",
+        "None",
+        f"{cpu:.1f} ms, {cpu / cost:.1f} × a steady one",
+        None,
+    )
 
     with machines.stand_in(80) as large:
         cpu = sum(measures.our_frames(large, 80, options.frames)[:2])
@@ -107,7 +125,8 @@ def faults(machine):
 def main():
     parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__)
     parser.add_argument("--repeats", type=int, default=9, help="fresh kernels for the first answer")
-    parser.add_argument("--frames", type=int, default=20, help="frames over which CPU time is averaged")
+    parser.add_argument("--frames", type=int, default=10, help="frames over which CPU time is averaged")
+    parser.add_argument("--turns", type=int, default=5, help="such averages, of which the median counts")
     parser.add_argument("--long-run", type=int, default=20_000, help="frames over which memory must be flat")
     parser.add_argument("--crowd", type=int, default=5000, help="unrelated processes")
     options = parser.parse_args()

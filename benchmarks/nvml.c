@@ -32,6 +32,11 @@ static const char *get(const char *scope, const char *key) {
         sprintf(moving, "%d", key[0] == 'l' ? rand() % 101 : 100000 + rand() % 600000);
         return moving;
     }
+    if (!strcmp(key, "used") && getenv("NVML_MOVING_MEMORY")) {
+        static __thread char moving[32];
+        sprintf(moving, "%lld", (40960LL + rand() % 1024) << 20);
+        return moving;
+    }
     char wanted[256];
     ENTRY *found;
     stpcpy(stpcpy(stpcpy(wanted, scope), "."), key);

@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import math
 import os
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -23,6 +25,7 @@ from accel_widget.probe.launch import EarlyProbes
 from accel_widget.session.cells import CellRecording
 from accel_widget.session.config import Accel
 from accel_widget.session.kernel import Session
+from accel_widget.session.meter import SAME_MOMENT
 from accel_widget.session.software import has_framework
 from accel_widget.usage.figures import Usage
 from accel_widget.vendors.readings import DriverReport
@@ -40,6 +43,7 @@ class Hooks:
         self._shell: Any = None
         self._config = Accel(session.settings)
         self._pid = os.getpid()  # A forked process that runs a cell has a session of its own.
+        self._ended_at = -math.inf  # Of the last cell.
         self._may_restore = True
         self._unsaid: Reply | None = None
         self._checked: object = []
@@ -137,9 +141,10 @@ class Hooks:
         supervisor, pools = self._session.supervisor, None
         with log.suppress(Exception):  # A fault of ours must not show under the user's cell.
             try:
-                self._session.pins.active.watch_runtimes(supervisor.vendors)
+                if not busy or time.monotonic() - self._ended_at > SAME_MOMENT:
+                    self._session.pins.active.watch_runtimes(supervisor.vendors)
                 if not busy:
-                    reports = supervisor.reports
+                    self._ended_at, reports = time.monotonic(), supervisor.reports
                     self._check_pins(reports)
                     pools = self._ask_frameworks(reports)
             finally:

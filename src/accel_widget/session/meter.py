@@ -22,8 +22,8 @@ from accel_widget.usage.recorder import Recorder
 from accel_widget.usage.source import first_line
 from accel_widget.usage.window import Window
 
-# Under Run All, a cell starts where the last one ended.
-_SAME_MOMENT = 0.02
+# Seconds. Under Run All, a cell starts where the last one ended.
+SAME_MOMENT = 0.02
 # Beyond the timeout, in which a hung device is given up and the others are read.
 _MARGIN = 2.0
 
@@ -42,7 +42,7 @@ class Meter:
         if exact:
             start, reset = self._prepare()
         else:
-            start = last._replace(time=now) if last and now - last.time < _SAME_MOMENT else self._checkpoint()
+            start = last._replace(time=now) if last and now - last.time < SAME_MOMENT else self._checkpoint()
         window = self._recorder.begin_cell(start, count, first_line(text), hash((cell_id, text)), exact=exact)
         window.reset = reset
         return window
