@@ -131,7 +131,7 @@ def growth(machine, frames, cost):
             "%load_ext accel_widget\n"
             f"%config Accel.interval = {cost / 2 / 1000}\n%config Accel.pause_after = 0\n%accel"
         )
-        _await_frames(kernel, 500)
+        _await_frames(kernel, 5000)  # Until the record is full, which has a measure of its own.
         processes = [psutil.Process(kernel.pid), *kernel.probes]
         before = list(map(_resident, processes))
         _await_frames(kernel, frames)

@@ -27,6 +27,7 @@ from accel_widget.vendors.vendor import Vendor
 
 # Run All starts and ends cells far faster than anyone can read.
 _SHORTEST_GAP = 0.1
+_SHORT_CELL = 0.05
 # With the tab closed, the server keeps every frame, so a long cell gets fewer.
 _LONG_CELL, _LONG_CELL_INTERVAL = 600.0, 3.0
 # How often the reader thread looks for work when there was no descriptor left for its pipe.
@@ -228,12 +229,19 @@ class Supervisor:
             if busy is not None:
                 self._busy_since = self._busy_since if self.busy else time.monotonic()
                 self.busy, self._news = busy, True
-                if not busy and self._recorder.wants_samples:  # For what the cell has kept.
-                    self._sample_at = min(self._sample_at, time.monotonic())
+                self._plan_sample()
             if will_wake:
                 self._active_at = time.monotonic()
             else:
                 self._touch()
+
+    def _plan_sample(self) -> None:
+        """For what a cell has kept. Of a quick run of short cells, only the last gets one."""
+        now = time.monotonic()
+        if self.busy:
+            self._sample_at = self._sample_at if self._sample_at <= now else math.inf
+        elif self._recorder.wants_samples:
+            self._sample_at = min(self._sample_at, max(now, self._busy_since + _SHORT_CELL))
 
     def stop(self) -> None:
         with self._lock:
