@@ -69,3 +69,10 @@ def test_loading_needs_no_thread(machine, start_kernel):
     )
     assert kernel.probes == []
     assert "Pinned nvidia:0" in kernel.run("%accel pin 0").text
+
+
+def test_a_widget_made_without_the_extension_leaves_one_probe(machine, start_kernel):
+    machine.nvidia(1)
+    kernel = start_kernel(load=False)
+    kernel.run("import accel_widget; widget = accel_widget.AccelWidget()")
+    assert [probe.cmdline()[3] for probe in kernel.probes] == ["nvidia"]

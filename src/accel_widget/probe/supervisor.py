@@ -19,21 +19,16 @@ from accel_widget.probe.child import BOOT_ALLOWANCE, START_ALLOWANCE, Child
 from accel_widget.probe.launch import EarlyProbes
 from accel_widget.probe.pipes import readable
 from accel_widget.probe.samples import HOST, Sample
-from accel_widget.probe.wire import COMMANDS_FIRST, next_beat
+from accel_widget.probe.schedule import GATHERING, SHORTEST_GAP, Schedule
 from accel_widget.system.host import Host, describe_host, read_host
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.vendor import Vendor
 
-# Run All starts and ends cells far faster than anyone can read.
-_SHORTEST_GAP = 0.1
-_SHORT_CELL = 0.05
 # With the tab closed, the server keeps every frame, so a long cell gets fewer.
 _LONG_CELL, _LONG_CELL_INTERVAL = 600.0, 3.0
 # How often the reader thread looks for work when there was no descriptor left for its pipe.
 _UNWAKEABLE_NAP = 0.05
-# A probe announces each device. For a live frame its lines may gather, since waking for each costs more.
-_GATHERING = 0.02
 # Its probe samples the host of a machine that has no other.
 _HOST_ALONE = Vendor(HOST, "CPU", lambda: True, HOST)
 
@@ -95,8 +90,7 @@ class Supervisor:
         self._sampled_round = 0  # The last that one has asked for with `for_samples`.
         self._waiting: set[int] = set()
         self._active_at = self._busy_since = -math.inf
-        self._sample_at = math.inf  # When a sample is due ahead of the interval.
-        self._no_sample_before = -math.inf
+        self._schedule = Schedule()
         self._every: float | None = None  # As the probes were last told.
         self._news = False
         self._stopping = False
@@ -127,7 +121,7 @@ class Supervisor:
         """Take over the probes that were started ahead of the first question. They end at the pause."""
         with self._lock:
             if not self._is_running():
-                self._no_sample_before = time.monotonic() + COMMANDS_FIRST
+                self._schedule.leave_room_for_a_command(time.monotonic())
             for name in list(probes):
                 child = self._children.setdefault(name, Child(VENDORS[name], self._timing))
                 if not self._is_running() and (launch := probes.pop(name)):
@@ -229,26 +223,20 @@ class Supervisor:
             if busy is not None:
                 self._busy_since = self._busy_since if self.busy else time.monotonic()
                 self.busy, self._news = busy, True
-                self._plan_sample()
+                if busy:
+                    self._schedule.cell_began(time.monotonic())
+                elif self._recorder.wants_samples:
+                    self._schedule.cell_ended(time.monotonic(), self._busy_since)
             if will_wake:
                 self._active_at = time.monotonic()
             else:
                 self._touch()
-
-    def _plan_sample(self) -> None:
-        """For what a cell has kept. Of a quick run of short cells, only the last gets one."""
-        now = time.monotonic()
-        if self.busy:
-            self._sample_at = self._sample_at if self._sample_at <= now else math.inf
-        elif self._recorder.wants_samples:
-            self._sample_at = min(self._sample_at, max(now, self._busy_since + _SHORT_CELL))
 
     def stop(self) -> None:
         with self._lock:
             thread = self._thread if self._is_running() else None
             self._stopping = thread is not None
             self._listeners.clear()
-            self._sample_at = math.inf
             self._wake()
         if thread is not None:
             thread.join(5)
@@ -335,7 +323,8 @@ class Supervisor:
                     self._touch()
 
     def _loop(self) -> None:
-        ticked_at = told_at = -math.inf
+        self._schedule.start()
+        told_at = -math.inf
         unseen = False  # A round has begun that the listeners have not heard of.
         while True:
             with self._lock:
@@ -343,13 +332,15 @@ class Supervisor:
                 if self._stopping or self._lease() <= 0:
                     return
                 now, sampling = time.monotonic(), self._wants_samples()
-                if ticks := now >= self._next_tick(ticked_at):
+                if ticks := now >= self._next_tick():
                     if self._listeners and now >= told_at + self.interval - self._timing.interval:
                         # A slow driver must not silence the view, which would then look dead.
                         self._news, unseen = self._news or unseen, True
-                    ticked_at, self._sample_at = now, math.inf
+                    self._schedule.ticked(now)
                     self._round += sampling
                 wanted, commanded, children = self._round, self._commanded, self._probed()
+            if self._children and self._host_alone.processes:  # A vendor has been found since.
+                self._host_alone.stop()
             self._set_beat(children, sampling)
             for child in children:
                 child.advance(wanted, commanded, self._timing.timeout)
@@ -358,12 +349,12 @@ class Supervisor:
                 self._changed.notify_all()
                 if unseen and all(child.served >= wanted for child in children):
                     self._news, unseen = True, False
-                tell = self._news and now >= told_at + min(_SHORTEST_GAP, self.interval)
+                tell = self._news and now >= told_at + min(SHORTEST_GAP, self.interval)
                 if tell:
                     self._news, told_at = False, now
-                times = [now + min(self._lease(), 3600), self._next_tick(ticked_at)]
+                times = [now + min(self._lease(), 3600), self._next_tick()]
                 times += [child.deadline for child in children]
-                times += [told_at + _SHORTEST_GAP] if self._news else []
+                times += [told_at + SHORTEST_GAP] if self._news else []
             if tell:
                 self._tell()
             self._listen_to_probes(children, min(times), gather=not ticks)
@@ -373,13 +364,8 @@ class Supervisor:
         for child in children:
             child.every, child.samples_host = self._every, sampling and child is children[0]
 
-    def _next_tick(self, ticked_at: float) -> float:
-        """Just after the probes' next pass, so that one waking finds it whole."""
-        if not self._is_ticking():
-            return math.inf
-        interval = self._timing.interval
-        beat = next_beat(max(ticked_at, 0), interval) + min(_GATHERING, interval / 5)
-        return max(min(beat, max(self._sample_at, ticked_at + _SHORTEST_GAP)), self._no_sample_before)
+    def _next_tick(self) -> float:
+        return self._schedule.next_tick(self._timing.interval) if self._is_ticking() else math.inf
 
     def _pass_on_samples(self, children: Sequence[Child], *, ticks: bool) -> None:
         samples: list[Sample] = []
@@ -397,7 +383,7 @@ class Supervisor:
         until = until if wake else min(until, time.monotonic() + _UNWAKEABLE_NAP)
         running = [(child, process) for child in children for process in child.processes]
         if gather and not self._waiting and any(process.request for _, process in running):
-            readable(wake, min(_GATHERING, self._timing.interval / 20, until - time.monotonic()))
+            readable(wake, min(GATHERING, self._timing.interval / 20, until - time.monotonic()))
         # What a probe says unasked waits for the next tick.
         answers = {p.fileno(): (child, p) for child, p in running if p.request or not p.repeats}
         chatter = {p.stderr: p for _, p in running if p.stderr is not None}
