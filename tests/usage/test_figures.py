@@ -22,7 +22,7 @@ KERNEL, CHILD, STRANGER = 10, 11, 12
 
 
 def sample(at, own=1, **fields):
-    own = own and own * GIB
+    own = own and int(own * GIB)
     return Sample(GPU, at, at, 80 * GIB, own or 0, 80 * GIB - (own or 0), own, 0, True, False)._replace(
         **fields
     )
@@ -174,3 +174,52 @@ def test_of_very_many_cells_the_highest_and_those_that_mattered_stay():
     counts = {cell.cell for cell in record.cells}
     assert len(counts) <= 5000
     assert {7, 19_999, *range(0, 20_000, 100)} <= counts
+
+
+def run(*cells, samples):
+    """Each cell is its start, its end, and the GiB in torch's pool at each. Returns a row for each."""
+    recorder, windows = Recorder(Settings()), []
+    for start, end, *sizes in cells:
+        first, last = ({GPU: torch_pool(size, 50)} if size else {} for size in sizes)
+        windows.append(recorder.begin_cell(Checkpoint(start, first), 1, "", 0, exact=False))
+        recorder.end(windows[-1], Checkpoint(end, last))
+    recorder.take(samples, 10**6)
+    return [window.result.devices[0] for window in windows]
+
+
+def test_samples_that_agree_prove_nothing_if_the_pool_moved_between_them():
+    cells = (100, 103, 50, 50), (103.001, 103.002, 50, 10), (103.003, 103.004, 10, 10), (103.005, 106, 10, 50)
+    _, emptied, trivial, again = run(*cells, samples=steady(50.5))
+    assert [row.kept / GIB for row in (emptied, trivial, again)] == [-40, 0, 40]
+    assert trivial.peak == 10 * GIB
+
+
+@pytest.mark.parametrize(("pools", "kept"), [((30, 1), 0), ((None, None), None)])
+def test_a_sample_from_before_the_pause_is_not_the_start_of_the_next_cell(pools, kept):
+    was, now = pools
+    samples = [sample(1.5, 30), sample(500.5, 1), sample(501.5, 1)]
+    row = run((0, 1, was, was), (500, 501, now, now), samples=samples)[1]
+    assert (row.peak, row.kept) == (GIB, kept)
+
+
+def test_load_and_energy_never_come_from_a_sample_of_other_code():
+    busy = {"utilization": 100, "power": 600}
+    samples = [
+        sample(99, energy=0, **busy),
+        sample(100.2, energy=700, **busy),
+        sample(103, energy=2000, **busy),
+    ]
+    [row] = run((100.3, 102.4, None, None), samples=samples)
+    assert (row.utilization, row.energy) == (None, None)
+
+
+def test_a_child_beside_a_pool_that_was_taken_whole_counts():
+    samples = steady(61)
+    samples[5] = sample(samples[5].ended, 76, children=15 * GIB)
+    start, end = (Pool("JAX", GIB, 59 * GIB, True, Counters(peak * GIB)) for peak in (2, 12))
+    usage = measured(samples, start, end)
+    assert (usage.peak, usage.peak_exact, usage.peak_tensors) == (15 * GIB, False, 12 * GIB)
+
+
+def test_a_device_of_ours_that_has_fallen_silent_is_unknown():
+    assert measured([sample(99)]) == DeviceUsage(GPU, 80 * GIB)

@@ -104,3 +104,21 @@ assert "IPython" not in sys.modules
     assert (outer["utilization"], inner["utilization"], inner["energy"]) == (70, None, None)
     assert "Peak 41.3 GiB" in text
     assert not {"cell", "source"} & set(outer)
+
+
+def test_interrupt_in_the_wait_for_a_hung_driver_stops_the_cell(machine, torch_kernel):
+    machine.fail("nvidia:1", "hang")
+    request = torch_kernel.begin("%%accel\nran = True")
+    time.sleep(1)
+    torch_kernel.manager.interrupt_kernel()
+    cell = torch_kernel.finish(request)
+    assert (cell.error["ename"], cell.text, torch_kernel.value("'ran' in globals()")) == (
+        "KeyboardInterrupt",
+        "",
+        False,
+    )
+
+
+def test_a_terminal_waits_for_the_rest_of_the_cell(start_kernel):
+    check = "get_ipython().input_transformer_manager.check_complete('%%accel\\nx = 1')[0]"
+    assert start_kernel().value(check) == "incomplete"

@@ -127,6 +127,10 @@ def test_forked_workers_count_what_they_do_not_share(start_kernel):
     before, during = (row_of(kernel, source, "cpu") for source in ("import os", "for _"))
     assert during["peak"] - before["peak"] == pytest.approx(200 * MIB, abs=40 * MIB)
     assert not during["peak_exact"]
+    kernel.run(
+        "import subprocess; end = time.time() + 2\nwhile time.time() < end: subprocess.run(['/bin/true'])"
+    )
+    assert row_of(kernel, "import subprocess", "cpu")["peak"] < during["peak"] + 40 * MIB
 
 
 def test_a_hung_device_costs_only_its_own_samples(machine, torch_kernel):

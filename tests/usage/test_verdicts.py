@@ -59,13 +59,13 @@ def test_a_verdict_needs_all_its_evidence(cell, expected):
 def test_growth_and_running_out_in_a_kernel(torch_kernel):
     torch_kernel.run("kept = []")
     leak, small, steady = "kept.append(gib(0.1))", "kept.append(gib(0.01))", "x = gib(1)"
-    for code in [leak] * 4 + [small] * 4 + [steady] * 4:
+    for code in [leak] * 4 + [small] * 4 + [steady, "del x"] * 4:
         torch_kernel.run(code)
     torch_kernel.run("try: gib(100)\nexcept torch.OutOfMemoryError: pass")
     torch_kernel.attempt("gib(100)")
     torch_kernel.attempt("torch.inactive_split_bytes[0] = 20 * 2**30; gib(70)")
     found = {number: row["verdicts"] for number, row in enumerate(rows(torch_kernel)) if row["verdicts"]}
-    assert found == {3: ["usage.grows"], 12: ["usage.ran-out"], 14: ["usage.fragmented"]}
+    assert found == {3: ["usage.grows"], 16: ["usage.ran-out"], 18: ["usage.fragmented"]}
 
 
 @pytest.mark.slow

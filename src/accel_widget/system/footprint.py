@@ -48,6 +48,8 @@ class Children:
     def memory(self) -> int:
         """Their private pages alone, since a forked worker shares the rest with its parent."""
         now = time.monotonic()
+        # A new one waits for the next pass: until it runs its own program, it may show its parent's pages.
+        known = set(self._pids)
         newest_pid = (recent.poll("/proc/loadavg") or str(now)).rpartition(" ")[2]
         if newest_pid != self._newest_pid or now - self._searched_at > _SEARCH_AGAIN_AFTER:
             self._pids, self._newest_pid, self._searched_at = (
@@ -55,7 +57,7 @@ class Children:
                 newest_pid,
                 now,
             )
-        sizes = {pid: size for pid in self._pids if (size := resident(pid))}
+        sizes = {pid: size for pid in self._pids if pid in known and (size := resident(pid))}
         if sizes and now >= self._measure_at:
             began = time.process_time()
             self._shared = {pid: size - _private(pid) for pid, size in sizes.items()}

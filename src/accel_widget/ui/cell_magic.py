@@ -37,6 +37,10 @@ def _drop_magic(lines: list[str]) -> list[str]:
     return lines if len(rest) == len(text) or is_inside_cell() else rest.splitlines(keepends=True)
 
 
+# So that a terminal, asking whether a cell is complete, still sees the magic and waits for a blank line.
+vars(_drop_magic)["has_side_effects"] = True
+
+
 def _accel(line: str, cell: str) -> object:
     """Run the cell, and say what it cost: its peak of memory, what it kept, load, energy and time.
 

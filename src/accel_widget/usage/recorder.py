@@ -11,6 +11,7 @@ from accel_widget.frameworks.torch_loader import waiting_threads
 from accel_widget.probe.samples import HOST, Sample
 from accel_widget.usage.counters import Checkpoint
 from accel_widget.usage.figures import NOTICEABLE, DeviceUsage
+from accel_widget.usage.levels import Levels
 from accel_widget.usage.record import UsageRecord
 from accel_widget.usage.summary import summarise
 from accel_widget.usage.timeline import Point
@@ -38,7 +39,8 @@ class Recorder:
         self._latest: dict[str, Sample] = {}
         self._measurements = 0
         self._last_cell: Window | None = None
-        self._growth = Growth()
+        self._quiet_since = -math.inf
+        self._levels, self._growth = Levels(), Growth()
 
     @property
     def wants_samples(self) -> bool:
@@ -56,21 +58,29 @@ class Recorder:
         self, start: Checkpoint, cell: int | None, source: str, identity: int, *, exact: bool
     ) -> Window:
         with self.record.lock:
-            last = self._last_cell
-            window = self._last_cell = Window(start, last.ended_at if last else -math.inf)
+            self._levels.note(start)
+            self.end_quiet(start.time)
+            window = self._last_cell = Window(start, self._quiet_since)
             window.is_cell, window.cell, window.source, window.identity = True, cell, source, identity
             window.was_asked_for = exact
             self._measurements += exact
-            if last:
-                last.quiet_until = min(last.quiet_until, start.time)
             self._windows.append(window)
             if len(self._windows) > _MOST_WAITING:
                 self._close(self._windows[-_MOST_WAITING].start.time)
             self._list_open_cells()
         return window
 
+    def end_quiet(self, now: float) -> None:
+        """A cell begins, recorded or not."""
+        if self._last_cell:
+            self._last_cell.quiet_until = min(self._last_cell.quiet_until, now)
+
+    def begin_quiet(self, now: float) -> None:
+        self._quiet_since = now
+
     def begin_measurement(self, start: Checkpoint, quiet_since: float) -> Window:
         with self.record.lock:
+            self._levels.note(start)
             self._windows.append(window := Window(start, quiet_since))
             window.was_asked_for = True
             self._measurements += 1
@@ -86,6 +96,9 @@ class Recorder:
 
     def end(self, window: Window, end: Checkpoint) -> None:
         with self.record.lock:
+            self._levels.note(end)
+            if window.is_cell:
+                self.begin_quiet(end.time)
             window.add_checkpoint(end)
             window.ended_at = end.time
             self._list_open_cells()
@@ -152,13 +165,18 @@ class Recorder:
 
     def _devices(self, window: Window) -> tuple[DeviceUsage, ...]:
         found = []
-        for device in sorted({*window.tallies, *window.pools}, key=self._place):
+        # A device of ours that has fallen silent is unknown, and must not just vanish.
+        silent = {id_ for id_, sample in self._latest.items() if sample.is_ours and id_ not in window.tallies}
+        for device in sorted({*window.tallies, *window.pools, *silent}, key=self._place):
             tally, change = window.tallies.get(device), window.pools.get(device)
             has_pool = bool(change and change.held.low)
             around = [sample.is_ours for sample in (tally.before, tally.after) if sample] if tally else []
+            if device in silent and not has_pool:
+                found.append(DeviceUsage(device, self._latest[device].total))
+                continue
             if not has_pool and (tally is None or all(ours is False for ours in (tally.is_ours, *around))):
                 continue
-            usage = summarise(window, device)
+            usage = summarise(window, device, self._levels)
             if device == HOST:
                 found.append(usage)
             elif has_pool or usage.peak or (tally and tally.is_ours):

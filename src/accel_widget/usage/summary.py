@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from accel_widget.frameworks.contract import Pool
 from accel_widget.probe.samples import Sample
 from accel_widget.usage.counters import PoolChange
 from accel_widget.usage.figures import HOST, NOTICEABLE, SHORTEST_FOR_LOAD, DeviceUsage
+from accel_widget.usage.levels import Level, Levels
 from accel_widget.usage.tally import Tally
 from accel_widget.usage.window import Window
 from accel_widget.wording import GIB
@@ -15,34 +14,19 @@ from accel_widget.wording import GIB
 # A runtime takes up to this as it starts and loads its libraries. More is some other library's memory,
 # which may not have been there at the framework's peak.
 _RUNTIME_GROWTH = GIB
-# A child can come or go while the kernel is paused.
-_RECENT = 10.0
 
 
-class _Level(NamedTuple):
-    """What the driver counted at the start or the end."""
-
-    own: int
-    children: int
-
-    def beside(self, pool: Pool | None) -> int | None:
-        """What the kernel holds outside the framework's pool."""
-        rest = -1 if pool is None else self.own - self.children - pool.held
-        return rest if rest >= 0 else None
-
-
-def summarise(window: Window, device: str) -> DeviceUsage:
+def summarise(window: Window, device: str, levels: Levels) -> DeviceUsage:
     tally, change = window.tallies.get(device) or Tally(None), window.pools.get(device)
-    start, end = _start_level(window, device, tally), _end_level(window, tally)
+    start, end = levels.at_start(window, device, tally), levels.at_end(window, tally)
     at_rest = tally.after if tally.after and tally.after.ended <= window.quiet_until else None
     if at_rest:
         tally.add_holders(at_rest)
-    levels = [level for level in (start, end) if level]
-    sampled = max([tally.own, *(level.own for level in levels)])
+    sampled = max([tally.own, *(level.own for level in (start, end) if level)])
     usage = DeviceUsage(
         device,
         total=next((s.total for s in (tally.after, tally.last) if s), None),
-        peak=sampled if sampled or (tally.is_ours is False and levels) else None,
+        peak=sampled if sampled or (tally.is_ours is False and (start or end)) else None,
         peak_used=max(tally.used, (at_rest and at_rest.used) or 0) or None,
         final=end and end.own,
         kept=end.own - start.own if start and end else None,
@@ -50,7 +34,7 @@ def summarise(window: Window, device: str) -> DeviceUsage:
     if change and change.last:
         usage = _with_counters(usage, window, tally, change, change.last, start, end)
     if change and change.last and change.last.up_front:
-        usage = _within_pool(usage, change, change.last)
+        usage = _within_pool(usage, tally, change, change.last, start, end)
     else:
         usage = usage._replace(spare=_spare(usage, tally, at_rest))
     if window.seconds < SHORTEST_FOR_LOAD:
@@ -62,50 +46,17 @@ def summarise(window: Window, device: str) -> DeviceUsage:
     )
 
 
-def _start_level(window: Window, device: str, tally: Tally) -> _Level | None:
-    before, first = tally.before, tally.first
-    if before and before.began >= window.quiet_since:
-        is_outdated = before.children and window.start.time - before.ended > _RECENT
-        if not is_outdated:
-            return _level(before)
-    if level := _agreed(before, first):
-        return level
-    # A runtime that has not started holds nothing, though a child may.
-    around = [sample for sample in (before, first) if sample]
-    is_childless = bool(around) and all(sample.own is not None and not sample.children for sample in around)
-    is_unstarted = device.partition(":")[0] in window.start.unstarted and not (before and before.own)
-    return _Level(0, 0) if is_unstarted and is_childless else None
-
-
-def _end_level(window: Window, tally: Tally) -> _Level | None:
-    if tally.after and tally.after.ended <= window.quiet_until:
-        return _level(tally.after)
-    return _agreed(tally.last, tally.after)
-
-
-def _agreed(one: Sample | None, other: Sample | None) -> _Level | None:
-    """Under Run All no sample falls between two cells. A change could then belong to either."""
-    return _level(one) if one and other and one.own == other.own else None
-
-
-def _level(sample: Sample) -> _Level | None:
-    return None if sample.own is None else _Level(sample.own, sample.children)
-
-
 def _with_counters(
     usage: DeviceUsage,
     window: Window,
     tally: Tally,
     change: PoolChange,
     pool: Pool,
-    start: _Level | None,
-    end: _Level | None,
+    start: Level | None,
+    end: Level | None,
 ) -> DeviceUsage:
-    around = [sample.children for sample in (tally.before, tally.after) if sample]
-    has_children = bool(tally.children or any(around))
-    kept = pool.held - change.first.held if change.first else None
-    if kept is not None and has_children:
-        kept = kept + end.children - start.children if start and end else None
+    has_children = tally.has_children
+    kept = _kept(pool.held - change.first.held if change.first else None, tally, start, end)
     if usage.device == HOST:
         peak = change.held.low
         # A child may have come and gone between two samples.
@@ -118,7 +69,8 @@ def _with_counters(
         peak = change.held.low + ((at_end if is_steady else least) or 0)
         is_whole = is_steady and not has_children
         final = end.own if end and at_end is not None else pool.held + (at_start or 0)
-        kept = usage.kept if at_start is not None and at_end is not None else kept
+        if start and end and at_start is not None and at_end is not None:
+            kept = usage.kept if is_steady or (start.is_at_rest and end.is_at_rest) else kept
         usage = usage._replace(
             peak_tensors=change.tensors.low,
             peak_tensors_exact=change.tensors.is_exact,
@@ -135,15 +87,30 @@ def _with_counters(
     )
 
 
-def _within_pool(usage: DeviceUsage, change: PoolChange, pool: Pool) -> DeviceUsage:
+def _kept(in_pool: int | None, tally: Tally, start: Level | None, end: Level | None) -> int | None:
+    """With what the children have kept."""
+    if in_pool is None or not tally.has_children:
+        return in_pool
+    if start and end:
+        return in_pool + end.children - start.children
+    before, after = tally.before, tally.after
+    return in_pool if before and after and abs(after.children - before.children) < NOTICEABLE else None
+
+
+def _within_pool(
+    usage: DeviceUsage, tally: Tally, change: PoolChange, pool: Pool, start: Level | None, end: Level | None
+) -> DeviceUsage:
     """A pool that is taken whole at the start says nothing of the need, so the tensors in it count."""
+    at_rest = [(level.children, at) for level, at in ((start, change.first), (end, pool)) if level and at]
+    # Nothing says how many tensors there were at the children's peak.
+    peak = max(change.tensors.low, tally.children, *(children + at.tensors for children, at in at_rest))
     return usage._replace(
-        peak=change.tensors.low,
-        peak_exact=change.tensors.is_exact,
+        peak=peak,
+        peak_exact=change.tensors.is_exact and not tally.has_children,
         peak_tensors_exact=change.tensors.is_exact,
         spare=max(pool.held - change.tensors.low, 0),
-        final=pool.tensors,
-        kept=usage.kept_tensors,
+        final=pool.tensors + (end.children if end else 0),
+        kept=_kept(usage.kept_tensors, tally, start, end),
     )
 
 

@@ -2,12 +2,37 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from accel_widget.probe.samples import Sample
 
 # A mean needs readings for this much of the time.
 _ENOUGH = 0.5
 # Energy is an estimate unless the driver's counter covers this much.
 _NEARLY_ALL = 0.9
+
+
+class _Step(NamedTuple):
+    """From one sample to the next. Of its `whole` length, `seconds` lie within the stretch."""
+
+    counted_watts: float
+    read_watts: float | None
+    seconds: float
+    whole: float
+
+
+class _Counter(NamedTuple):
+    joules: float = 0.0
+    # What the power readings add up to over the same time.
+    by_power: float = 0.0
+    seconds: float = 0.0
+
+    def plus(self, step: _Step) -> _Counter:
+        return _Counter(
+            self.joules + step.counted_watts * step.seconds,
+            self.by_power + (step.read_watts or 0) * step.seconds,
+            self.seconds + step.seconds,
+        )
 
 
 class Tally:
@@ -26,8 +51,13 @@ class Tally:
         self.throttled = 0.0
         self._load = _Sum()
         self._power = _Sum()
-        self._counter = _Sum()
-        self._power_beside_counter = 0.0
+        self._counter = _Counter()
+        # The steps of the driver's energy counter that reach beyond the start or the end.
+        self._edges: list[_Step] = []
+
+    @property
+    def has_children(self) -> bool:
+        return bool(self.children or any(sample.children for sample in (self.before, self.after) if sample))
 
     def add_inside(self, sample: Sample) -> None:
         self.own, self.used = max(self.own, sample.own or 0), max(self.used, sample.used or 0)
@@ -43,30 +73,40 @@ class Tally:
             room = sample.free + sample.own
             self.room = room if self.room is None else min(self.room, room)
 
-    def add_step(self, earlier: Sample, sample: Sample, seconds: float) -> None:
-        """`seconds` of the time between two samples lie within the stretch."""
-        self._load.add(sample.utilization, seconds)
-        self._power.add(sample.power, seconds)
-        step = sample.ended - earlier.ended
+    def add_step(self, earlier: Sample, sample: Sample, seconds: float, inside: Sample | None) -> None:
+        """`seconds` of the time between two samples lie within the stretch.
+
+        `inside` is the nearest sample within it. One from outside has the load and power of other code.
+        """
+        self._load.add(inside and inside.utilization, seconds)
+        self._power.add(inside and inside.power, seconds)
+        whole = sample.ended - earlier.ended
         # A counter falls when its driver is loaded again.
         if earlier.energy is not None and sample.energy is not None and sample.energy >= earlier.energy:
-            self._counter.add((sample.energy - earlier.energy) / step, seconds)
-            self._power_beside_counter += (sample.power or 0) * seconds
-        if earlier.throttled is not None and sample.throttled is not None:
-            self.throttled += max(sample.throttled - earlier.throttled, 0) / step * seconds
+            step = _Step((sample.energy - earlier.energy) / whole, inside and inside.power, seconds, whole)
+            if seconds < whole:
+                self._edges.append(step)
+            else:
+                self._counter = self._counter.plus(step)
+        if inside and earlier.throttled is not None and sample.throttled is not None:
+            self.throttled += max(sample.throttled - earlier.throttled, 0) / whole * seconds
 
     def utilization(self, seconds: float) -> float | None:
         return self._load.total / self._load.seconds if self._load.seconds >= _ENOUGH * seconds else None
 
     def energy(self, seconds: float) -> tuple[float | None, bool]:
         """Joules, and whether they are an estimate."""
-        counter, power, beside = self._counter, self._power, self._power_beside_counter
+        counter, power = self._counter, self._power
+        for step in self._edges:
+            if step.whole - step.seconds <= (1 - _NEARLY_ALL) * seconds:
+                counter = counter.plus(step)
         # Counters have been seen frozen, and far off.
-        is_believable = beside / 2 <= counter.total <= beside * 2 if beside else counter.total > 0
+        beside = counter.by_power
+        is_believable = beside / 2 <= counter.joules <= beside * 2 if beside else counter.joules > 0
         if is_believable and counter.seconds >= _NEARLY_ALL * seconds:
-            return counter.total * seconds / counter.seconds, False
+            return counter.joules * seconds / counter.seconds, False
         if power.seconds >= _ENOUGH * seconds:
-            total = power.total + (counter.total - beside if is_believable and beside else 0)
+            total = power.total + (counter.joules - beside if is_believable and beside else 0)
             return total * seconds / power.seconds, True
         return None, False
 

@@ -75,24 +75,27 @@ class Growth:
     """Watches for a cell that adds tensors each time it runs."""
 
     def __init__(self) -> None:
-        # By cell and device: what the last runs in a row have added.
-        self._added: dict[tuple[int, str], list[int]] = {}
+        # By cell and device: the tensors at the end of its last run, and what the last runs in a row added.
+        self._runs: dict[tuple[int, str], tuple[int, list[int]]] = {}
 
     def verdicts(self, window: Window, device: str) -> Iterator[Verdict]:
         key, change = (window.identity, device), window.pools.get(device)
-        earlier = self._added.pop(key, None)
+        earlier = self._runs.pop(key, None)
         if (
             not (window.is_cell and change and change.first and change.last)
             or window.failed
             or device == HOST
         ):
             return
-        added = change.last.tensors - change.first.tensors
+        runs: list[int] = []
         # The first run makes an optimiser's state and workspaces, so it does not count.
-        runs = [*earlier, added][-_GROWING_RUNS:] if earlier is not None and added > _GROWTH else []
-        self._added[key] = runs
-        if len(self._added) > _MOST_CELLS_WATCHED:
-            del self._added[next(iter(self._added))]
+        if earlier is not None:
+            # Nor does taking again what another cell has given back.
+            added = change.last.tensors - max(change.first.tensors, earlier[0])
+            runs = [*earlier[1], added][-_GROWING_RUNS:] if added > _GROWTH else []
+        self._runs[key] = change.last.tensors, runs
+        if len(self._runs) > _MOST_CELLS_WATCHED:
+            del self._runs[next(iter(self._runs))]
         if len(runs) == _GROWING_RUNS:
             yield Verdict(
                 "usage.grows",

@@ -71,8 +71,6 @@ class Window:
             tally = self.tallies[sample.device] = Tally(earlier)
         if tally.after is not None:
             return
-        if earlier and follows and (seconds := min(sample.ended, end) - max(earlier.ended, start)) > 0:
-            tally.add_step(earlier, sample, seconds)
         # A pass that straddles the start or the end may have read either side of it.
         if sample.began >= start:
             tally.first = tally.first or sample
@@ -81,3 +79,5 @@ class Window:
             elif sample.ended <= end:
                 tally.last = sample
                 tally.add_inside(sample)
+        if earlier and follows and (seconds := min(sample.ended, end) - max(earlier.ended, start)) > 0:
+            tally.add_step(earlier, sample, seconds, None if tally.last is tally.before else tally.last)
