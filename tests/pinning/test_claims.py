@@ -1,6 +1,7 @@
 """Claims through restarts, forks and crowds."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -182,3 +183,15 @@ def test_a_frame_looks_at_no_record_of_an_ended_kernel_twice(machine, start_kern
     kernel.frame(lambda frame: frame["pushed"] and not frame["busy"])
     kernel.frame()
     assert kernel.value("{path for path in list(paths) if 'accel-widget-' in path}") == {str(folder)}
+
+
+@pytest.mark.slow
+def test_a_table_does_not_call_a_claimed_device_free(machine, start_kernel):
+    machine.nvidia(2)
+    start_kernel().run("%accel pin 0")
+    other = start_kernel()
+    (table,) = other.run("import accel_widget\n%accel info").displays
+    assert re.findall(r"HBM3 +(\w+)", table["text/plain"]) == ["claimed", "free"]
+    states = re.findall(r'<b style="color:(#\w+)">(\w+)', table["text/html"])
+    assert states == [("#b57a14", "claimed"), ("#2b9464", "free")]
+    assert other.value("[device.state for device in accel_widget.snapshot().devices]") == ["free", "free"]

@@ -7,13 +7,14 @@ from html import escape
 
 from accel_widget.model import printable
 from accel_widget.notes import Note
-from accel_widget.ui.text import COLUMNS, blocks, facts, holder_rows, now, state_of, title
+from accel_widget.ui.text import COLUMNS, availability, blocks, facts, holder_rows, now, state_of, title
 from accel_widget.ui.view import Card, View
 
 # Mid tones, which read on light and on dark pages.
 _COLOURS = {
     "free": "#2b9464",
     "busy": "#b57a14",
+    "claimed": "#b57a14",
     "unavailable": "#d9534f",
     "pinned": "#3b7fe0",
     "": "#7d8896",
@@ -44,7 +45,7 @@ def as_html(view: View, *, css_class: str = "", notice: str = "") -> str:
 
 
 def _cells(card: Card) -> tuple[str, ...]:
-    colour = _COLOURS.get("pinned" if card["pinned"] else card["state"], _COLOURS[""])
+    colour = _COLOURS.get("pinned" if card["pinned"] else availability(card), _COLOURS[""])
     code = f"<code>{escape(card['code'])}</code> " if card["code"] else ""
     return (
         f"<b>{escape(card['id'])}</b>",

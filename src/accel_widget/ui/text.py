@@ -26,9 +26,15 @@ def now() -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S %Z")
 
 
+def availability(card: Card) -> str:
+    """The snapshot's state, unless it would promise too much."""
+    if card["late"] and card["starting"]:
+        return "starting"
+    return "claimed" if card["state"] == "free" and card["remarks"] else card["state"]
+
+
 def state_of(card: Card) -> str:
-    state = "starting" if card["late"] and card["starting"] else card["state"]
-    return f"{state}, pinned" if card["pinned"] else state
+    return f"{availability(card)}, pinned" if card["pinned"] else availability(card)
 
 
 def blocks(gauge: Gauge) -> tuple[str, str]:
