@@ -105,7 +105,7 @@ function drawFooter(view: View, link: Link, copied: boolean): Element {
         h("code", {}, view.to_copy.join("\n")),
         h(
           "button",
-          { type: "button", class: "accel-copy", "aria-label": "Copy the pin's magic" },
+          { type: "button", class: "accel-copy", "aria-label": "Copy the pin's code" },
           copied ? "Copied" : "Copy",
         ),
       ),

@@ -26,7 +26,7 @@ def test_a_click_sets_the_variable_and_the_magic_can_be_copied(machine, start_la
     expect(notebook.card("nvidia:2")).to_contain_text("cuda:0")
     expect(notebook.panel).to_contain_text("In your code: cuda:0")
     expect(notebook.run(1)).to_contain_text("mask 2")
-    notebook.button("Copy the pin's magic").click()
+    notebook.button("Copy the pin's code").click()
     assert notebook.page.evaluate("navigator.clipboard.readText()") == "%accel pin 2"
 
     machine.fail("nvidia:0", 15)
