@@ -16,7 +16,9 @@ const NARROWEST_LABEL = 0.055;
 // As slider keys: how many points each moves the cursor.
 const STEPS: Record<string, number> = {
   ArrowLeft: -1,
+  ArrowDown: -1,
   ArrowRight: 1,
+  ArrowUp: 1,
   PageDown: -20,
   PageUp: 20,
   Home: -Infinity,

@@ -119,7 +119,8 @@ def test_the_panel_follows_the_selection_and_its_timeline_gives_values(machine, 
         "aria-valuetext", re.compile("0 MiB this notebook, 6.1 GiB in use, 0%")
     )
     keyboard.press("PageUp")
-    keyboard.press("ArrowLeft")
+    for key in ("ArrowDown", "ArrowDown", "ArrowUp", "ArrowRight", "ArrowLeft"):
+        keyboard.press(key)
     expect(timeline).to_have_attribute("aria-valuenow", "19")
     expect(panel.locator(".accel-cursor")).to_contain_text("[3] model = load_model()")
     expect(timeline).not_to_have_attribute("aria-valuemax", timeline.get_attribute("aria-valuemax"))
