@@ -161,6 +161,8 @@ export class Link {
       this.cell.endedAt = Date.now();
       setTimeout(() => this.flush(), SETTLE_MS + 20);
     }
+    // A success has been read by the next cell, and would keep later warnings out of sight.
+    if (busy && !this.cell.running && this.answer?.tone === "info") this.answer = null;
     this.cell.running = busy;
   }
 

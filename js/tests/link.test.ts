@@ -480,6 +480,22 @@ test("an answer names what was clicked", () => {
   equal(page.link.answer?.target, GPU_1);
 });
 
+test("a success goes when the next cell runs, and a warning stays", () => {
+  const page = livePage();
+  page.link.click("pin", GPU_1);
+  page.answerClick("Pinned");
+  page.pushFor(5);
+  equal(page.shown.answer, "Pinned");
+  page.push({ busy: true });
+  equal(page.shown.answer, undefined);
+
+  page.pushFor(2);
+  page.link.click("switch", GPU_0);
+  page.answerClick("Busy", "warning");
+  page.push({ busy: true });
+  equal(page.shown.answer, "Busy");
+});
+
 test("a click is lost after a minute even if no frame comes, but not while a cell runs", () => {
   const page = livePage();
   page.link.click("pin", GPU_0);

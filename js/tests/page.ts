@@ -1,5 +1,6 @@
 // A browser page with one widget: the real link between a fake model and a view that notes what it draws.
 
+import type { Tone } from "../frame";
 import { Link, type Model } from "../link";
 import { Clock } from "./clock";
 import { FakeModel, type Frame, frame, type Request } from "./model";
@@ -59,9 +60,9 @@ export class Page {
     this.push({ pushed: false, ...fields });
   }
 
-  answerClick(text: string): void {
+  answerClick(text: string, tone: Tone = "info"): void {
     const id = this.model.requests.filter((request) => request.id).at(-1)?.id ?? "";
-    this.push({ pushed: false, answer: { id, tone: "info", text } });
+    this.push({ pushed: false, answer: { id, tone, text } });
   }
 
   private draw() {
