@@ -35,6 +35,7 @@ export interface Card {
   shares: Share[];
   pinned: boolean;
   own: boolean;
+  shared: boolean;
   outside: boolean;
   late: boolean;
   starting: boolean;

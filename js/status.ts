@@ -33,7 +33,8 @@ export const isOurs = (card: Card) => card.pinned || isHeldHere(card);
 export function stateOf(card: Card): [label: string, colour: string] {
   if (card.late) return [card.starting ? "Starting" : "Waiting", "muted"];
   if (card.state === "free" && card.remarks.length > 0) return ["Claimed", "busy"];
-  if (card.state === "busy" && isHeldHere(card)) return card.own ? ["Yours", "accent"] : ["Shared", "busy"];
+  if (card.state === "busy" && card.own) return ["Yours", "accent"];
+  if (card.state === "busy" && card.shared) return ["Shared", "busy"];
   return [STATES[card.state], card.state];
 }
 

@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from rig import GIB
+from rig.frameworks import cuda_torch
 from rig.kernel import START_CUDA
 
 pytestmark = pytest.mark.browser
@@ -153,6 +154,22 @@ def test_the_panel_follows_the_selection_and_its_timeline_gives_values(machine, 
     expect(notebook.widget.locator("header")).not_to_contain_text("free")
     expect(timeline).to_have_accessible_name("Timeline of cpu")
     expect(timeline).to_have_attribute("aria-valuetext", re.compile(r"this notebook, 28.0 GiB in use, \d+%"))
+
+
+def test_in_a_container_the_cards_still_know_which_gpu_is_this_notebooks(machine, start_lab):
+    cuda_torch(machine.nvidia(3)).contain()
+    take = "import torch\nx = torch.empty(20 * 2**30, device='cuda:2')"
+    notebook = start_lab().open(f"{LOAD}%accel", take, UNTIL_TOLD, *FILLER[:8])
+    notebook.run(0)
+    card = notebook.card("nvidia:2")
+    machine.set("nvidia:2", used=21 * GIB, compute=f"4000000:{21 * GIB}")
+    notebook.run(1)
+    expect(card).to_contain_text("Yours")
+    machine.set("nvidia:2", used=30 * GIB, compute=f"4000000:{21 * GIB} 4000001:{9 * GIB}")
+    expect(card).to_contain_text("Busy")
+    stranger = machine.start("/dev/nvidia2")
+    machine.set("nvidia:2", compute=f"4000000:{21 * GIB} {stranger}:{9 * GIB}")
+    expect(card).to_contain_text("Shared")
 
 
 @pytest.mark.parametrize(

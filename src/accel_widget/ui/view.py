@@ -45,8 +45,9 @@ class Card(TypedDict):
     metrics: tuple[str, ...]
     shares: tuple[GaugePart, ...]
     pinned: bool
-    # Held by this notebook and nobody else.
+    # Held by this notebook alone, or with others. Where that cannot be told, both are false.
     own: bool
+    shared: bool
     outside: bool
     late: bool
     starting: bool
@@ -159,6 +160,9 @@ def _card(device: Device, state: VendorState, machine: MachineState, later: Afte
     is_wanted = device.pinned or (later is not None and later["state"] == "pinned")
     outside = device.allocated is False and not is_wanted and not device.visible
     remarks = [f"pinned by {', '.join(machine.claims[device.id])}"] if device.id in machine.claims else []
+    pool = machine.pools.get(device.id)
+    shares = () if reading.split else gauge_parts(reading, pool, machine.snapshot.time)
+    own, shared = _own_and_shared(reading, shares)
     return Card(
         id=device.id,
         name=name if device.module_id is None else f"{name} · module {device.module_id}",
@@ -167,13 +171,10 @@ def _card(device: Device, state: VendorState, machine: MachineState, later: Afte
         gauge=_gauge(device.memory),
         # A slice has no sensors of its own.
         metrics=() if parent else device_metrics(device),
-        shares=()
-        if reading.split
-        else gauge_parts(reading, machine.pools.get(device.id), machine.snapshot.time),
+        shares=shares,
         pinned=device.pinned,
-        own=bool(device.holders)
-        and all(h.own for h in device.holders or ())
-        and not reading.has_unseen_holder,
+        own=own,
+        shared=shared,
         outside=outside,
         late=state.vendor.name in machine.probes.late,
         starting=state.vendor.name in machine.probes.starting,
@@ -183,6 +184,19 @@ def _card(device: Device, state: VendorState, machine: MachineState, later: Afte
         code=code,
         note="Outside this notebook's allocation" if outside else note,
     )
+
+
+def _own_and_shared(reading: DeviceReading, shares: tuple[GaugePart, ...]) -> tuple[bool, bool]:
+    holders, kinds = reading.device.holders or (), {share["kind"] for share in shares}
+    if any(holder.own for holder in holders):
+        is_alone = all(holder.own for holder in holders) and not reading.has_unseen_holder
+        return is_alone, not is_alone
+    if "own" not in kinds:
+        return False, False
+    # In a container, only the framework says that we are there. A sole nameless holder is then this kernel,
+    # but several may be its children as well as strangers.
+    has_others = "other" in kinds
+    return len(holders) == 1 and not has_others and not reading.has_unseen_holder, has_others
 
 
 def _in_code(device: Device, reading: DeviceReading, state: VendorState) -> tuple[str | None, str]:
@@ -223,6 +237,7 @@ def _host_card(machine: MachineState) -> Card:
         note="",
         pinned=False,
         own=False,
+        shared=False,
         outside=False,
         late=False,
         starting=False,
