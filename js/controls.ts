@@ -3,7 +3,7 @@
 import type { Button } from "./frame";
 import type { ViewState } from "./layout";
 import type { Link } from "./link";
-import { selectedCard } from "./status";
+import { currentView, selectedCard } from "./status";
 import { cursorAfter, cursorAt } from "./timeline";
 
 export function listenToControls(
@@ -21,7 +21,7 @@ export function listenToControls(
     Object.assign(state, changes);
     if (!signal.aborted) redraw();
   };
-  const device = () => selectedCard(link.view, state.chosen)?.id ?? "";
+  const device = () => selectedCard(currentView(link), link, state.chosen)?.id ?? "";
   const dismiss = () => change({ dismissed: link.answer?.id ?? null });
 
   on("click", async (event, element) => {

@@ -28,7 +28,7 @@ export interface ViewState {
 export function drawWidget(link: Link, state: ViewState): Element {
   const view = currentView(link);
   const { cards, findings } = view;
-  const selected = selectedCard(view, state.chosen);
+  const selected = selectedCard(view, link, state.chosen);
   const answer = link.answer?.id === state.dismissed ? null : link.answer;
   const notices = [
     ...findings.filter((finding) => !cards.some((card) => isAbout(finding, card))).map(drawFinding),

@@ -28,7 +28,13 @@ export function currentView({ view, liveness }: Link): View {
 }
 
 const isHeldHere = (card: Card) => card.own || card.shares.some((share) => share.kind === "own");
-export const isOurs = (card: Card) => card.pinned || isHeldHere(card);
+const hasPeak = (card: Card, link: Link) => Boolean(link.history.highlights[card.id]?.peak);
+
+/** Those pinned or held, or else used before: in a container, none is known to be held while a cell runs. */
+export function ourCards({ cards }: View, link: Link): Card[] {
+  const ours = cards.filter((card) => card.pinned || isHeldHere(card));
+  return ours.length > 0 ? ours : cards.filter((card) => hasPeak(card, link));
+}
 
 export function stateOf(card: Card): [label: string, colour: string] {
   if (card.late) return [card.starting ? "Starting" : "Waiting", "muted"];
@@ -39,11 +45,14 @@ export function stateOf(card: Card): [label: string, colour: string] {
 }
 
 /** The one that the user chose, or else this notebook's, or else the first that its code would use. */
-export function selectedCard({ cards }: View, chosen: string | null): Card | undefined {
+export function selectedCard(view: View, link: Link, chosen: string | null): Card | undefined {
+  const { cards } = view;
+  const ours = ourCards(view, link);
   return (
     cards.find((card) => card.id === chosen) ??
-    cards.find(isHeldHere) ??
-    cards.find(isOurs) ??
+    ours.find(isHeldHere) ??
+    ours.find((card) => hasPeak(card, link)) ??
+    ours[0] ??
     cards.find((card) => card.code) ??
     cards.find((card) => !card.outside) ??
     cards[0]

@@ -7,7 +7,7 @@ import { drawCloseButton } from "./button";
 import { h, patch } from "./dom";
 import { drawGauge } from "./gauge";
 import type { Link } from "./link";
-import { currentView, isOurs, LIVENESS, selectedCard } from "./status";
+import { currentView, LIVENESS, ourCards, selectedCard } from "./status";
 
 const MOST_DEVICES = 8;
 // Each widget loads this module anew, so what they share is kept on the notebook's element.
@@ -77,8 +77,8 @@ export class Strip {
 
 function drawStrip({ link, chosen }: Source): Element {
   const view = currentView(link);
-  const ours = view.cards.filter(isOurs);
-  const cards = ours.length > 0 ? ours : [selectedCard(view, chosen()) ?? []].flat();
+  const ours = ourCards(view, link);
+  const cards = ours.length > 0 ? ours : [selectedCard(view, link, chosen()) ?? []].flat();
   const [label, explanation] = LIVENESS[link.liveness];
   const more = cards.length - MOST_DEVICES;
   return h(
