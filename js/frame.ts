@@ -126,6 +126,7 @@ export interface Frame {
   time: number;
   interval: number;
   pauseAfter: number;
+  recording: boolean;
   busy: boolean;
   paused: boolean;
   // Sent unasked, by the kernel's reader thread.

@@ -13,6 +13,7 @@ type Range = [zero: number, full: number];
 const MEMORY: Range = [74, 0];
 const LOAD: Range = [100, 80];
 const NARROWEST_LABEL = 0.055;
+const NOT_RECORDING = "The record setting is off.";
 // As slider keys: how many points each moves the cursor.
 const STEPS: Record<string, number> = {
   ArrowLeft: -1,
@@ -49,9 +50,10 @@ export function drawTimeline(card: Card, link: Link, cursor: number | null): Ele
   const axis = axisOf(card.id, link);
   const position = positionOf(axis, cursor);
   const point = axis.points[position];
+  const { recording, time, interval } = link.frame;
   if (!point || axis.points.every(([, , ...figures]) => figures.every((figure) => figure === null))) {
     const text = point ? "The driver gives no figures for it." : "Nothing has been recorded yet.";
-    return h("p", { class: "accel-timeline accel-empty" }, text);
+    return h("p", { class: "accel-timeline accel-empty" }, recording ? text : NOT_RECORDING);
   }
   const peak = link.history.highlights[card.id]?.peak;
   // Without the device's size, the scale ends at the highest figure.
@@ -61,7 +63,7 @@ export function drawTimeline(card: Card, link: Link, cursor: number | null): Ele
   const bands = link.history.bands.filter((band) => (band.ended ?? axis.end) > axis.start);
   const span = (band: Band) => [axis.place(band.started), axis.place(band.ended ?? axis.end)] as const;
   const values = describe(point, bands);
-  const isCurrent = link.liveness === "live" && link.frame.time - axis.end < 10 + link.frame.interval;
+  const isCurrent = recording && link.liveness === "live" && time - axis.end < 10 + interval;
   const isRunning = (band: Band) => band.ended === null && link.liveness !== "disconnected";
   const flag = (name: string, place: number, style: string, ...children: Element[]) =>
     h(
@@ -121,6 +123,7 @@ export function drawTimeline(card: Card, link: Link, cursor: number | null): Ele
       "div",
       { class: "accel-line accel-times" },
       h("span", {}, isCurrent ? `${age(axis.end - axis.start)} ago` : clock(axis.start)),
+      !recording && h("b", { class: "accel-busy" }, NOT_RECORDING),
       h("span", {}, isCurrent ? "now" : clock(axis.end)),
     ),
   );

@@ -20,6 +20,7 @@ export function frame(fields: Partial<Frame> = {}): Frame {
     time: Date.now() / 1000,
     interval: 1,
     pauseAfter: 120,
+    recording: true,
     busy: false,
     paused: false,
     pushed: true,

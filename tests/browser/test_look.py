@@ -12,6 +12,7 @@ from rig.kernel import START_CUDA
 pytestmark = pytest.mark.browser
 LOAD = "%load_ext accel_widget\n%config Accel.interval = 0.3\n"
 UNTIL_TOLD = "import os, time\nwhile not os.path.exists('go'): time.sleep(0.05)"
+STOP_RECORDING = "%config Accel.record = False"
 # Enough of them that Lab's full windowing takes the first cell out of the page.
 FILLER = ["#\n" * 12] * 30
 PLACES = """widget => [...widget.querySelectorAll(".accel-card")].map(
@@ -95,7 +96,7 @@ def test_eight_gpus_fit_and_keep_their_places_whatever_happens(machine, start_la
 
 
 def test_the_panel_follows_the_selection_and_its_timeline_gives_values(machine, start_lab):
-    notebook = start_lab().open(f"{LOAD}%accel demo", SHOW_A_RECORD, "%accel")
+    notebook = start_lab().open(f"{LOAD}%accel demo", SHOW_A_RECORD, "%accel", STOP_RECORDING)
     notebook.run(0)
     panel, keyboard = notebook.panel, notebook.page.keyboard
     timeline = panel.get_by_role("slider")
@@ -154,6 +155,9 @@ def test_the_panel_follows_the_selection_and_its_timeline_gives_values(machine, 
     expect(notebook.widget.locator("header")).not_to_contain_text("free")
     expect(timeline).to_have_accessible_name("Timeline of cpu")
     expect(timeline).to_have_attribute("aria-valuetext", re.compile(r"this notebook, 28.0 GiB in use, \d+%"))
+    expect(panel.locator(".accel-times")).to_have_text("1 min agonow")
+    notebook.run(3)
+    expect(panel.locator(".accel-times")).to_have_text(re.compile(r"The record setting is off\.\d"))
 
 
 def test_in_a_container_the_cards_still_know_which_gpu_is_this_notebooks(machine, start_lab):

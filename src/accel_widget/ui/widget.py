@@ -114,6 +114,7 @@ class AccelWidget(anywidget.AnyWidget):
         status = {
             "interval": supervisor.interval,
             "pauseAfter": session().settings.pause_after,
+            "recording": self._session.simulated or session().settings.record,
             "busy": supervisor.busy,
             "paused": supervisor.paused,
             "pushed": pushed,
