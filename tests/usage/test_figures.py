@@ -221,5 +221,12 @@ def test_a_child_beside_a_pool_that_was_taken_whole_counts():
     assert (usage.peak, usage.peak_exact, usage.peak_tensors) == (15 * GIB, False, 12 * GIB)
 
 
+def test_in_a_container_the_peak_is_drawn_where_the_device_was_fullest():
+    samples = [s._replace(own=None, used=(40 if n == 4 else 2) * GIB) for n, s in enumerate(steady())]
+    record = UsageRecord()
+    record.add_cell(Usage(1000, 10, (measured(samples, torch_pool(1, 1), torch_pool(1, 39)),)))
+    assert record.highlights[GPU][:3] == (39 * GIB, False, 1003.5)
+
+
 def test_a_device_of_ours_that_has_fallen_silent_is_unknown():
     assert measured([sample(99)]) == DeviceUsage(GPU, 80 * GIB)

@@ -33,6 +33,8 @@ class DeviceUsage(NamedTuple):
     peak_tensors: int | None = None
     # This can hold where the peak does not, as in a container, which hides the runtime's own memory.
     peak_tensors_exact: bool = False
+    # Seconds from the start to the highest sample. A counter does not say when its peak was.
+    peak_after: float | None = None
     # The most that all processes together were seen to use.
     peak_used: int | None = None
     # The room that was left at the peak.

@@ -76,12 +76,10 @@ class UsageRecord:
         return sorted(takers, key=lambda taker: -taker[1])
 
     def _add_highlights(self, cell: Usage) -> None:
-        ended = cell.started + cell.seconds
         for used in cell.devices:
             known = self.highlights.get(used.device, _NONE)
             if used.peak is not None and (used.peak, used.peak_exact) > (known.peak, known.peak_exact):
-                # A counter does not say when its peak was, but the cell's highest sample is near it.
-                when = known.peak_time if cell.started <= known.peak_time <= ended else ended
+                when = cell.started + (cell.seconds if used.peak_after is None else used.peak_after)
                 known = known._replace(peak=used.peak, peak_exact=used.peak_exact, peak_time=when)
             if used.energy is not None:
                 known = known._replace(

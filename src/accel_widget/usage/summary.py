@@ -28,6 +28,7 @@ def summarise(window: Window, device: str, levels: Levels) -> DeviceUsage:
         total=next((s.total for s in (tally.after, tally.last) if s), None),
         peak=sampled if sampled or (tally.is_ours is False and (start or end)) else None,
         peak_used=max(tally.used, (at_rest and at_rest.used) or 0) or None,
+        peak_after=tally.highest and tally.highest.ended - window.start.time,
         final=end and end.own,
         kept=end.own - start.own if start and end else None,
     )

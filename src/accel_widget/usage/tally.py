@@ -44,6 +44,7 @@ class Tally:
         self.after: Sample | None = None
         # Of the samples within it.
         self.own = self.used = self.children = 0
+        self.highest: Sample | None = None
         self.room: int | None = None  # The least that others left to this notebook.
         self.loads = 0
         self.is_ours: bool | None = False
@@ -60,6 +61,8 @@ class Tally:
         return bool(self.children or any(sample.children for sample in (self.before, self.after) if sample))
 
     def add_inside(self, sample: Sample) -> None:
+        if not self.highest or _height(sample) > _height(self.highest):
+            self.highest = sample
         self.own, self.used = max(self.own, sample.own or 0), max(self.used, sample.used or 0)
         self.children = max(self.children, sample.children)
         self.loads += sample.utilization is not None
@@ -109,6 +112,10 @@ class Tally:
             total = power.total + (counter.joules - beside if is_believable and beside else 0)
             return total * seconds / power.seconds, True
         return None, False
+
+
+def _height(sample: Sample) -> int:
+    return (sample.used or 0) if sample.own is None else sample.own
 
 
 class _Sum:
