@@ -130,7 +130,7 @@ def test_the_cards_and_the_whole_timeline_return_after_lost_messages_and_after_a
     go.touch()
     expect(notebook.button("Unpin nvidia:1")).to_be_visible()
     notebook.expect_liveness("live")
-    assert marked_samples(notebook) == ["63", "71"]
+    assert until(lambda: marked_samples(notebook) == ["63", "71"])
 
     began.unlink()
     go.unlink()

@@ -203,6 +203,15 @@ def test_a_crash_while_booting_is_not_blamed_on_the_driver(warm):
     assert (warm.states, warm.messages) == (["unknown"] * 4, ["the Acme devices failed (status -11)."])
 
 
+def test_a_probe_that_could_not_load_for_a_sample_is_tried_again_for_a_command(bench):
+    bench.launch_error = OSError("being installed")
+    bench.ask()
+    bench.child.advance(bench.round, 0, TIMEOUT)
+    assert bench.messages == ["the Acme devices could not be started (being installed)."]
+    bench.launch_error = None
+    assert (bench.read(), bench.states) == (0, FREE)
+
+
 def test_a_probe_that_cannot_be_launched_is_a_finding(bench):
     bench.launch_error = OSError("no files")
     assert (bench.read(), bench.messages) == (0, ["the Acme devices could not be started (no files)."])

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from accel_widget.probe.holders import _from_proc, _from_psutil
+from accel_widget.probe.holders import Holders, _from_psutil
 
 from rig import GIB
 
@@ -50,6 +50,6 @@ def test_proc_and_psutil_describe_a_holder_alike(machine):
     ) as cat:
         cat.stdin.write(b"\n")
         cat.stdout.readline()
-        ours, theirs = (look(cat.pid, os.getppid()) for look in (_from_proc, _from_psutil))
+        ours, theirs = Holders(os.getppid()).describe(cat.pid, None), _from_psutil(cat.pid, os.getppid())
     assert ours == replace(theirs, started=pytest.approx(theirs.started, abs=2))
     assert (ours.name, ours.notebook, ours.own) == (program.name, "a.ipynb", True)

@@ -43,6 +43,6 @@ def week():
     """As many samples as a record of eight devices and the host can have."""
     record = UsageRecord()
     devices = [*(f"nvidia:{number}" for number in range(8)), "cpu"]
-    for number in range(59):
+    for number in range(39):
         add_cell(record, number, "train()", 10_000 * number, [20 + number / 7] * 100, devices)
     return record

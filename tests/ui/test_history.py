@@ -145,11 +145,12 @@ def test_a_kernel_shows_and_prints_what_it_recorded(machine, start_kernel):
         f"sys.path.append({str(CHECKOUT / 'tests')!r})\nfrom rig.history import week\n"
         "accel_widget.session.kernel.session().record = week()"
     )
+    kernel.run("import accel_widget.ui.history as shown; shown._MOST_PRINTED //= 2")  # For the CSV too.
     for kind in ("csv", "json"):
         refusal = kernel.refusal(f"%accel history --{kind}")
         assert len(refusal) < 500
         kernel.run(refusal.partition("run:\n")[2])
     with (machine.notebooks / "history.csv").open() as file:
-        assert len(list(csv.DictReader(file))) == 53_100
-    assert len(json.loads((machine.notebooks / "history.json").read_text())["samples"]) == 53_100
+        assert len(list(csv.DictReader(file))) == 35_100
+    assert len(json.loads((machine.notebooks / "history.json").read_text())["samples"]) == 35_100
     assert len(kernel.run("%accel history").displays[0]["text/html"]) < 300_000

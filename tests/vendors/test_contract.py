@@ -1,5 +1,7 @@
 """What every vendor must do. Its stand-in machine is the module of its name in rig/vendors."""
 
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -162,3 +164,19 @@ def test_two_vendors_share_a_snapshot_and_fail_apart(machine):
     document = machine.snapshot()
     assert column(document, "id") == ["gaudi:0"]
     assert document["findings"][0]["code"] == "nvidia.probe-failed"
+
+
+@pytest.mark.slow
+@every_vendor
+def test_the_record_has_the_snapshots_figures_and_books_no_idle_device(name, machine):
+    stand_in(name).idle(machine)
+    script = (
+        "import accel_widget as a, json\nwith a.measure() as usage: pass\n"
+        "print(json.dumps([usage.devices, a.history().samples, a.snapshot().to_dict()['devices']]))"
+    )
+    rows, samples, devices = json.loads(machine.python("-c", script))
+    assert [row["device"] for row in rows] == ["cpu"]
+    figures = {d["id"]: (d["memory"]["used"], d["utilization"]) for d in devices}
+    assert {s["device"]: (s["used"], s["utilization"]) for s in samples if s["device"] != "cpu"} == {
+        id_: known for id_, known in figures.items() if known != (None, None)
+    }

@@ -66,6 +66,7 @@ class Child:
         self._faults: dict[int | None, Fault] = {}
         # Devices that the relief probe leaves out, though they have not had the whole timeout.
         self._suspects: dict[int, Cause] = {}
+        self._failed_unasked = False  # Whether the last fault was met by a sample, with no command waiting.
         self._failed_in = 0  # The last round that was wanted when a probe failed.
 
     @property
@@ -269,7 +270,7 @@ class Child:
             self.overdue = False
             self._publish(self.without_driver(faults.UNKILLABLE), self._wanted)
             return
-        if None in self._faults and now < self._faults[None].retry_at:
+        if None in self._faults and now < self._faults[None].retry_at and not self._deserves_a_try():
             self._publish(self.report, self._wanted)
             return
         # A retry would join a stuck probe. A report comes first, or bad devices would take turns for ever.
@@ -290,6 +291,10 @@ class Child:
             else:
                 skip = causes
         self._main.ask(self._request(skip))
+
+    def _deserves_a_try(self) -> bool:
+        """A probe that could not load for a sample, as during an install, may load for a command."""
+        return self._faults[None].cause.is_ours and self._failed_unasked and self.served < self._commanded
 
     def _ask_relief(self) -> None:
         # The main probe may be stuck too.
@@ -328,6 +333,7 @@ class Child:
 
     def _back_off(self, device: int | None, cause: Cause) -> None:
         self._failed_in = self._wanted
+        self._failed_unasked = self.served >= self._commanded
         self._faults[device] = faults.backed_off(self._faults.get(device), cause, time.monotonic())
         if device is None:
             self.overdue = False

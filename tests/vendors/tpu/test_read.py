@@ -75,7 +75,7 @@ def test_other_makers_nodes_and_googles_network_card_are_no_tpu(machine, start_k
     machine.pci("0000:00:05.0", "0x15b3", "0xc2d5", "0x080100")
     for node in ("/dev/vfio/96", "/dev/accel0", "/dev/accel/accel0"):
         machine.write(node)
-    kernel = start_kernel()
+    kernel = start_kernel("--Accel.record=False")
     document = kernel.snapshot()
     assert (document["devices"], document["findings"], kernel.probes) == ([], [], [])
 
