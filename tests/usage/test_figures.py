@@ -228,5 +228,12 @@ def test_in_a_container_the_peak_is_drawn_where_the_device_was_fullest():
     assert record.highlights[GPU][:3] == (39 * GIB, False, 1003.5)
 
 
+@pytest.mark.parametrize(("cache", "is_exact"), [(0, True), (GIB, False)], ids=["torch-xla", "MPS"])
+def test_a_framework_that_counts_only_its_tensors_still_gives_the_peak(cache, is_exact):
+    start, end = (Pool("torch", GIB, cache, counters=Counters(peak * GIB)) for peak in (1, 12))
+    usage = measured(steady(1 + cache / GIB), start, end)
+    assert (usage.peak, usage.peak_exact, usage.peak_tensors) == (12 * GIB, is_exact, 12 * GIB)
+
+
 def test_a_device_of_ours_that_has_fallen_silent_is_unknown():
     assert measured([sample(99)]) == DeviceUsage(GPU, 80 * GIB)

@@ -78,9 +78,14 @@ class PoolChange:
         before, self.last = self.last, pool
         if pool is None:
             self.tensors, self.held = (b._replace(high=math.inf) for b in (self.tensors, self.held))
-        else:
-            self.tensors = self.tensors.joined(peak_between(before and _tensors(before), _tensors(pool)))
-            self.held = self.held.joined(peak_between(before and _held(before), _held(pool)))
+            return
+        tensors = peak_between(before and _tensors(before), _tensors(pool))
+        held = peak_between(before and _held(before), _held(pool))
+        if pool.counters.peak_held is None:
+            has_cache = pool.cache or (before and before.cache)
+            # With no cache, as on a TPU, the tensors are all that is held.
+            held = Bounds(max(held.low, tensors.low), math.inf) if has_cache else tensors
+        self.tensors, self.held = self.tensors.joined(tensors), self.held.joined(held)
 
     def rise(self, counter: str) -> int:
         """Of one of the `Counters`. 0 where it is unknown, or was reset."""

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from accel_widget.usage.counters import PoolChange
 from accel_widget.usage.figures import HOST, DeviceUsage, Verdict
 from accel_widget.usage.window import Window
+from accel_widget.vendors import VENDORS
 from accel_widget.wording import MIB, size
 
 _LEAST_SECONDS, _LEAST_SAMPLES = 10.0, 20
@@ -61,11 +62,12 @@ def _about_failures(window: Window, usage: DeviceUsage, change: PoolChange) -> I
         change.rise("failures") and window.failed_request,
     )
     if (change.rise("failures") or change.rise("retries")) and any(s and fragmented > s for s in sizes):
+        kind = VENDORS[usage.device.partition(":")[0]].torch_type
         yield Verdict(
             "usage.fragmented",
             "Fragmented",
             f"Memory ran short while {size(fragmented)} lay unused between tensors. Restart the kernel, and "
-            "first run `%env PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`.",
+            f"first run `%env PYTORCH_{kind.upper()}_ALLOC_CONF=expandable_segments:True`.",
         )
     if change.rise("failures") and not window.failed:
         yield RAN_OUT
