@@ -34,11 +34,14 @@ export class History {
   }
 
   private take({ serial, points, bands, open, highlights }: TimelineData): void {
-    // The first news after the whole can repeat its end.
     for (const [device, fresh] of Object.entries(points)) {
       const known = this.points[device] ?? [];
-      const last = known.at(-1)?.[1] ?? 0;
-      known.push(...fresh.filter(([, time]) => time > last));
+      // The cursor is a time, so no two points may share one. The first news can also repeat the whole's end.
+      for (const point of fresh) {
+        const last = known.at(-1);
+        if (!last || point[1] > last[1]) known.push(point);
+        else if (point[1] === last[1]) known[known.length - 1] = merged([last, point]);
+      }
       this.points[device] = known.length > MOST_POINTS ? thinned(known, MOST_POINTS / 2) : known;
     }
     const started = new Set(this.ended.map((band) => band.started));

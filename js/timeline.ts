@@ -13,6 +13,7 @@ type Range = [zero: number, full: number];
 const MEMORY: Range = [74, 0];
 const LOAD: Range = [100, 80];
 const NARROWEST_LABEL = 0.055;
+const POINTER_REACH = 0.006;
 const NOT_RECORDING = "The record setting is off.";
 // As slider keys: how many points each moves the cursor.
 const STEPS: Record<string, number> = {
@@ -35,7 +36,14 @@ const positionOf = (axis: Axis, cursor: number | null) => axis.nearest(axis.plac
 
 export function cursorAt(device: string, link: Link, place: number): number | null {
   const axis = axisOf(device, link);
-  return axis.points[axis.nearest(place)]?.[1] ?? null;
+  // Whoever points at a spike means its top, which may be narrower than a pixel.
+  const memory = (point?: Point) => point?.[3] ?? point?.[2] ?? 0;
+  let chosen = axis.points[axis.nearest(place)];
+  for (const point of axis.points) {
+    if (Math.abs(axis.place(point[1]) - place) <= POINTER_REACH && memory(point) > memory(chosen))
+      chosen = point;
+  }
+  return chosen?.[1] ?? null;
 }
 
 /** Undefined for a key that does not move it. */

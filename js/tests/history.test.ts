@@ -52,3 +52,9 @@ test("a page that stays open keeps a bounded copy, with its start and its peak",
     [[111, 127, 80, 70, 50]],
   );
 });
+
+test("two samples of one instant become one point, so that the keyboard can pass it", () => {
+  const history = new History();
+  history.replace({ ...NOTHING, points: { cpu: [...steady(0, 2), [2, 2, 70, 60, 50], ...steady(2, 1)] } });
+  deepEqual(history.points.cpu, [...steady(0, 1), [1, 2, 70, 60, 50], ...steady(2, 1)]);
+});

@@ -150,7 +150,7 @@ def test_each_error_code_of_a_call_costs_figures_and_never_falsifies_one(machine
 @pytest.mark.slow
 def test_each_error_code_of_the_driver_is_a_finding_that_clears(machine, start_kernel):
     machine.nvidia(1)
-    kernel = start_kernel()
+    kernel = start_kernel("--Accel.record=False")  # A sample would start the driver between two faults.
     for error in ERRORS:
         for call in ("nvmlInitWithFlags", "nvmlDeviceGetCount_v2"):
             machine.fail("nvidia", error, call)
