@@ -17,9 +17,8 @@ MACHINES = {
 def test_each_notebook_runs_to_its_end(machine, path, kind):
     options = ("--execute", "--to=notebook", "--stdout", "--log-level=ERROR")
     options += ("--ExecutePreprocessor.extra_arguments=--log-level=ERROR",)
-    options += (
-        "--KernelManager.transport=ipc",
-    )  # Another test can take a port between its choice and its use.
+    # Another test can take a port between its choice and its use.
+    options += ("--KernelManager.transport=ipc", f"--KernelManager.ip={machine.root}/kernel")
     executed = nbformat.reads(MACHINES[kind](machine).python("-m", "nbconvert", *options, path), 4)
     outputs = [output for cell in executed.cells for output in cell.get("outputs", ())]
     table = next(output.data["text/html"] for output in outputs if "text/html" in output.get("data", {}))

@@ -108,6 +108,7 @@ class DemoRecord(UsageRecord):
             total,
             peak=top.own,
             peak_exact=top.own is not None,
+            peak_after=top.time - first.start,
             final=last.own,
             kept=last.own and last.own - (first.own or 0),
             utilization=sum(loads) / len(loads) if loads else None,
