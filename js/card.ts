@@ -7,7 +7,14 @@ import { drawGauge } from "./gauge";
 import type { Link } from "./link";
 import { stateOf } from "./status";
 
-export function drawCard(card: Card, fault: Finding | undefined, isSelected: boolean, link: Link): Element {
+/** `said` takes the place of the remark that a card of this machine would have. */
+export function drawCard(
+  card: Card,
+  fault: Finding | undefined,
+  isSelected: boolean,
+  link: Link,
+  said?: Child[],
+): Element {
   const isGone = link.liveness === "disconnected";
   const [label, colour] = isGone ? ["Disconnected", "unavailable"] : stateOf(card);
   const state = h("b", { class: `accel-state accel-${colour}` }, label);
@@ -65,7 +72,7 @@ export function drawCard(card: Card, fault: Finding | undefined, isSelected: boo
         { class: "accel-remark" },
         obstacle,
         obstacle && " ",
-        ...(isGone ? ["Run the cell again"] : hasFigures && cause ? [cause] : remark(card)),
+        ...(isGone ? ["Run the cell again"] : hasFigures && cause ? [cause] : (said ?? remark(card))),
       ),
       h(
         "span",

@@ -74,7 +74,7 @@ export function listenToControls(
 }
 
 /** Where an arrow key leads from the card around an element. At the grid's edge, it stays. */
-function cardAfter(key: string, element: Element): HTMLElement | undefined {
+export function cardAfter(key: string, element: Element): HTMLElement | undefined {
   const cards = [...(element.closest(".accel-grid")?.children ?? [])] as HTMLElement[];
   const position = cards.findIndex((card) => card.contains(element));
   const columns = cards.filter((card) => card.offsetTop === cards[0]?.offsetTop).length;

@@ -1,5 +1,5 @@
 // What the kernel sends, as JSON text. It mirrors pinning/buttons.py and, in ui/, view.py, activity.py,
-// timeline.py, panel_holders.py, frames.py and widget.py.
+// timeline.py, panel_holders.py, frames.py, live_widget.py and cluster_view.py.
 
 export type Tone = "error" | "warning" | "info";
 
@@ -47,11 +47,14 @@ export interface Button {
   name: string;
 }
 
+/** Only a device of a cluster has one of these. */
+type EngineState = "assigned" | "assigned, idle" | "not assigned";
+
 export interface Card {
   id: string;
   name: string;
   tooltip: string;
-  state: "free" | "busy" | "unavailable" | "unknown" | "split" | "host";
+  state: "free" | "busy" | "unavailable" | "unknown" | "split" | "host" | EngineState;
   gauge: Gauge;
   metrics: string[];
   shares: Share[];
@@ -77,12 +80,51 @@ export interface Finding {
   fix: string;
 }
 
+/** `note` says to whom the engine has assigned it. */
+export type RemoteCard = Pick<
+  Card,
+  "id" | "name" | "state" | "gauge" | "metrics" | "shares" | "note" | "outside"
+>;
+
+/** How many devices are of each kind, in the order in which they are shown. */
+export type Tallies = Record<string, number>;
+
+export interface ClusterNode {
+  id: string;
+  name: string;
+  address: string;
+  summary: string;
+  /** Why it has no cards. */
+  reason: string | null;
+  /** 2 for a fault, 1 for a mismatch or another warning. */
+  trouble: 0 | 1 | 2;
+  late: boolean;
+  tallies: Tallies;
+  cards: RemoteCard[];
+  findings: Finding[];
+}
+
+export interface Cluster {
+  summary: string;
+  simulated: boolean;
+  problem: string | null;
+  tallies: Tallies;
+  nodes: ClusterNode[];
+  more: string | null;
+  /** Seconds between updates. */
+  every: number;
+}
+
 export interface View {
   serial: number;
   summary: string;
   ram: string;
   simulated: boolean;
   calm: string | null;
+  /** A line of prose, and the command that shows the cluster. */
+  joined: string | null;
+  /** Only in the view of a cluster, which has none of this machine's cards. */
+  cluster?: Cluster;
   cards: Card[];
   findings: Finding[];
   magics: string[];

@@ -30,7 +30,9 @@ export function drawWidget(link: Link, state: ViewState): Element {
   const { cards, findings } = view;
   const selected = selectedCard(view, link, state.chosen);
   const answer = link.answer?.id === state.dismissed ? null : link.answer;
+  const [joined, command] = view.joined?.split("\n") ?? [];
   const notices = [
+    ...(joined ? [drawNotice("info", `${joined} `, h("code", {}, command))] : []),
     ...findings.filter((finding) => !cards.some((card) => isAbout(finding, card))).map(drawFinding),
     ...view.changes.map((text) => drawNotice("info", text)),
   ];
@@ -68,10 +70,14 @@ export function drawWidget(link: Link, state: ViewState): Element {
   );
 }
 
-function drawHeader(view: View, link: Link): Element {
+export function liveness(link: Link): [label: string, explanation: string] {
   const [label, cause] = LIVENESS[link.liveness];
   const whyStale = link.isCutOff ? CUT_OFF : link.isBehind ? BEHIND : cause;
-  const explanation = link.liveness === "stale" ? whyStale : cause;
+  return [label, link.liveness === "stale" ? whyStale : cause];
+}
+
+function drawHeader(view: View, link: Link): Element {
+  const [label, explanation] = liveness(link);
   const count = link.liveness !== "disconnected" && countFree(view);
   const host = [link.frame.activity.cpu, view.ram].filter(Boolean).join(" · ");
   const summary = explanation || view.summary;

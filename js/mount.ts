@@ -7,7 +7,7 @@ import type { Link } from "./link";
 import { placeAnswer } from "./notices";
 import { type Source, Strip } from "./strip";
 
-const INPUT_EVENTS = ["pointermove", "pointerdown", "keydown", "wheel"];
+export const INPUT_EVENTS = ["pointermove", "pointerdown", "keydown", "wheel"];
 // An output that is docked beside its notebook is a second view of the same link.
 const inSight = new Map<Element, Link>();
 // With less of the widget than this on screen, the strip shows.
@@ -87,7 +87,7 @@ export function mount(link: Link, el: HTMLElement): () => void {
 }
 
 /** With full windowing, JupyterLab leaves a distant active cell in the window, but makes it transparent. */
-function isPainted(widget: Element): boolean {
+export function isPainted(widget: Element): boolean {
   return widget.checkVisibility?.({ checkOpacity: true }) ?? true;
 }
 

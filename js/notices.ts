@@ -39,6 +39,13 @@ function drawCommands(commands: string[]): Element {
   return h("span", { class: "accel-command", "data-key": "command" }, code, button);
 }
 
+/** Lines of prose, each with its commands. */
+export function drawAdvice(tone: Tone, text: string): Element[] {
+  return paragraphs(text).map(([prose, ...commands]) =>
+    drawNotice(tone, prose, commands.length > 0 && drawCommands(commands)),
+  );
+}
+
 /** Each line of prose, with the commands that its colon announces. A list of devices is no command. */
 function paragraphs(text: string): [prose: string, ...commands: string[]][] {
   const found: [string, ...string[]][] = [];

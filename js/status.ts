@@ -17,6 +17,9 @@ const STATES: Record<Card["state"], string> = {
   unknown: "State unknown",
   split: "Split",
   host: "Host",
+  assigned: "Assigned",
+  "assigned, idle": "Assigned, idle",
+  "not assigned": "Not assigned",
 };
 const WITHOUT_KERNEL = {
   holders: [],
@@ -32,7 +35,7 @@ const WITHOUT_KERNEL = {
 export function currentView({ view, liveness }: Link): View {
   if (liveness !== "disconnected") return view;
   const cards = view.cards.map((card) => ({ ...card, ...WITHOUT_KERNEL }));
-  return { ...view, cards, findings: [], changes: [], to_copy: [], buttons: [] };
+  return { ...view, cards, findings: [], joined: null, changes: [], to_copy: [], buttons: [] };
 }
 
 const isHeldHere = (card: Card) => card.own || card.shares.some((share) => share.kind === "own");
@@ -44,12 +47,16 @@ export function ourCards({ cards }: View, link: Link): Card[] {
   return ours.length > 0 ? ours : cards.filter((card) => hasPeak(card, link));
 }
 
+export const isMismatch = ({ state }: Pick<Card, "state">) =>
+  state === "assigned, idle" || state === "not assigned";
+
 export function stateOf(card: Card): [label: string, colour: string] {
   if (card.late) return [card.starting ? "Starting" : "Waiting", "muted"];
   if (card.state === "free" && card.remarks.length > 0) return ["Claimed", "busy"];
   if (card.state === "busy" && card.own) return ["Yours", "accent"];
   if (card.state === "busy" && card.shared) return ["Shared", "busy"];
-  return [STATES[card.state], card.state];
+  if (isMismatch(card)) return [STATES[card.state], "mismatch"];
+  return [STATES[card.state], card.state === "assigned" ? "busy" : card.state];
 }
 
 /** The one that the user chose, or else this notebook's, or else the first that its code would use. */

@@ -1,5 +1,6 @@
 // The entry point that anywidget loads.
 
+import { mountCluster } from "./cluster";
 import { h } from "./dom";
 import { Link, type Model } from "./link";
 import { mount } from "./mount";
@@ -16,7 +17,7 @@ function render(link: Link, el: HTMLElement): () => void {
   const snapshot = `.${CSS.escape(link.frame.snapshotClass)}`;
   const hiding = `${snapshot}{display:none}.jp-OutputArea-child:has(${snapshot}):not(:has(.accel)){display:none}`;
   el.append(h("style", {}, hiding));
-  const unmount = mount(link, el);
+  const unmount = link.view.cluster ? mountCluster(link, el) : mount(link, el);
   return () => {
     unmount();
     el.replaceChildren();

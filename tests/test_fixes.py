@@ -12,7 +12,7 @@ from rig import CHECKOUT
 
 SOURCE = CHECKOUT / "src/accel_widget"
 # Where findings and notes are worded, besides any other file that makes one.
-FOLDERS = ("vendors", "doctor", "frameworks", "probe", "pinning", "memory", "usage", "holders")
+FOLDERS = ("vendors", "doctor", "frameworks", "probe", "pinning", "memory", "usage", "holders", "cluster")
 MAKES_ONE = re.compile(r"\b(Finding|Note|with_commands|then_restart)\(")
 COMMAND = re.compile(
     r"%(pip|accel|env|config) |(?<![\w%-])(pip3?|conda|apt|apt-get) (un)?install "
@@ -98,8 +98,8 @@ def test_every_magic_becomes_a_command_of_each_other_host(lines, host):
         if command.startswith(("accel_widget.", "import os; ", "__import__")):
             [statement] = ast.parse(command.removeprefix("import os; ")).body
             assert isinstance(statement, ast.Assign) or isinstance(statement.value, ast.Call)
-            # A shell has no pin to undo, and no memory to free.
-            assert host != "shell" or re.match("%accel (unpin|free)", magic)
+            # A shell has no pin to undo, no memory to free, and has joined no cluster.
+            assert host != "shell" or re.match("%accel (unpin|free|cluster)", magic)
         else:
             assert re.match(r"export \w+=|accel-widget \w|.* -m pip ", command)
             assert ("terminal" in prose) == (host != "shell")

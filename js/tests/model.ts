@@ -35,6 +35,7 @@ export function frame(fields: Partial<Frame> = {}): Frame {
       ram: "",
       simulated: false,
       calm: null,
+      joined: null,
       cards: [],
       findings: [],
       magics: [],

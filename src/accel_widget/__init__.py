@@ -32,6 +32,7 @@ __all__ = [
     "PinError",
     "Snapshot",
     "best_device",
+    "cluster_snapshots",
     "diagnose",
     "history",
     "measure",
@@ -57,6 +58,16 @@ def snapshot() -> accel_widget.Snapshot:
         from accel_widget.session.hosts import fit_findings
 
         return fit_findings(_session().refresh().snapshot)
+
+
+def cluster_snapshots() -> dict[str, accel_widget.Snapshot | None]:
+    """Each node's snapshot, by its id, in the Ray or Dask cluster that this process has joined.
+
+    A node that was not read, as when it is idle or hangs, has None. Raises RuntimeError with no cluster.
+    """
+    with _explaining_changes():
+        nodes = _session().cluster.read().nodes
+    return {state.node.id: state.reading.snapshot if state.reading else None for state in nodes}
 
 
 def pin(

@@ -103,8 +103,11 @@ class Supervisor:
     @property
     def interval(self) -> float:
         """Between frames."""
-        long_cell = self.busy and time.monotonic() - self._busy_since > _LONG_CELL
-        return max(self._timing.interval, _LONG_CELL_INTERVAL if long_cell else 0)
+        return max(self._timing.interval, _LONG_CELL_INTERVAL if self.is_in_long_cell else 0)
+
+    @property
+    def is_in_long_cell(self) -> bool:
+        return self.busy and time.monotonic() - self._busy_since > _LONG_CELL
 
     @property
     def vendors(self) -> list[str]:

@@ -21,11 +21,17 @@ from accel_widget.vendors import VENDORS
 from accel_widget.vendors.simulation import Simulation, wave
 from accel_widget.wording import GIB
 
+# The one demo that is no single machine. See demo_cluster.py.
+CLUSTER = "cluster"
 _HOST = Host("demo", "simulated", None, Memory(224 * GIB, 41 * GIB, 183 * GIB))
 
 
 def simulations() -> dict[str, Simulation]:
     return {name: machine for vendor in VENDORS.values() for name, machine in vendor.simulations.items()}
+
+
+def demo_names() -> list[str]:
+    return [*simulations(), CLUSTER]
 
 
 class _SharedPins(SavedPins):

@@ -26,7 +26,7 @@ _OPTION = (
     r"| (-n|--wait|--min-free) (\w+(?:\.\d\w*)?%?)"
 )
 _ACCEL = re.compile(
-    r"%accel (?P<command>pin|unpin|free|info|doctor|verify|ps|stop)\b"
+    r"%accel (?P<command>pin|unpin|free|info|doctor|verify|ps|stop|cluster)\b"
     rf"(?: (?P<devices>{_DEVICE}(?:,{_DEVICE})*))?(?P<options>(?:{_OPTION})*)"
 )
 _FUNCTIONS = {
@@ -35,6 +35,7 @@ _FUNCTIONS = {
     "free": "release_memory",
     "info": "snapshot",
     "doctor": "diagnose",
+    "cluster": "cluster_snapshots",
 }
 _CONFIG = re.compile(r"%config Accel\.(\w+) = (\S+)")
 # On a line of its own, %env takes all the rest as the value.
@@ -143,7 +144,7 @@ def _with_import(command: str, host: Host) -> str:
 
 def _as_shell(magic: re.Match[str]) -> str:
     command = magic["command"]
-    if command in ("unpin", "free"):  # Only a process that lives on has anything to undo.
+    if command in ("unpin", "free", "cluster"):  # These need a process that lives on.
         return _as_python(magic)
     if command != "pin":
         return f"accel-widget {magic[0].removeprefix('%accel ')}"

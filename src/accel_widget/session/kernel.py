@@ -33,6 +33,7 @@ from accel_widget.usage.recorder import Recorder
 from accel_widget.vendors.readings import DriverReport
 
 if TYPE_CHECKING:
+    from accel_widget.cluster.watcher import ClusterWatcher
     from accel_widget.memory.release import Released
 
 
@@ -58,6 +59,19 @@ class Session:
         self.meter = Meter(self.recorder, self.supervisor, self.pins.active, self.settings)
         # Counts what this process has done that can change the cards: commands, clicks and cells.
         self.changes = 0
+        self._cluster: ClusterWatcher | None = None
+
+    @property
+    def cluster(self) -> ClusterWatcher:
+        """Most notebooks have no cluster, and never import this."""
+        from accel_widget.cluster.watcher import ClusterWatcher
+
+        self._cluster = self._cluster or ClusterWatcher(self.settings)
+        return self._cluster
+
+    def leave_cluster(self) -> None:
+        if self._cluster is not None:
+            self._cluster.stop()
 
     def settled_record(self) -> UsageRecord:
         """The record, once the cells that have ended are in it."""
@@ -169,6 +183,7 @@ def _after_fork() -> None:
 @atexit.register
 def _at_exit() -> None:
     if own := _sessions.get(os.getpid()):
+        own.leave_cluster()
         own.supervisor.stop()
 
 

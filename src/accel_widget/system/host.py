@@ -30,6 +30,12 @@ def describe_host(memory: Memory, load: int | None = None) -> Host:
     return Host(printable(platform.node()), _processor(), _threads(), memory, load)
 
 
+def machine_id() -> str:
+    """The same in every container of one machine. A system without Linux's boot id has no containers."""
+    boot = system.text(system.path("/proc/sys/kernel/random/boot_id"))
+    return boot or f"{platform.node()} {system.path('/')}"
+
+
 _threads = functools.cache(os.cpu_count)
 
 

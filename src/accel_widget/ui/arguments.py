@@ -29,6 +29,7 @@ COMMANDS = {
     "history": Command(("--json", "--csv")),
     "doctor": Command(("--json", "--report")),
     "verify": Command(("--json",)),
+    "cluster": Command(("--json",)),
     "demo": Command(takes_argument=True),
     "help": Command(takes_argument=True),
 }

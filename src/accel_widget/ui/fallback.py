@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from html import escape
 from pathlib import Path
 
-from accel_widget.ui.html import as_html
 from accel_widget.ui.text import now
-from accel_widget.ui.view import View
 
 _AGE_SCRIPT = (Path(__file__).parent / "static/age.js").read_text(encoding="utf-8").strip()
 _ADVICE = (
-    "For live cards, run this cell. If you reloaded the page while a cell was running, they return when it "
-    "ends; <code>accel-widget watch</code> in a terminal works meanwhile."
+    "For live cards, run this cell. If you reloaded the page while a cell was running, "
+    "they return when it ends"
 )
+_MEANWHILE = "; <code>accel-widget watch</code> in a terminal works meanwhile"
 _IF_NEVER_LIVE = (
     "<details><summary>If running the cell shows no cards</summary>If you have just installed accel_widget, "
     "reload the page first. If the cards still do not show, run this in the Jupyter server's environment, "
@@ -24,14 +24,18 @@ _IF_NEVER_LIVE = (
 _OUTPUTS = {".jp-OutputArea-child": ".jp-OutputArea-output.lm-Panel", ".output_area": ".jupyter-widgets-view"}
 
 
-def fallback_html(view: View, css_class: str) -> str:
-    """A notebook that is not trusted loses the style and the script, but draws no widget either."""
+def fallback_html(draw: Callable[..., str], css_class: str, *, is_local: bool = True) -> str:
+    """`draw` makes the table, from `css_class` and `notice`.
+
+    A notebook that is not trusted loses the style and the script, but draws no widget either.
+    """
     # The next output is the widget. Until it has cards, it says "Loading widget..." or "model not found".
     hiding = "".join(
         f"{output}:has(.{css_class})+{output}:has({widget}):not(:has(.accel)){{display:none}}"
         for output, widget in _OUTPUTS.items()
     )
     age = f'<accel-age time="{time.time():.0f}"></accel-age>'
-    notice = f"<p><b>Not live: a snapshot from {escape(now())}{age}.</b> {_ADVICE}</p>{_IF_NEVER_LIVE}"
-    table = as_html(view, css_class=css_class, notice=notice)
+    advice = f"{_ADVICE}{_MEANWHILE if is_local else ''}."
+    notice = f"<p><b>Not live: a snapshot from {escape(now())}{age}.</b> {advice}</p>{_IF_NEVER_LIVE}"
+    table = draw(css_class=css_class, notice=notice)
     return f"{table}<style>{hiding}</style><script>{_AGE_SCRIPT}</script>"

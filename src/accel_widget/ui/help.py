@@ -6,7 +6,7 @@ import inspect
 
 from IPython.core.error import UsageError
 
-from accel_widget.session.demo import simulations
+from accel_widget.session.demo import demo_names
 
 TOPICS = {
     "info": """
@@ -103,6 +103,15 @@ TOPICS = {
 
             --json               Print the checks as a JSON document
         """,
+    "cluster": """
+        %accel cluster [--json]
+        Live cards for every node of the Ray or Dask cluster that this notebook has joined.
+
+            --json               Print each node's snapshot as a JSON document
+
+        To try it without a cluster: %accel demo cluster
+        In Python: accel_widget.cluster_snapshots()
+        """,
     "demo": """
         %accel demo [MACHINE]
         The cards on a simulated machine. It changes no real variable.
@@ -119,4 +128,4 @@ def help_text(topic: str, overview: str) -> str:
     if name and name not in TOPICS:
         raise UsageError(f"%accel has no command {topic!r}. It has: {', '.join(TOPICS)}.")
     text = inspect.cleandoc(TOPICS[name] if name else overview).rstrip()
-    return f"{text}\n\nDemo machines: {', '.join(simulations())}" if name in ("", "demo") else text
+    return f"{text}\n\nDemo machines: {', '.join(demo_names())}" if name in ("", "demo") else text

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from html import escape
+from typing import Any
 
 from accel_widget.model import printable
 from accel_widget.notes import Note
@@ -15,6 +17,8 @@ _COLOURS = {
     "free": "#2b9464",
     "busy": "#b57a14",
     "claimed": "#b57a14",
+    "assigned, idle": "#b57a14",
+    "not assigned": "#b57a14",
     "unavailable": "#d9534f",
     "pinned": "#3b7fe0",
     "": "#7d8896",
@@ -24,15 +28,9 @@ _CELL = 'style="text-align:left;vertical-align:top;padding:4px 10px"'
 
 def as_html(view: View, *, css_class: str = "", notice: str = "") -> str:
     """`notice` is markup of our own, which dates the table. All that comes from the view is escaped."""
-    header = "".join(f"<th {_CELL}>{column}</th>" for column in (*COLUMNS, "Holders"))
-    rows = "".join(
-        f"<tr>{''.join(f'<td {_CELL}>{cell}</td>' for cell in _cells(c))}</tr>" for c in view["cards"]
-    )
     notes = [escape(view["calm"])] if view["calm"] else []
-    notes += [
-        f"<b>{escape(finding['message'])}</b> {advice_as_html(finding['fix'])}"
-        for finding in view["findings"]
-    ]
+    notes += map(finding_as_html, view["findings"])
+    notes += [advice_as_html(view["joined"])] if view["joined"] else []
     pin = "Pin at that time" if notice else "Current pin"
     notes += [f"{pin}: <code>{escape(magic)}</code>" for magic in view["magics"]]
     notes += map(escape, view["changes"])
@@ -41,10 +39,19 @@ def as_html(view: View, *, css_class: str = "", notice: str = "") -> str:
     return (
         f'<div class="tex2jax_ignore mathjax_ignore {css_class}">{notice}'
         f"<p><b>{title(view)}</b> {escape(about)}</p>"
-        '<table style="table-layout:auto;margin-left:0">'
-        f"<thead><tr>{header}</tr></thead><tbody>{rows}</tbody></table>"
-        f"{''.join(f'<p>{note}</p>' for note in notes)}</div>"
+        f"{table_as_html(view['cards'], COLUMNS)}{''.join(f'<p>{note}</p>' for note in notes)}</div>"
     )
+
+
+def table_as_html(cards: Sequence[Card], columns: Sequence[str]) -> str:
+    header = "".join(f"<th {_CELL}>{column}</th>" for column in (*columns, "Holders"))
+    rows = "".join(f"<tr>{''.join(f'<td {_CELL}>{cell}</td>' for cell in _cells(c))}</tr>" for c in cards)
+    style = 'style="table-layout:auto;margin-left:0"'
+    return f"<table {style}><thead><tr>{header}</tr></thead><tbody>{rows}</tbody></table>"
+
+
+def finding_as_html(finding: Mapping[str, Any]) -> str:
+    return f"<b>{escape(finding['message'])}</b> {advice_as_html(finding['fix'])}"
 
 
 def _cells(card: Card) -> tuple[str, ...]:

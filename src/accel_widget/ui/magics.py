@@ -15,7 +15,7 @@ from accel_widget.notes import Note
 from accel_widget.pinning.amounts import SpellingError
 from accel_widget.pinning.parse import spell
 from accel_widget.probe.launch import EarlyProbes
-from accel_widget.session.demo import DemoSession, simulations
+from accel_widget.session.demo import CLUSTER, DemoSession, demo_names, simulations
 from accel_widget.session.error_notes import ErrorNotes
 from accel_widget.session.hooks import hooks_of
 from accel_widget.session.hosts import fit_to_host
@@ -62,6 +62,7 @@ class AccelMagics(Magics):
         %accel history [--json|--csv]     What each cell cost, and a timeline
         %accel doctor [--json|--report]   Why your code does not see a device, and the fix
         %accel verify [--json]            Prove the figures and a pin on this hardware; uses a free device
+        %accel cluster [--json]           Live cards for every node of the Ray or Dask cluster you joined
         %accel demo [MACHINE]             The cards on a simulated machine
         %accel help [COMMAND]             This text, or more about one command
 
@@ -88,9 +89,16 @@ class AccelMagics(Magics):
         """The larger commands are imported when they are first used."""
         match command:
             case "":
-                self._show_widget(None)
+                self._show_widget(_widget_for(None))
             case "demo":
-                self._show_widget(argument or "nvidia")
+                self._show_widget(_widget_for(argument or "nvidia"))
+            case "cluster":
+                from accel_widget.ui import cluster
+
+                if "--json" in options:
+                    cluster.print_as_json()
+                else:
+                    self._show_widget(cluster.open_widget())
             case "info" if "--json" in options:
                 print(snapshot_as_json(session().refresh().snapshot))
             case "info":
@@ -140,16 +148,7 @@ class AccelMagics(Magics):
 
                 print(help_text(argument, AccelMagics.accel.__doc__ or ""))
 
-    def _show_widget(self, demo: str | None) -> None:
-        # This import takes a tenth of a second, which `%accel info` does without.
-        from accel_widget.ui.widget import AccelWidget, DemoWidget
-
-        if demo is None:
-            widget = AccelWidget()
-        elif simulation := simulations().get(demo.lower()):
-            widget = DemoWidget(DemoSession(simulation))
-        else:
-            raise UsageError(f"There is no demo machine {demo!r}. There are: {', '.join(simulations())}.")
+    def _show_widget(self, widget: Any) -> None:
         widget._ipython_display_()  # display() skips this method in the terminal of IPython 7.
         if hasattr(self._ipython, "kernel"):
             self._replace_earlier(widget)
@@ -165,6 +164,21 @@ class AccelMagics(Magics):
         while last_run != run and widgets:
             widgets.pop().close()
         self._shown[cell] = run, [*widgets, widget]
+
+
+def _widget_for(demo: str | None) -> Any:
+    # This import takes a tenth of a second, which `%accel info` does without.
+    from accel_widget.ui.widget import AccelWidget, DemoWidget
+
+    if demo is None:
+        return AccelWidget()
+    if demo.lower() == CLUSTER:
+        from accel_widget.ui.cluster import open_demo
+
+        return open_demo()
+    if simulation := simulations().get(demo.lower()):
+        return DemoWidget(DemoSession(simulation))
+    raise UsageError(f"There is no demo machine {demo!r}. There are: {', '.join(demo_names())}.")
 
 
 def _show_table() -> None:
@@ -208,8 +222,9 @@ def load(shell: Any, probes: EarlyProbes) -> None:
 
 
 def unload(shell: Any) -> None:
-    if widgets := sys.modules.get("accel_widget.ui.widget"):
+    if widgets := sys.modules.get("accel_widget.ui.live_widget"):
         widgets.close_all()
+    session().leave_cluster()
     hooks_of(session()).detach()
     _unregister(shell)
 

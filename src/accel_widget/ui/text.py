@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import time
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from accel_widget.memory.gauge import GaugePart
 from accel_widget.model import Finding, Snapshot
@@ -60,23 +62,32 @@ def holder_rows(card: Card) -> list[str]:
 
 
 def as_text(view: View) -> str:
-    rows = [COLUMNS]
-    for card in view["cards"]:
+    lines = [f"{title(view)}: {facts(view)} · {now()}", *table_as_text(view["cards"], COLUMNS)]
+    lines += [view["calm"]] if view["calm"] else []
+    lines += [line for finding in view["findings"] for line in finding_as_text(finding)]
+    lines += advice_lines(view["joined"]) if view["joined"] else []
+    lines += [f"Current pin: {magic}" for magic in view["magics"]]
+    lines += view["changes"]
+    return "\n".join(lines)
+
+
+def table_as_text(cards: Sequence[Card], columns: Sequence[str]) -> list[str]:
+    rows = [columns]
+    for card in cards:
         memory = f"{''.join(blocks(card['gauge']))} {card['gauge']['text']}".strip()
         code = " ".join(filter(None, (card["code"], card["note"])))
         rows.append((card["id"], card["name"], state_of(card), memory, ", ".join(card["metrics"]), code))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     header, *body = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    lines = [f"{title(view)}: {facts(view)} · {now()}", header]
-    for line, card in zip(body, view["cards"], strict=True):
+    lines = [header]
+    for line, card in zip(body, cards, strict=True):
         lines += [line, *(f"{'':{widths[0]}}  {holder}" for holder in holder_rows(card))]
-    lines += [view["calm"]] if view["calm"] else []
-    for finding in view["findings"]:
-        prose, *commands = advice_lines(finding["fix"])
-        lines += [f"{finding['severity'].capitalize()}: {finding['message']} {prose}", *commands]
-    lines += [f"Current pin: {magic}" for magic in view["magics"]]
-    lines += view["changes"]
-    return "\n".join(lines)
+    return lines
+
+
+def finding_as_text(finding: Mapping[str, Any]) -> list[str]:
+    prose, *commands = advice_lines(finding["fix"])
+    return [f"{finding['severity'].capitalize()}: {finding['message']} {prose}", *commands]
 
 
 def finding_lines(finding: Finding) -> list[str]:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, TypedDict
 
+from accel_widget.cluster.joined import joined_cluster
 from accel_widget.memory.gauge import GaugePart, gauge_parts
 from accel_widget.model import Device, Memory, plain
 from accel_widget.pinning.buttons import (
@@ -16,12 +16,12 @@ from accel_widget.pinning.buttons import (
     torch_names_if_pinned,
 )
 from accel_widget.pinning.reply import about_the_code
-from accel_widget.session.hosts import fit_findings
+from accel_widget.session.hosts import fit_findings, fit_to_host
 from accel_widget.state import MachineState, VendorState
 from accel_widget.ui.activity import device_metrics, host_metrics, used_of
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DeviceReading
-from accel_widget.wording import GIB, count_cards, listed, size
+from accel_widget.wording import GIB, count_cards, listed, size, with_commands
 
 
 class AfterRestart(TypedDict):
@@ -67,6 +67,8 @@ class View(TypedDict):
     simulated: bool
     # The line for a machine that has no accelerator and no fault, or whose driver has yet to list them.
     calm: str | None
+    # Where the notebook has joined a cluster: a line that says so, and the command that shows it.
+    joined: str | None
     cards: tuple[Card, ...]
     findings: list[dict[str, Any]]
     magics: tuple[str, ...]
@@ -83,11 +85,13 @@ def build_view(machine: MachineState) -> View:
     ram = snapshot.host_memory
     summary = [part for state in states for part in (*count_cards(state.devices), *state.report.versions)]
     changing = [s for s in states if machine.wanted_pin(s) != s.pin]
+    cluster = None if snapshot.simulated else joined_cluster()
     return View(
         summary=" · ".join([*summary, *([f"XLA device: {machine.xla_type}"] if machine.xla_type else [])]),
         ram=f"RAM {used_of(ram)}",
         simulated=snapshot.simulated,
-        calm=_calm(machine),
+        calm=_calm(machine, has_cluster=cluster is not None),
+        joined=_about_cluster(cluster.engine) if cluster else None,
         cards=tuple(cards if cards or machine.probes.unheard else [_host_card(machine)]),
         findings=plain(fit_findings(snapshot).findings),
         magics=tuple(shortest_magic(s.pin, s, machine) for s in states if s.pin is not None),
@@ -99,13 +103,18 @@ def build_view(machine: MachineState) -> View:
     )
 
 
-def _calm(machine: MachineState) -> str | None:
+def _about_cluster(engine: str) -> str:
+    prose = f"This notebook has joined a {engine} cluster. To see every node:"
+    return fit_to_host(with_commands(prose, "%accel cluster"))
+
+
+def _calm(machine: MachineState, *, has_cluster: bool) -> str | None:
     devices, findings = machine.snapshot.devices, machine.snapshot.findings
     if starting := sorted(machine.probes.unheard):
         return " ".join(f"The {VENDORS[name].title} driver is starting…" for name in starting)
     if devices or any(finding.severity != "info" for finding in findings):
         return None
-    return "No accelerator on this machine. Your code runs on the CPU."
+    return f"No accelerator on this machine.{'' if has_cluster else ' Your code runs on the CPU.'}"
 
 
 def _change(state: VendorState, after_restart: tuple[str, ...] | None) -> str:
@@ -113,7 +122,7 @@ def _change(state: VendorState, after_restart: tuple[str, ...] | None) -> str:
     return " ".join([f"After a restart, {change}.", *about_the_code(state, after_restart)])
 
 
-def _gauge(memory: Memory) -> Gauge:
+def gauge_of(memory: Memory) -> Gauge:
     shared = " shared" if memory.shared else ""
     if not memory.total:
         return Gauge(used=None, total=None, figure="Unknown", caption="memory", text="unknown")
@@ -153,10 +162,7 @@ def _after_restart(state: VendorState, machine: MachineState) -> Mapping[str, Af
 
 
 def _card(device: Device, state: VendorState, machine: MachineState, later: AfterRestart | None) -> Card:
-    reading, name = state.readings[device.id], device.name or "Unknown model"
-    if parent := state.readings.get(device.parent or ""):
-        name = name.removeprefix(f"{parent.device.name} ")
-    name = re.sub(r"\((R|TM)\)", "", name).removeprefix(f"{state.vendor.title} ")
+    reading, parent = state.readings[device.id], state.readings.get(device.parent or "")
     code, note = _in_code(device, reading, state)
     is_wanted = device.pinned or (later is not None and later["state"] == "pinned")
     outside = device.allocated is False and not is_wanted and not device.visible
@@ -166,10 +172,10 @@ def _card(device: Device, state: VendorState, machine: MachineState, later: Afte
     own, shared = _own_and_shared(reading, shares)
     return Card(
         id=device.id,
-        name=name if device.module_id is None else f"{name} · module {device.module_id}",
+        name=short_name(device, parent.device if parent else None),
         tooltip="\n".join(filter(None, (device.name, device.uuid, device.pci))),
         state="split" if reading.split else device.state,
-        gauge=_gauge(device.memory),
+        gauge=gauge_of(device.memory),
         # A slice has no sensors of its own.
         metrics=() if parent else device_metrics(device),
         shares=shares,
@@ -185,6 +191,12 @@ def _card(device: Device, state: VendorState, machine: MachineState, later: Afte
         code=code,
         note="Outside this notebook's allocation" if outside else note,
     )
+
+
+def short_name(device: Device, parent: Device | None) -> str:
+    name = (device.name or "Unknown model").removeprefix(f"{parent.name} " if parent else "")
+    name = name.replace("(R)", "").replace("(TM)", "").removeprefix(f"{VENDORS[device.vendor].title} ")
+    return name if device.module_id is None else f"{name} · module {device.module_id}"
 
 
 def _own_and_shared(reading: DeviceReading, shares: tuple[GaugePart, ...]) -> tuple[bool, bool]:
@@ -223,7 +235,7 @@ def _host_card(machine: MachineState) -> Card:
         name=host.processor,
         tooltip=host.processor,
         state="host",
-        gauge=_gauge(host.memory),
+        gauge=gauge_of(host.memory),
         metrics=host_metrics(host),
         shares=(
             GaugePart(

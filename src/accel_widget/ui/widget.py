@@ -1,197 +1,54 @@
-"""The live widget's kernel half: frames out, requests in."""
+"""The live cards of this machine, and what their buttons do."""
 
 from __future__ import annotations
 
 import json
-import threading
-from collections import deque
-from pathlib import Path
-from typing import Any, ClassVar
+from functools import partial
+from typing import Any
 
-import anywidget
-import traitlets
 from IPython.core.getipython import get_ipython
-from IPython.display import display
 
 from accel_widget import log
 from accel_widget.holders.question import StopError
 from accel_widget.model import PinError, printable
 from accel_widget.session.clicks import carry_out
 from accel_widget.session.demo import DemoSession
-from accel_widget.session.hooks import hooks_of
 from accel_widget.session.hosts import fit_to_host
 from accel_widget.session.kernel import Session, session
-from accel_widget.session.marimo import follow_marimo
 from accel_widget.session.stop_clicks import StopClicks
 from accel_widget.ui.fallback import fallback_html
 from accel_widget.ui.frames import Frames, as_json
+from accel_widget.ui.html import as_html
+from accel_widget.ui.live_widget import LiveWidget
 from accel_widget.ui.text import as_text
 from accel_widget.ui.view import build_view
-from accel_widget.ui.without_magics import view_without_magics
-
-_STATIC = Path(__file__).parent / "static"
-_WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
-# A view that polls misses fewer frames than this, unless a cell runs.
-_MOST_EARLIER_NEWS = 8
 
 
-class AccelWidget(anywidget.AnyWidget):
+class AccelWidget(LiveWidget):
     """Live cards for this machine's accelerators, with buttons that pin them."""
-
-    _esm = (_STATIC / "widget.js").read_text(encoding="utf-8")
-    _css = (_STATIC / "widget.css").read_text(encoding="utf-8")
-    # These three are JSON text, because ipywidgets would search every value of a dict for binary data.
-    _view = traitlets.Unicode().tag(sync=True)
-    _frame = traitlets.Unicode().tag(sync=True)
-    # Made only when it is sent: as the widget opens, when a page reloads, and when a page has missed news.
-    _timeline = traitlets.Unicode(read_only=True).tag(
-        sync=True, to_json=lambda _, widget: as_json(widget._frames.timeline.whole())
-    )
-    # Sent by the cell hooks, to a view that may not hear the reader thread.
-    _busy = traitlets.Bool().tag(sync=True)
-
-    _open: ClassVar[set[AccelWidget]] = set()
-
-    def __init__(self, **kwargs: Any) -> None:
-        self._supervisor = session().supervisor
-        self._lock = threading.RLock()
-        self._views: set[str] = set()
-        self._answer: dict[str, Any] | None = None
-        # What only the reader thread has sent, since some hosts drop that.
-        self._pushed_news: deque[object] = deque(maxlen=_MOST_EARLIER_NEWS)
-        self._is_view_pushed = False
-        shell = get_ipython()
-        self._has_magics = shell is not None
-        if shell:
-            hooks_of(session()).attach(shell, probes={})  # The first reading starts them.
-        else:
-            session().settings.read_environment()  # With no %config, this is how a setting is changed.
-            follow_marimo(self._supervisor)
-        self._session = self._find_session()
-        self._stop_clicks = StopClicks(self._session)
-        # A terminal has no later frame to show what a slow driver finds.
-        first = self._session.refresh(wait_for_start=not hasattr(shell, "kernel"))
-        self._supervisor.touch()
-        self._frames = Frames(self._session, first, session().others.watcher)
-        frame = self._with_status(self._frames.of(first.probes), pushed=False)
-        super().__init__(_view=self._view_json(), _frame=frame, _busy=self._supervisor.busy, **kwargs)
-        # A layout is a widget too, which ipywidgets never closes by itself.
-        self._own_layout = None if "layout" in kwargs else self.layout
-        self.on_msg(self._on_request)
-        if self.comm is not None:
-            # A page without widget support closes the channel. After a reload, ipywidgets would
-            # bring the cards back with buttons that nobody hears.
-            self.comm.on_close(lambda _: self.close())
-        self._open.add(self)
-        self._tell_of_cells(True)
-        # A view's greeting waits for the cell to end, so the frames cannot wait for it.
-        self._listen()
-        self._supervisor.touch()
 
     def _find_session(self) -> Session | DemoSession:
         return session()
 
-    def close(self) -> None:
-        if self in self._open:
-            self._open.discard(self)
-            self._supervisor.forget(self._push)
-            self._tell_of_cells(False)
-            if self._own_layout is not None:
-                self._own_layout.close()
-        super().close()
-
-    def _listen(self) -> None:
-        self._supervisor.listen(self._push, hardware=not self._session.simulated)
-
-    def _tell_of_cells(self, is_needed: bool) -> None:
-        if is_needed:
-            hooks_of(session()).listeners.add(self._on_cell)
-            self._on_cell(self._supervisor.busy)
-        else:
-            hooks_of(session()).listeners.discard(self._on_cell)
-
-    def _on_cell(self, busy: bool) -> None:
-        self._busy = busy
-
-    def _with_status(self, frame: dict[str, Any], *, pushed: bool) -> str:
-        supervisor = self._supervisor
-        status = {
-            "interval": supervisor.interval,
-            "pauseAfter": session().settings.pause_after,
-            "recording": self._session.simulated or session().settings.record,
-            "busy": supervisor.busy,
-            "paused": supervisor.paused,
-            "pushed": pushed,
-            "snapshotClass": self._snapshot_class,
-            "answer": self._answer,
-        }
-        return as_json(frame | status)
-
-    @property
-    def _snapshot_class(self) -> str:
-        return f"accel-snapshot-{id(self):x}"
-
-    def _refresh(self, *, pushed: bool = False) -> None:
-        with self._lock:
-            frame, view = self._frames.next(), self._view_json()
-            if view != self._view:
-                self._view, self._is_view_pushed = view, pushed
-            if pushed:
-                self._pushed_news.append(frame["news"])
-            else:
-                if self._is_view_pushed:
-                    self.send_state("_view")
-                frame["earlierNews"], self._is_view_pushed = list(self._pushed_news), False
-                self._pushed_news.clear()
-            self._frame = self._with_status(frame, pushed=pushed)
-
-    def _view_json(self) -> str:
-        return self._frames.view_json if self._has_magics else view_without_magics(self._frames.view_json)
-
-    def _push(self) -> None:
-        # marimo closes the channel of a cell that runs again, and does not tell the widget.
-        if not self._has_magics and getattr(self.comm, "_closed", False):
-            self.close()
-        else:
-            self._refresh(pushed=True)
-
-    def _on_request(self, _widget: object, request: object, _buffers: object) -> None:
-        with log.suppress(Exception):  # Nobody would see the traceback, or it would land under some cell.
-            self._serve(request)
+    def _first_frame(self) -> tuple[Frames, dict[str, Any]]:
+        self._session = self._find_session()
+        self._stop_clicks = StopClicks(self._session)
+        # A terminal has no later frame to show what a slow driver finds.
+        first = self._session.refresh(wait_for_start=not hasattr(get_ipython(), "kernel"))
+        self._supervisor.touch()
+        frames = Frames(self._session, first, session().others.watcher)
+        return frames, frames.of(first.probes)
 
     def _serve(self, request: object) -> None:
         match request:
-            case {"kind": "views", "page": str(page), "open": bool(is_open), **rest}:
-                self._count_page(page, is_open)
-                self._tell_of_cells(is_open and rest.get("hears") is not True)
-            case {"kind": "poll"}:
-                self._tell_of_cells(True)
-                self._refresh()
-            case {"kind": "resend"}:
-                with self._lock:
-                    self.send_state(["_view", "_timeline"])
-            case {"kind": "wake"}:
-                self._listen()
-                self._supervisor.touch()
             case {"kind": "pin" | "switch" | "add" | "unpin" as kind, "device": str(id_), "id": str(ticket)}:
                 self._act(ticket, kind, id_)
             case {"kind": "stop" | "confirm-stop" as kind, "device": str(target), "id": str(ticket)}:
                 self._act(ticket, kind, target)
             case {"kind": "unpin-all" | "cancel" | "auto" | "free" as kind, "id": str(ticket)}:
                 self._act(ticket, kind)
-
-    def _count_page(self, page: str, is_open: bool) -> None:
-        """Stop the frames of a widget whose output was cleared. A page that reloads says no goodbye."""
-        if is_open:
-            self._views.add(page)
-            self._listen()
-            if not self._supervisor.paused:
-                self._supervisor.touch()
-        else:
-            self._views.discard(page)
-            if not self._views:
-                self._supervisor.forget(self._push)
-                self._refresh()  # A later view must not find a last frame that says busy.
+            case _:
+                super()._serve(request)
 
     def _act(self, ticket: str, kind: str, device: str | None = None) -> None:
         """Every click gets an answer, or its button would stay pending."""
@@ -220,20 +77,15 @@ class AccelWidget(anywidget.AnyWidget):
                 self._frame = as_json({**json.loads(self._frame), "answer": self._answer})
 
     def _ipython_display_(self, **_: object) -> None:
-        # Two outputs, because a front end that cannot draw a widget does not fall back to the HTML
-        # beside it. The live view hides the snapshot.
         machine = self._session.catch_up()
         view = build_view(self._session.refresh(wait_for_start=False) if machine.probes.late else machine)
-        html = fallback_html(view, self._snapshot_class)
-        display({"text/html": html, "text/plain": as_text(view)}, raw=True)
-        if self.comm is not None and hasattr(get_ipython(), "kernel"):
-            model = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
-            # On Colab, the metadata turns on third-party widgets. ipywidgets 7 may lack the method.
-            bundle = self._repr_mimebundle_() if hasattr(self, "_repr_mimebundle_") else None
-            display({_WIDGET_VIEW: model, "text/plain": ""}, metadata=bundle[1] if bundle else {}, raw=True)
+        html = fallback_html(partial(as_html, view), self._snapshot_class)
+        self._display_after({"text/html": html, "text/plain": as_text(view)})
 
 
 class DemoWidget(AccelWidget):
+    _is_simulated = True
+
     def __init__(self, demo: DemoSession) -> None:
         self._demo = demo
         super().__init__()
@@ -248,8 +100,3 @@ def _what_went_wrong(error: BaseException) -> str:
     if isinstance(error, KeyboardInterrupt):
         return "The click was interrupted."
     return printable(f"The click failed: {type(error).__name__}: {error}")
-
-
-def close_all() -> None:
-    for widget in list(AccelWidget._open):
-        widget.close()

@@ -22,6 +22,16 @@ if TYPE_CHECKING:
     from accel_widget.vendors.verification import Verification
 
 
+class RayResource(NamedTuple):
+    """How Ray hands out a vendor's devices. Source: ray/_private/accelerators/ in Ray 2.61."""
+
+    name: str
+    # Where it writes a worker's devices. None for a vendor that has no mask.
+    variable: str | None
+    # Other variables on which the meaning of that one depends, besides the vendor's `layout_variables`.
+    depends_on: tuple[str, ...] = ()
+
+
 class Vendor(NamedTuple):
     """A vendor's folder has this in its __init__.py, as VENDOR, and a module for each further part.
 
@@ -58,6 +68,8 @@ class Vendor(NamedTuple):
     launchers: Mapping[str, tuple[str, ...]] = MappingProxyType({})
     # What other plugins of torch call these devices. A reading's extra["torch_type"] says which is in use.
     other_torch_types: tuple[str, ...] = ()
+    # None for devices that Ray does not know.
+    ray: RayResource | None = None
 
     @property
     def torch_types(self) -> tuple[str, ...]:

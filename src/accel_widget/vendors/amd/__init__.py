@@ -6,7 +6,7 @@ import os
 
 from accel_widget import system
 from accel_widget.system import pci_bus
-from accel_widget.vendors.vendor import Vendor
+from accel_widget.vendors.vendor import RayResource, Vendor
 
 HIP = "HIP_VISIBLE_DEVICES"
 CUDA = "CUDA_VISIBLE_DEVICES"
@@ -33,4 +33,5 @@ VENDOR = Vendor(
     variables=(HIP, CUDA, ROCR),
     borrowed_variables=(CUDA,),
     nodes=lambda device: "/dev/kfd",  # ROCm's alone. A desktop's programs have the render node open too.
+    ray=RayResource("GPU", HIP, depends_on=(ROCR,)),
 )

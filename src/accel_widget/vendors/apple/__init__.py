@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from accel_widget import system
-from accel_widget.vendors.vendor import Vendor
+from accel_widget.vendors.vendor import RayResource, Vendor
 
 VERSION_FILE = "/System/Library/CoreServices/SystemVersion.plist"
 
@@ -15,4 +15,11 @@ def _present() -> bool:
     return os.path.exists(system.path(VERSION_FILE))
 
 
-VENDOR = Vendor("apple", "Apple", _present, "mps", is_gpu=True)
+VENDOR = Vendor(
+    "apple",
+    "Apple",
+    _present,
+    "mps",
+    is_gpu=True,
+    ray=RayResource("GPU", None),
+)

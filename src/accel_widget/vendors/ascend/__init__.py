@@ -9,7 +9,7 @@ from pathlib import Path
 from accel_widget import system
 from accel_widget.frameworks.contract import TorchPlugin
 from accel_widget.system import pci_bus
-from accel_widget.vendors.vendor import Vendor
+from accel_widget.vendors.vendor import RayResource, Vendor
 
 MASK = "ASCEND_RT_VISIBLE_DEVICES"
 NODES = r"/dev/(davinci\d+|davinci_manager|devmm_svm|hisi_hdc)"
@@ -45,4 +45,13 @@ def _present() -> bool:
     return bool(chip_nodes() or chips_on_bus() or find_npu_smi())
 
 
-VENDOR = Vendor("ascend", "Ascend", _present, "npu", PLUGIN, variables=(MASK,), nodes=lambda device: NODES)
+VENDOR = Vendor(
+    "ascend",
+    "Ascend",
+    _present,
+    "npu",
+    PLUGIN,
+    variables=(MASK,),
+    nodes=lambda device: NODES,
+    ray=RayResource("NPU", MASK),
+)

@@ -9,7 +9,7 @@ from pathlib import Path
 from accel_widget import system
 from accel_widget.frameworks.contract import TorchPlugin
 from accel_widget.system import pci_bus
-from accel_widget.vendors.vendor import Vendor
+from accel_widget.vendors.vendor import RayResource, Vendor
 
 MODULES = "HABANA_VISIBLE_MODULES"
 MODULE = "HLS_MODULE_ID"
@@ -68,4 +68,5 @@ VENDOR = Vendor(
     variables=(MODULES, MODULE),
     one_per_process=True,
     launchers={"gaudi_spawn.py": ("--world-size",)},
+    ray=RayResource("HPU", MODULES),
 )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from accel_widget import system
 from accel_widget.system import pci_bus
-from accel_widget.vendors.vendor import Vendor
+from accel_widget.vendors.vendor import RayResource, Vendor
 
 MASK = "ZE_AFFINITY_MASK"
 SELECTOR = "ONEAPI_DEVICE_SELECTOR"
@@ -46,4 +46,5 @@ VENDOR = Vendor(
     is_gpu=True,
     variables=(MASK, SELECTOR, HIERARCHY, ORDER, NOSET),
     layout_variables=(HIERARCHY, ORDER),
+    ray=RayResource("GPU", MASK),
 )

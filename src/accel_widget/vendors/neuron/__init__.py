@@ -6,7 +6,7 @@ from pathlib import Path
 
 from accel_widget import system
 from accel_widget.system import pci_bus
-from accel_widget.vendors.vendor import Vendor
+from accel_widget.vendors.vendor import RayResource, Vendor
 
 RANGE = "NEURON_RT_VISIBLE_CORES"
 COUNT = "NEURON_RT_NUM_CORES"
@@ -48,4 +48,5 @@ VENDOR = Vendor(
     platform="NEURON",
     variables=(RANGE, COUNT, *GROUPING),
     layout_variables=GROUPING,
+    ray=RayResource("neuron_cores", RANGE),
 )

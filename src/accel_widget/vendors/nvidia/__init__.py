@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from accel_widget import system
 from accel_widget.system import pci_bus
-from accel_widget.vendors.vendor import Vendor
+from accel_widget.vendors.vendor import RayResource, Vendor
 
 if TYPE_CHECKING:
     from accel_widget.model import Device
@@ -49,5 +49,13 @@ def _nodes(device: Device) -> str:
 
 
 VENDOR = Vendor(
-    "nvidia", "NVIDIA", _present, "cuda", platform="CUDA", is_gpu=True, variables=(MASK, ORDER), nodes=_nodes
+    "nvidia",
+    "NVIDIA",
+    _present,
+    "cuda",
+    platform="CUDA",
+    is_gpu=True,
+    variables=(MASK, ORDER),
+    nodes=_nodes,
+    ray=RayResource("GPU", MASK, depends_on=(ORDER,)),
 )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from accel_widget.system import pci_bus
-from accel_widget.vendors.vendor import Vendor
+from accel_widget.vendors.vendor import RayResource, Vendor
 
 CHIPS, OLD_CHIPS, PATHS = "TPU_VISIBLE_CHIPS", "TPU_VISIBLE_DEVICES", "TPU_VISIBLE_DEVICE_PATHS"
 # Each has two spellings, of which the first wins.
@@ -30,4 +30,5 @@ VENDOR = Vendor(
     variables=VARIABLES,
     settings=("tpu_metrics_port",),
     other_torch_types=("tpu",),
+    ray=RayResource("TPU", CHIPS),
 )

@@ -1,0 +1,129 @@
+"""Reads a Dask cluster through `client.run`, which takes no slot and does not count as work."""
+
+from __future__ import annotations
+
+import asyncio
+import importlib
+import math
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Coroutine, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from accel_widget import log
+from accel_widget.cluster.dask_workers import HostWorkers, in_background
+from accel_widget.cluster.engine import Answer, Node
+from accel_widget.cluster.joined import Joined
+from accel_widget.cluster.shipping import by_value, visitor_with_package
+from accel_widget.model import printable
+
+T = TypeVar("T")
+
+# Shares of the timeout: how long a host waits for the rest of its workers, and for the rest of its readers.
+_FOR_WORKERS, _FOR_READERS = 0.1, 0.9
+
+
+class DaskEngine:
+    def __init__(self, joined: Joined) -> None:
+        self._client = joined.connection
+
+    def nodes(self, timeout: float, *, fresh: bool) -> Sequence[Node]:
+        async def workers() -> Any:
+            return await self._client.nthreads()
+
+        host_of = importlib.import_module("distributed.comm").get_address_host
+        hosts = defaultdict(list)
+        for worker in sorted(_on_loop(self._client, workers()).result(timeout)):
+            hosts[printable(host_of(worker))].append(worker)
+        return [
+            Node(host, host, "working", f"{len(found)} worker{'s' if found[1:] else ''}", details=found)
+            for host, found in hosts.items()
+        ]
+
+    def visit(self, node: Node) -> DaskVisit:
+        return DaskVisit(self._client)
+
+
+def _on_loop(client: Any, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+    """On its own event loop, a client's methods return at once with something to await."""
+    try:
+        return asyncio.run_coroutine_threadsafe(coroutine, client.loop.asyncio_loop)
+    except Exception:
+        coroutine.close()  # Or Python would warn in the notebook that it was never awaited.
+        raise
+
+
+class DaskVisit:
+    """One reader for each container of a host, which is mostly one in all."""
+
+    def __init__(self, client: Any) -> None:
+        self.heard_at = -math.inf
+        self._client = client
+        self._key = f"accel_widget_{uuid.uuid4().hex}"
+        self._answer: Future[Answer] | None = None
+        # These two are for the event loop alone. The readings are by the worker that has the reader.
+        self._workers = HostWorkers(client)
+        self._readings: dict[str, asyncio.Task[str]] = {}
+
+    def ask(self, node: Node, request: Mapping[str, Any]) -> Future[Answer]:
+        self._answer = _on_loop(self._client, self._read(node.details, request, visitor_with_package()))
+        return self._answer
+
+    def end(self) -> None:
+        if self._answer is not None:
+            self._answer.cancel()
+        with log.suppress(Exception):  # With the client closed, the readers end for want of requests.
+            if self._client.status == "running":
+                _on_loop(self._client, self._leave())
+
+    async def _read(self, addresses: Sequence[str], request: Mapping[str, Any], shipment: Any) -> Answer:
+        began = time.monotonic()
+        described, awake = await self._workers.describe(addresses, _FOR_WORKERS * request["timeout"])
+        containers = defaultdict(list)
+        for worker, description in described.items():
+            containers[tuple(description["container"])].append(worker)
+        tasks, silent = {}, [worker for worker in addresses if worker not in described]
+        request = {**request, "has_all_workers": not silent}
+        for members in containers.values():
+            if not (able := [worker for worker in members if worker in awake]):
+                silent += members
+                continue
+            worker = next(filter(self._readings.__contains__, able), able[0])
+            if worker not in self._readings or self._readings[worker].done():
+                with_workers = {**request, "workers": [described[member] for member in members]}
+                self._readings[worker] = in_background(self._read_through(worker, with_workers, shipment))
+            tasks[worker] = self._readings[worker]
+        await asyncio.wait(tasks.values(), return_when=asyncio.FIRST_COMPLETED)
+        left = max(began, self.heard_at) + _FOR_READERS * request["timeout"] - time.monotonic()
+        await asyncio.wait(tasks.values(), timeout=max(left, 0))
+        read = [worker for worker, task in tasks.items() if task.done() and not task.exception()]
+        if not read:
+            next(task for task in tasks.values() if task.done()).result()  # It raises why.
+        readings = {described[worker]["name"]: tasks[worker].result() for worker in read}
+        return Answer(readings, (*silent, *(worker for worker in tasks if worker not in read)))
+
+    async def _read_through(self, worker: str, request: Mapping[str, Any], shipment: Any) -> str:
+        on_dask = by_value("on_dask")
+        if (reading := await self._run(worker, on_dask.read_accelerators, request)) is None:
+            self.heard_at = time.monotonic()
+            if failure := await self._run(worker, on_dask.start_reader, *shipment):
+                raise RuntimeError(failure)
+            self.heard_at = time.monotonic()
+            reading = await self._run(worker, on_dask.read_accelerators, request)
+        if reading is None:
+            raise RuntimeError("its reader has ended")
+        return str(reading)
+
+    async def _run(self, worker: str, function: Any, *arguments: object) -> Any:
+        return (await self._client.run(function, self._key, *arguments, workers=[worker]))[worker]
+
+    async def _leave(self) -> None:
+        self._workers.cancel()
+        for task in self._readings.values():
+            task.cancel()
+        # The scheduler would try for 30 s to reach a worker that has left, and log an error.
+        present = await self._client.nthreads() if self._readings else ()
+        calls = [self._run(w, by_value("on_dask").end_reader) for w in self._readings if w in present]
+        await asyncio.gather(*calls, return_exceptions=True)

@@ -1,0 +1,47 @@
+"""Puts a node's reports and its engine's placement together, into what the kernel is sent."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from accel_widget.cluster.node.mismatches import Mismatches
+from accel_widget.cluster.node.placement import Placement, named_by_work
+from accel_widget.cluster.reading import DeviceUse, NodeReading
+from accel_widget.model import Device, Finding, Snapshot, changed
+from accel_widget.probe.supervisor import ProbeResults
+from accel_widget.vendors.readings import DeviceReading
+
+
+def describe_node(probes: ProbeResults, placement: Placement, mismatches: Mismatches) -> NodeReading:
+    """No worker's mask is looked at for findings, since an engine blanks that of one with no device."""
+    readings = [
+        changed(reading, device=_placed(reading.device, placement))
+        for report in probes.reports
+        for reading in report.readings
+    ]
+    found, reserved = mismatches.find(readings, placement, probes.time)
+    hardware = [_for_a_node(finding) for report in probes.reports for finding in report.findings]
+    devices = tuple(reading.device for reading in readings)
+    findings = (*hardware, *found, *placement.findings)
+    return NodeReading(
+        Snapshot(probes.host.name, probes.time, False, probes.host.memory, devices, findings),
+        {reading.device.id: _use(reading, placement) for reading in readings},
+        tuple(version for report in probes.reports for version in report.versions),
+        reserved,
+    )
+
+
+def _placed(device: Device, placement: Placement) -> Device:
+    holders = device.holders and tuple(named_by_work(h, placement.workers) for h in device.holders)
+    return changed(device, allocated=placement.allocated.get(device.id), holders=holders)
+
+
+def _use(reading: DeviceReading, placement: Placement) -> DeviceUse:
+    workers = placement.assigned.get(reading.device.id)
+    names = None if workers is None else tuple(dict.fromkeys(worker.name for worker in workers))
+    return DeviceUse(names, reading.baseline, reading.split)
+
+
+def _for_a_node(finding: Finding) -> Finding:
+    """The magic would install it beside the notebook, and not on the node."""
+    return replace(finding, fix=finding.fix.replace("\n%pip", "\npip"))

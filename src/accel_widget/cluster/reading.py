@@ -1,0 +1,84 @@
+"""What a node says of itself, and how that crosses to the kernel."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
+
+from accel_widget.model import Device, Finding, Holder, Memory, Snapshot, printable, printable_lines
+
+T = TypeVar("T")
+
+# The codes of the two mismatches between what the engine has assigned and what the driver shows.
+ASSIGNED_IDLE, UNASSIGNED_USE = "cluster.assigned-idle", "cluster.unassigned-use"
+
+
+class DeviceUse(NamedTuple):
+    """What the cards need beyond the snapshot."""
+
+    # To whom the engine has given it. None: that cannot be told.
+    assigned_to: tuple[str, ...] | None
+    # As in DeviceReading.
+    baseline: int = 0
+    split: bool = False
+
+
+class NodeReading(NamedTuple):
+    snapshot: Snapshot
+    # By device id.
+    uses: Mapping[str, DeviceUse]
+    versions: tuple[str, ...] = ()
+    # How many of the free devices the engine has set aside, without saying which.
+    reserved: int = 0
+    # The same for all containers of one machine.
+    machine: str = ""
+
+
+def identity(device: Device) -> str:
+    """Within one machine. A container numbers its devices from 0, so the id is the last resort."""
+    return f"{device.uuid or device.pci or device.id} {device.id.partition('.')[2]}"
+
+
+def encode_reading(reading: NodeReading) -> str:
+    return json.dumps(reading._asdict() | {"snapshot": reading.snapshot.to_dict()}, separators=(",", ":"))
+
+
+def decode_reading(text: str) -> NodeReading:
+    """All that a node sends passes here, so this is where it is made safe to print."""
+    data = json.loads(text)
+    if "\\" in text or not text.isprintable():
+        data = _printable(data)
+    snapshot = data["snapshot"]
+    for device in snapshot["devices"]:
+        device["memory"] = _record(Memory, device["memory"])
+        if device["holders"] is not None:
+            device["holders"] = tuple(_record(Holder, holder) for holder in device["holders"])
+    snapshot["host_memory"] = _record(Memory, snapshot["host_memory"])
+    snapshot["devices"] = tuple(_record(Device, device) for device in snapshot["devices"])
+    snapshot["findings"] = tuple(replace(_record(Finding, finding)) for finding in snapshot["findings"])
+    uses = {
+        id_: DeviceUse(None if names is None else tuple(names), *rest)
+        for id_, (names, *rest) in data["uses"].items()
+    }
+    return NodeReading(
+        _record(Snapshot, snapshot), uses, tuple(data["versions"]), data["reserved"], data["machine"]
+    )
+
+
+def _record(kind: type[T], fields: dict[str, Any]) -> T:
+    """A frozen record's __init__ is slow, and a large cluster has thousands in each round."""
+    record = object.__new__(kind)
+    vars(record).update(fields)
+    return record
+
+
+def _printable(value: Any, key: str = "") -> Any:
+    if isinstance(value, str):
+        return printable_lines(value) if key == "fix" else printable(value)
+    if isinstance(value, list):
+        return [_printable(item) for item in value]
+    if isinstance(value, dict):
+        return {printable(name): _printable(item, name) for name, item in value.items()}
+    return value
