@@ -120,6 +120,16 @@ def slow_machines(machine, options):
     row("The first `%accel info`, if a call takes 20 ms", "≤ 1 × `nvitop -1`", ours, ratio <= 1, theirs)
 
 
+def cluster(machine, options):
+    sizes = {nodes: measures.cluster_round(machine, nodes, options.rounds) for nodes in (16, 128, 256)}
+    cpu, sent = sizes[128]
+    ours = f"{cpu:.0f} ms, {sent:.2f} MB sent"
+    row("CPU for a round of 128 nodes with 8 GPUs each", "≤ 100 ms", ours, cpu <= 100)
+    each = [cpu / nodes for nodes, (cpu, _) in sizes.items()]
+    ours = "{:.2f}, {:.2f} and {:.2f} ms".format(*each)
+    row("The same for each node, of 16, 128 and 256", "≤ 1.1 × that of 16", ours, max(each) <= 1.1 * each[0])
+
+
 def faults(machine):
     for fault, verb in (("hang", "hangs"), ("crash", "segfaults")):
         took, shown = measures.healthy_shown(machine, fault)
@@ -134,6 +144,8 @@ def main():
     parser.add_argument("--turns", type=int, default=5, help="such averages, of which the median counts")
     parser.add_argument("--long-run", type=int, default=20_000, help="frames over which memory must be flat")
     parser.add_argument("--crowd", type=int, default=5000, help="unrelated processes")
+    parser.add_argument("--rounds", type=int, default=6, help="rounds of a cluster over which it is averaged")
+    parser.add_argument("--cluster", action="store_true", help="measure only the cluster")
     options = parser.parse_args()
 
     gpus, host = machines.real_gpus(), read_host()
@@ -148,6 +160,9 @@ def main():
         print("This machine is busy, which makes the times unsteady.", file=sys.stderr)
     print("| Measure | Target | accel_widget | Met | nvitop | gpustat |\n|---|---|---|---|---|---|")
     with machines.stand_in(8) as machine:
+        cluster(machine, options)
+        if options.cluster:
+            return
         if gpus:
             with machines.real() as hardware:
                 costs(hardware, len(gpus), options)

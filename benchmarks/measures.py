@@ -10,6 +10,7 @@ from statistics import median
 
 import psutil
 
+from rig import CHECKOUT
 from rig.kernel import Kernel, probes_of
 from rig.terminal import HOME, Terminal
 
@@ -102,6 +103,25 @@ def our_frames(machine, count, frames):
         assert not any(card["late"] for card in cards)
         cpu = [(_cpu(part) - earlier) / frames for part, earlier in zip(parts, before, strict=True)]
         return *cpu, _resident(process) - bare, sum(map(_resident, parts[1]))
+
+
+def cluster_round(machine, nodes, rounds):
+    """The kernel's CPU time for a round of `%accel cluster`, frames included, and the size of its view."""
+    with _kernel(machine) as kernel:
+        kernel.run(f"%load_ext accel_widget\nimport sys; sys.path.append({str(CHECKOUT / 'tests')!r})")
+        kernel.run(f"from rig.engine import Engine; Engine({nodes}).join()\n%accel cluster")
+
+        def await_rounds(count):
+            wanted = _await_frames(kernel, 1)["viewSerial"] + count
+            while (frame := _await_frames(kernel, 1))["viewSerial"] < wanted:
+                pass
+            return frame
+
+        first, before = await_rounds(1), _cpu([psutil.Process(kernel.pid)])
+        last = await_rounds(rounds)
+        cpu = (_cpu([psutil.Process(kernel.pid)]) - before) / (last["viewSerial"] - first["viewSerial"])
+        assert sum(len(node["cards"]) for node in last["view"]["cluster"]["nodes"]) == 8 * nodes
+        return cpu, max(map(len, kernel.views.values())) / 1e6
 
 
 def watch_frames(machine, count, frames):

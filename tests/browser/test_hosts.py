@@ -90,12 +90,19 @@ def test_the_themes_of_colab_and_vs_code_are_followed(browser, mark, variable):
 @pytest.mark.parametrize("dark", [False, True], ids=["light", "dark"])
 def test_axe_finds_nothing(machine, start_lab, dark):
     machine.nvidia(4).fail("nvidia:3", 15)
-    cells = (f"{LOAD}%accel pin 1\n%accel", "%accel demo", "%accel demo mig", "%accel info")
+    cells = (
+        f"{LOAD}%accel pin 1\n%accel",
+        "%accel demo",
+        "%accel demo mig",
+        "%accel demo cluster",
+        "%accel info",
+    )
     notebook = start_lab(dark=dark, CUDA_VISIBLE_DEVICES="0,1").open(*cells)
     notebook.page.set_viewport_size({"width": 1280, "height": 3000})
     for index in range(len(cells)):
         notebook.run(index)
-    expect(notebook.widget).to_have_count(3)
+    expect(notebook.widget).to_have_count(4)
+    notebook.widget.last.get_by_role("button", name="Show nvidia:2").click()
     demo = notebook.widget.nth(1)
     demo.get_by_role("button", name="Pin nvidia:0").click()
     expect(demo.locator(".accel-callout")).to_contain_text("Warning")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import subprocess
@@ -34,11 +35,12 @@ class Visitor:
     def ask(self, request: dict[str, Any]) -> Future[str]:
         """Once it has `started`. A reader that is still at work on one request gets no other."""
         with self._lock:
-            if self._failure is not None:
-                raise self._failure
             if self._awaited.done():
                 self._awaited = self._uncancellable()
-                self._write(json.dumps(request).encode() + b"\n")
+                if self._failure is None:
+                    self._write(json.dumps(request).encode() + b"\n")
+                else:
+                    self._awaited.set_exception(self._failure)
             return self._awaited
 
     def leave(self) -> None:
@@ -51,8 +53,10 @@ class Visitor:
     def _write(self, data: bytes) -> None:
         assert self._reader is not None
         assert self._reader.stdin is not None
-        self._reader.stdin.write(data)
-        self._reader.stdin.flush()
+        # A reader that has ended shows as the end of its answers, whose last line says why.
+        with contextlib.suppress(BrokenPipeError, ValueError):
+            while data:
+                data = data[os.write(self._reader.stdin.fileno(), data) :]
 
     def _run(self, boot: str, package: bytes, on_end: Callable[[], object]) -> None:
         try:
