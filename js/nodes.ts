@@ -7,7 +7,7 @@ import { drawHolders } from "./holders";
 import { liveness } from "./layout";
 import type { Link } from "./link";
 import { drawAdvice, drawFinding } from "./notices";
-import { faultOf, isAbout, stateOf } from "./status";
+import { faultOf, isAbout, isMismatch, stateOf } from "./status";
 
 // With up to this many cards, all nodes are open at first. With more, only the first one is.
 const OPEN_CARDS = 32;
@@ -184,7 +184,12 @@ function drawPanel(card: Card, node: ClusterNode, link: Link): Element {
     h(
       "div",
       { class: "accel-notes" },
-      h("p", {}, isPlain ? `${card.note}.` : card.note ? `Assigned to ${card.note}.` : "Assigned to nobody."),
+      !isMismatch(card) &&
+        h(
+          "p",
+          {},
+          isPlain ? `${card.note}.` : card.note ? `Assigned to ${card.note}.` : "Assigned to nobody.",
+        ),
       ...node.findings.filter((finding) => isAbout(finding, card)).map(drawFinding),
     ),
   );

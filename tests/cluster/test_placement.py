@@ -87,6 +87,15 @@ def test_without_the_list_of_workers_only_what_the_count_proves_is_said(taken, e
     assert found(machine, ray(machine, None, taken)) == expected
 
 
+def test_a_lost_gpu_leaves_only_the_numbers_after_it_in_doubt():
+    machine = gpus(4, gpu3=held_by(WORKER))
+    lost = changed(machine.readings[1], extra={"access": "lost"})
+    lost = changed(lost, device=changed(lost.device, state="unavailable"))
+    machine = changed(machine, readings=(machine.readings[0], lost, *machine.readings[2:]))
+    placement = ray(machine, [actor(0, 3)], 2)
+    assert (list(placement.assigned), found(machine, placement)) == (["nvidia:0"], {"nvidia:0": IDLE})
+
+
 def test_a_task_that_has_just_ended_is_no_reservation():
     machine, mismatches = gpus(), Mismatches()
     turns = [found(machine, ray(machine, [], taken), mismatches) for taken in (0, 1, 0, 1, 1)]

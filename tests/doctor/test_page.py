@@ -38,7 +38,7 @@ def codes_in_source():
                     found |= {f"VENDOR.{spelling}" for spelling in spellings(kind)}
                 # A code that reaches its Finding by way of a variable.
                 case ast.Constant(str(text)) if re.fullmatch(
-                    rf"(mask|{'|'.join(VENDORS)})\.\w+-[\w-]+", text
+                    rf"(mask|cluster|{'|'.join(VENDORS)})\.\w+-[\w-]+", text
                 ):
                     found.add(text)
     return found

@@ -3,7 +3,7 @@
 import pytest
 from IPython.core.error import UsageError
 
-from accel_widget.session.demo import simulations
+from accel_widget.session.demo import demo_names
 from accel_widget.ui.arguments import COMMANDS, parse_line
 from accel_widget.ui.help import help_text
 
@@ -65,7 +65,7 @@ def test_tab_completes_without_a_probe_until_the_extension_is_unloaded(machine, 
         "%accel pin auto --wait 10m --or": ["-cpu"],
         "%accel history --": ["json", "csv"],
         "%accel vars --device ": ["nvidia:0", "nvidia:1", "cpu"],
-        "%accel demo ": list(simulations()),
+        "%accel demo ": demo_names(),
         "%accel help ver": ["ify"],
     }.items():
         wanted, found = {typed + ending for ending in endings}, tab(kernel, typed)

@@ -37,7 +37,9 @@ NOT_JOINED = sentences(
 _SHORTEST_ROUND, _ROUND_PER_NODE = 2.0, 0.04
 # The readers stay this long after a command, since another often follows.
 _AFTER_A_COMMAND = 10.0
-_LOOK_FOR_ANSWERS, _SHOW_WHAT_THERE_IS = 0.05, 1.0
+_LOOK_FOR_ANSWERS = 0.05
+# If this thread wakes this much later than it meant to, the user's code has held Python's lock.
+_STALLED = 1.0
 # In timeouts: the list of nodes, and the three steps of a reader's start.
 _LONGEST_COMMAND = 5
 
@@ -181,8 +183,8 @@ class ClusterWatcher:
                 now, for_command = time.monotonic(), self._served < self._commanded
                 is_due = self._round < self._commanded or bool(self._viewers and now >= began + self.interval)
                 self._round += is_due
-            if self._nodes and now - planned > _SHOW_WHAT_THERE_IS:
-                self._nodes.allow_more_time(now - planned)  # The user's code has kept this thread waiting.
+            if self._nodes and now - planned > _STALLED:
+                self._nodes.allow_more_time(now - planned)
             if is_due:
                 began, shown_at, has_news = now, now, True
                 self._list_nodes(for_command=for_command)
@@ -192,7 +194,8 @@ class ClusterWatcher:
             )
             is_whole = nodes is None or nodes.has_served(self._round)
             serves_command = for_command and (nodes is None or nodes.has_served(self._commanded))
-            if nodes and has_news and (is_whole or serves_command or now >= shown_at + _SHOW_WHAT_THERE_IS):
+            is_late = now >= shown_at + self.interval / 2  # A slow node must not hold up the others.
+            if nodes and has_news and (is_whole or serves_command or is_late):
                 self._show(nodes)
                 shown_at, has_news = now, False
             with self._lock:

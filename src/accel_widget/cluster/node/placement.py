@@ -31,6 +31,16 @@ class Placement(NamedTuple):
     reserved_among: Collection[str] = ()
     findings: tuple[Finding, ...] = ()
 
+    def joined_with(self, other: Placement) -> Placement:
+        """`other` is of another vendor's devices."""
+        return self._replace(
+            assigned={**self.assigned, **other.assigned},
+            allocated={**self.allocated, **other.allocated},
+            reserved=self.reserved + other.reserved,
+            reserved_among=(*self.reserved_among, *other.reserved_among),
+            findings=(*self.findings, *other.findings),
+        )
+
 
 def worker_of(holder: Holder, workers: Mapping[int, Worker]) -> Worker | None:
     """The worker that the holder is, or that started it. A nameless holder's PID is another system's."""

@@ -23,39 +23,60 @@ def ray_placement(
     reports: Sequence[DriverReport], request: Mapping[str, Any], environ: Mapping[str, str]
 ) -> Placement:
     workers = {found["pid"]: _worker(found) for found in request["workers"] or ()}
-    assigned: dict[str, tuple[Worker, ...]] = {}
-    allocated: dict[str, bool] = {}
-    reserved = 0
-    reserved_among: list[str] = []
-    findings = []
+    placement = Placement("Ray", workers, {}, {})
     totals = dict(request["totals"])
     # Several vendors' devices are all GPU to Ray, which takes those of the first that it finds.
     for report in sorted((r for r in reports if r.readings), key=lambda report: report.integrated):
         resource = VENDORS[report.vendor].ray
-        if resource is None or not (total := totals.pop(resource.name, 0)):
-            assigned |= dict.fromkeys(report.ids, ())
-            findings += [_not_offered(report, resource)] if resource and not report.integrated else []
-            continue
-        entries = request["masks"].get(resource.name) or [str(slot) for slot in range(math.ceil(total))]
-        slots = [_devices_of(entry, resource, report, environ) for entry in entries[: math.ceil(total)]]
-        offered = [id_ for id_ in report.ids if None in slots or any(id_ in (s or ()) for s in slots)]
-        if None not in slots:
-            allocated |= {id_: id_ in offered for id_ in report.ids}
-        taken = request["taken"].get(resource.name, 0)
-        found, located = _by_slot(resource.name, slots, request["workers"], workers)
-        if found is not None:
-            assigned |= {id_: found.get(id_, ()) for id_ in offered}
-        elif taken < _ROUNDING:
-            assigned |= dict.fromkeys(offered, ())
-        elif taken > total - 1 + _ROUNDING and total == len(offered):
-            assigned |= dict.fromkeys(offered, (_UNKNOWN_WORKER,))
-            located = taken
+        if resource and (count := math.ceil(totals.pop(resource.name, 0))):
+            entries = request["masks"].get(resource.name) or list(map(str, range(count)))
+            slots = [_devices_of(entry, resource, report, environ) for entry in entries[:count]]
+            placement = placement.joined_with(_placed(report.ids, resource.name, slots, request, workers))
         else:
-            findings.append(_unknown_assignments(has_workers=request["workers"] is not None))
-        if total == len(offered):  # Neuron's slots are cores, of which a device has several.
-            reserved += max(math.floor(taken - located + _ROUNDING), 0)
-            reserved_among += offered
-    return Placement("Ray", workers, assigned, allocated, reserved, reserved_among, tuple(findings))
+            findings = (_not_offered(report, resource),) if resource and not report.integrated else ()
+            nobodys = Placement("Ray", workers, dict.fromkeys(report.ids, ()), {}, findings=findings)
+            placement = placement.joined_with(nobodys)
+    return placement
+
+
+def _placed(
+    ids: Sequence[str],
+    resource: str,
+    slots: Sequence[tuple[str, ...] | None],
+    request: Mapping[str, Any],
+    workers: Mapping[int, Worker],
+) -> Placement:
+    """One vendor's devices. A slot is None where its number could mean several of them."""
+    in_a_slot = [id_ for id_ in ids if any(id_ in (slot or ()) for slot in slots)]
+    offered = ids if None in slots else in_a_slot
+    taken, located = request["taken"].get(resource, 0), 0.0
+    # Neuron's slots are cores, of which a device has several.
+    has_one_slot_each = len(slots) == len(offered)
+    assigned: dict[str, tuple[Worker, ...]] = {}
+    if request["workers"] is not None:
+        shares = [
+            (workers[w["pid"]], at, share)
+            for w in request["workers"]
+            for at, share in w["slots"].get(resource, ())
+        ]
+        known = [(worker, slots[at], share) for worker, at, share in shares if at < len(slots) and slots[at]]
+        for id_ in offered if len(known) == len(shares) else in_a_slot:
+            assigned[id_] = tuple(dict.fromkeys(worker for worker, slot, _ in known if id_ in (slot or ())))
+        located = sum(share for *_, share in known)
+    elif taken < _ROUNDING:
+        assigned = dict.fromkeys(offered, ())
+    elif has_one_slot_each and taken > len(slots) - 1 + _ROUNDING:
+        assigned, located = dict.fromkeys(offered, (_UNKNOWN_WORKER,)), taken
+    is_known = len(assigned) == len(offered)
+    return Placement(
+        "Ray",
+        workers,
+        assigned,
+        allocated={id_: id_ in in_a_slot for id_ in (in_a_slot if None in slots else ids)},
+        reserved=max(math.floor(taken - located + _ROUNDING), 0) if has_one_slot_each else 0,
+        reserved_among=tuple(offered),
+        findings=() if is_known else (_unknown_assignments(has_workers=request["workers"] is not None),),
+    )
 
 
 def _worker(found: Mapping[str, Any]) -> Worker:
@@ -78,27 +99,6 @@ def _devices_of(
     mask = {name: environ.get(name) for name in (*vendor.layout_variables, *resource.depends_on)}
     mask |= {resource.variable: entry} if resource.variable else {}
     return vendor.pinning.visibility(dict.fromkeys(vendor.variables) | mask, report).allowed
-
-
-def _by_slot(
-    resource: str,
-    slots: Sequence[tuple[str, ...] | None],
-    found_workers: Sequence[Mapping[str, Any]] | None,
-    workers: Mapping[int, Worker],
-) -> tuple[dict[str, tuple[Worker, ...]] | None, float]:
-    """Each device's workers, or None if that cannot be told; and how much of the resource they have."""
-    if found_workers is None:
-        return None, 0
-    assigned: dict[str, tuple[Worker, ...]] = {}
-    located = 0.0
-    for found in found_workers:
-        worker = workers[found["pid"]]
-        for slot, share in found["slots"].get(resource, ()):
-            if slot >= len(slots) or (ids := slots[slot]) is None:
-                return None, 0
-            located += share
-            assigned |= {id_: tuple(dict.fromkeys((*assigned.get(id_, ()), worker))) for id_ in ids}
-    return assigned, located
 
 
 def _not_offered(report: DriverReport, resource: RayResource) -> Finding:
