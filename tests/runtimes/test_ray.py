@@ -89,10 +89,7 @@ def test_an_idle_cluster_shows_rays_figures_and_its_idle_clocks_run_on(ray, kern
 
 def test_each_node_gives_its_own_devices_holders_and_mismatches_without_a_slot(ray, kernel):
     kernel.run(WORK_ON_BOTH)
-    kernel.run(
-        "@ray.remote(num_cpus=1)\ndef crunch(): time.sleep(600)\ntasks = [crunch.remote() for _ in 'ab']"
-    )
-    until(lambda: "CPU" not in kernel.value("ray.available_resources()"))
+    until(lambda: "CPU" not in kernel.value("ray.available_resources()"))  # Each actor has its node's one.
     stranger, available = ray.head.start("/dev/nvidia3"), kernel.value("ray.available_resources()")
     ray.head.set("nvidia:3", used=GIB, compute=f"{stranger}:{GIB}", load=50)
     ray.head.set("nvidia:0", used=GIB, compute=f"{stranger}:{GIB}", load=50)
@@ -107,8 +104,8 @@ def test_each_node_gives_its_own_devices_holders_and_mismatches_without_a_slot(r
     still = kernel.value("ray.available_resources()")
     assert {**still, "object_store_memory": 0} == {**available, "object_store_memory": 0}
 
-    kernel.run("for task in tasks: ray.cancel(task, force=True)")
-    kernel.run("@ray.remote(num_gpus=1)\ndef evaluate(): time.sleep(600)\ntask = evaluate.remote()")
+    kernel.run("@ray.remote(num_gpus=1, num_cpus=0)\ndef evaluate(): time.sleep(600)")
+    kernel.run("task = evaluate.remote()")
     (pid,) = until(lambda: titled(ray.processes[0], "ray::evaluate"))
     ray.head.set("nvidia:3", compute=f"{pid}:{GIB}")
     ray.head.fail("nvidia:1", 15)
