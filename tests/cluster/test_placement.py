@@ -65,6 +65,13 @@ def test_a_node_that_offers_fewer_devices_than_it_has_offers_the_first():
     assert list(ray(gpus(), [], 0, total=2).allocated.values()) == [True, True, False, False]
 
 
+def test_a_node_that_offers_more_devices_than_it_has_says_so():
+    (finding,) = ray(gpus(2), [], 0, total=4).findings
+    assert finding.code == "cluster.no-such-device"
+    assert "4 GPU on this node, but it hands out numbers that match no device: 2, 3." in finding.message
+    assert ray(gpus(2), [], 0).findings == ()
+
+
 def test_numbers_that_may_mean_other_devices_give_no_mismatch():
     machine = gpus(2, models=("T4", "H100"), gpu1=held_by(WORKER))
     placement = ray(machine, [actor(0)], 1)

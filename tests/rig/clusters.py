@@ -24,6 +24,13 @@ fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 0x41))  # SIO
 print(flush=True)
 sys.stdin.read()
 """
+LOOK_FROM_A_FORK = """
+import multiprocessing
+def look():
+    return list(accel_widget.cluster_snapshots())
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    pool.apply(look)
+"""
 RAY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_AUTH_MODE": "token",

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from rig import GIB, codes, column, until
-from rig.clusters import Cluster, frozen, holders_of, left_on, log_of, mismatches
+from rig.clusters import LOOK_FROM_A_FORK, Cluster, frozen, holders_of, left_on, log_of, mismatches
 from rig.machine import uuid_of
 from rig.vendors import amd
 
@@ -155,3 +155,21 @@ def test_looking_is_no_work_and_nothing_stays_after_the_pause_or_the_kernels_dea
     kernel.cluster(lambda view: all(node["cards"] and not node["late"] for node in view["nodes"]))
     kernel.manager.signal_kernel(9)
     until(lambda: not leftovers(dask), 20)
+
+
+def test_a_forked_worker_must_join_by_itself(kernel):
+    assert "cannot use its parent's connection to Dask" in kernel.refusal(LOOK_FROM_A_FORK)
+    kernel.run(
+        f"def join_and_look():\n    with Client('{SCHEDULER}'): return look()\n"
+        "with multiprocessing.get_context('fork').Pool(1) as pool: found = pool.apply(join_and_look)"
+    )
+    assert kernel.value("found") == [FIRST, SECOND]
+
+
+def test_a_lost_scheduler_is_told_from_no_cluster(dask):
+    cluster, joining = dask.cluster, "from dask.distributed import Client; client = Client('127.0.0.1:8790')"
+    scheduler = cluster.start(cluster.machine(), "dask", "scheduler", "--port=8790", "--no-dashboard")
+    with cluster.notebook(cluster.machine(), joining) as kernel:
+        assert "no workers yet" in kernel.run("%accel cluster").displays[0]["text/plain"]
+        scheduler.kill()
+        kernel.cluster(lambda view: "the client has lost its scheduler" in view["problem"])

@@ -7,7 +7,17 @@ import psutil
 import pytest
 
 from rig import GIB, codes, column, until
-from rig.clusters import Cluster, family, frozen, holders_of, kill, left_on, mismatches, titled
+from rig.clusters import (
+    LOOK_FROM_A_FORK,
+    Cluster,
+    family,
+    frozen,
+    holders_of,
+    kill,
+    left_on,
+    mismatches,
+    titled,
+)
 
 pytestmark = [pytest.mark.runtimes, pytest.mark.xdist_group("ray")]
 
@@ -41,16 +51,16 @@ def ray(libraries):
         head, other = cluster.machine().nvidia(4), cluster.machine().gaudi(2)
         options = ("--head", "--port=6379", "--include-dashboard=false", f"--temp-dir={head.root.parent}/ray")
         processes = [cluster.start_ray(head, HEAD, *options, CUDA_VISIBLE_DEVICES="2,3")]
-        processes.append(join(cluster, other, OTHER, '--resources={"HPU": 2}'))
+        processes.append(join(cluster, other, OTHER, '--resources={"HPU": 2}', HABANA_VISIBLE_MODULES="0,4"))
         yield SimpleNamespace(cluster=cluster, head=head, other=other, processes=processes)
     finally:
         cluster.close()
 
 
-def join(cluster, machine, address, *options):
+def join(cluster, machine, address, *options, **env):
     first = 20_000 + 1000 * int(address[-1])
     ports = (f"--min-worker-port={first}", f"--max-worker-port={first + 999}")
-    return cluster.start_ray(machine, address, f"--address={HEAD}:6379", *ports, *options)
+    return cluster.start_ray(machine, address, f"--address={HEAD}:6379", *ports, *options, **env)
 
 
 def leftovers(ray):
@@ -99,6 +109,7 @@ def test_each_node_gives_its_own_devices_holders_and_mismatches_without_a_slot(r
     assert column(head["snapshot"], "allocated") == [False, False, True, True]
     assert mismatches(head) == {"nvidia:2": "cluster.assigned-idle", "nvidia:3": "cluster.unassigned-use"}
     assert "assigned to actor Trainer, but no process" in head["snapshot"]["findings"][0]["message"]
+    assert column(other["snapshot"], "allocated") == [True, True]
     assert column(other["snapshot"], "utilization") == [80, 0]
     assert (holders_of(other), codes(other["snapshot"])) == ({"gaudi:0": ["actor Trainer"]}, [])
     still = kernel.value("ray.available_resources()")
@@ -159,6 +170,12 @@ def test_leaving_the_cluster_under_a_live_widget_starts_no_other(kernel):
     assert psutil.Process(kernel.pid).children() == kernel.probes
     kernel.run(JOIN)
     kernel.cluster(lambda view: len(view["nodes"]) == 2)
+
+
+def test_a_forked_worker_is_refused_and_the_kernels_connection_stays_whole(kernel):
+    kernel.run(f"{WORK_ON_BOTH}\n%accel cluster")
+    assert "cannot use its parent's connection to Ray" in kernel.refusal(LOOK_FROM_A_FORK)
+    assert all(node["snapshot"] for node in kernel.nodes().values())
 
 
 def test_a_node_that_comes_hangs_and_dies_costs_only_itself(ray, kernel):

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from accel_widget import log
 from accel_widget.cluster.dask_workers import HostWorkers, in_background
-from accel_widget.cluster.engine import Answer, Node
+from accel_widget.cluster.engine import Answer, ClusterError, Node
 from accel_widget.cluster.joined import Joined
 from accel_widget.cluster.shipping import by_value, visitor_with_package
 from accel_widget.model import printable
@@ -33,6 +33,8 @@ class DaskEngine:
         async def workers() -> Any:
             return await self._client.nthreads()
 
+        if self._client.status == "connecting":
+            raise ClusterError("the client has lost its scheduler, and is trying to reach it again")
         host_of = importlib.import_module("distributed.comm").get_address_host
         hosts = defaultdict(list)
         for worker in sorted(_on_loop(self._client, workers()).result(timeout)):

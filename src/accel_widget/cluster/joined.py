@@ -3,15 +3,24 @@
 from __future__ import annotations
 
 import sys
+import threading
 from typing import Any, Literal, NamedTuple
 
 from accel_widget import log
+from accel_widget.system.processes import is_fork
+
+# An engine starts one of these when a process joins, and a fork leaves it behind.
+_THREADS = {"Ray": ("ray_listen_error_messages", "ray_client_streaming_rpc"), "Dask": ("IO loop",)}
 
 
 class Joined(NamedTuple):
     engine: Literal["Ray", "Dask"]
     # An object of the engine's that is another one after each new join.
     connection: Any
+
+    def is_inherited(self) -> bool:
+        """Whether it is the parent's, through a fork. Under Ray, using it would break it for the parent."""
+        return is_fork() and not any(thread.name in _THREADS[self.engine] for thread in threading.enumerate())
 
 
 def joined_cluster() -> Joined | None:
@@ -39,4 +48,4 @@ def _ray_client() -> Joined | None:
 def _dask() -> Joined | None:
     module = sys.modules.get("distributed.client")
     client = module and module.default_client()  # It raises ValueError if there is none.
-    return Joined("Dask", client) if client and client.status == "running" else None
+    return Joined("Dask", client) if client and client.status in ("running", "connecting") else None

@@ -96,6 +96,11 @@ class ClusterWatcher:
         """Read every node afresh. Raises ClusterError if there is no list of them."""
         if (joined := self._find()) is None:
             raise ClusterError(NOT_JOINED)
+        if joined.is_inherited():
+            raise ClusterError(
+                f"A forked process cannot use its parent's connection to {joined.engine}. "
+                "Look at the cluster from the process that joined it."
+            )
         if joined.engine == "Dask" and joined.connection.asynchronous:
             prose = "This Dask client is asynchronous, so it cannot answer while a cell waits. Run:"
             command = "import asyncio; await asyncio.to_thread(accel_widget.cluster_snapshots)"

@@ -32,6 +32,11 @@ def ray_placement(
             entries = request["masks"].get(resource.name) or list(map(str, range(count)))
             slots = [_devices_of(entry, resource, report, environ) for entry in entries[:count]]
             placement = placement.joined_with(_placed(report.ids, resource.name, slots, request, workers))
+            missing = [entry for entry, slot in zip(entries, slots, strict=False) if slot == ()]
+            # A device that fails may have lost its number, and has a finding of its own.
+            if missing and all(device.state != "unavailable" for device in report.devices):
+                finding = _no_such_device(resource, count, missing)
+                placement = placement._replace(findings=(*placement.findings, finding))
         else:
             findings = (_not_offered(report, resource),) if resource and not report.integrated else ()
             nobodys = Placement("Ray", workers, dict.fromkeys(report.ids, ()), {}, findings=findings)
@@ -105,6 +110,15 @@ def _not_offered(report: DriverReport, resource: RayResource) -> Finding:
     message = f"Ray was not told of this node's {VENDORS[report.vendor].noun}, so it assigns none of them."
     fix = f"To have it do so, start the node with the resource {resource.name}."
     return Finding("cluster.not-offered", "info", message, fix)
+
+
+def _no_such_device(resource: RayResource, count: int, missing: Sequence[str]) -> Finding:
+    message = (
+        f"Ray counts {count} {resource.name} on this node, but it hands out numbers that match no device: "
+        f"{', '.join(missing)}. Work that is given one may find no accelerator."
+    )
+    fix = f"Start the node with {resource.variable} set to the devices that it has, and with their count."
+    return Finding("cluster.no-such-device", "warning", message, fix)
 
 
 def _unknown_assignments(*, has_workers: bool) -> Finding:
