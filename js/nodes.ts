@@ -120,7 +120,7 @@ function drawNode(node: ClusterNode, isOpen: boolean, chosen: string | null, lin
       { type: "button", class: "accel-node-line", "aria-expanded": String(isOpen) },
       h("span", { class: "accel-muted", "aria-hidden": "true" }, isOpen ? "▾" : "▸"),
       name,
-      h("span", { class: "accel-bars", "aria-hidden": "true" }, ...cards.map(drawBar)),
+      h("span", { class: "accel-bars", "aria-hidden": "true" }, ...cards.map((card) => drawBar(card, node))),
       h("span", { class: about === fault ? colour : "accel-muted", title: about }, about),
       drawTallies(tallies),
     ),
@@ -132,12 +132,14 @@ function asCard(card: RemoteCard, { late }: ClusterNode): Card {
   return { ...card, ...NOT_OURS, late, tooltip: card.name };
 }
 
-function drawBar(card: Card): Element {
+function drawBar(card: Card, node: ClusterNode): Element {
   const { used, total } = card.gauge;
   const [label, colour] = stateOf(card);
   const fill = card.state === "unavailable" ? 1 : (used ?? 0) / (total ?? 1);
+  const isFaulty = node.findings.some((finding) => finding.severity === "error" && isAbout(finding, card));
+  const plain = card.outside || colour === "busy" ? "muted" : colour;
   return h("i", {
-    class: `accel-${card.outside || colour === "busy" ? "muted" : colour}`,
+    class: `accel-${isFaulty && !card.outside ? "unavailable" : plain}`,
     style: `--accel-fill:${percent(fill)}`,
     title: `${card.id}: ${label}, ${card.gauge.text}`,
   });

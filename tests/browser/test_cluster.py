@@ -24,6 +24,9 @@ def test_128_nodes_fit_with_the_troubled_first_and_what_is_open_stays_open(start
     expect(notebook.snapshot).to_be_hidden()
     expect(widget).to_contain_text(re.compile("1024 devices0 free1 faulty0 assigned but idle"))
     expect(nodes.first).to_contain_text(re.compile("gpu-77.*nvidia:3 has ECC errors"))
+    expect(widget.locator(".accel-bars .accel-unavailable")).to_have_attribute(
+        "title", re.compile("nvidia:3: Busy")
+    )
     assert widget.bounding_box()["height"] <= 520
     expect(widget.locator(".accel-card")).to_have_count(8)
 
