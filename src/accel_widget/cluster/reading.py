@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
+from accel_widget.gauge import GaugePart
 from accel_widget.model import Device, Finding, Holder, Memory, Snapshot, printable, printable_lines
 
 T = TypeVar("T")
 
 # The codes of the two mismatches between what the engine has assigned and what the driver shows.
 ASSIGNED_IDLE, UNASSIGNED_USE = "cluster.assigned-idle", "cluster.unassigned-use"
+# In JSON, any escape but those of our own · and ×. Most answers have none, and need no closer look.
+_ESCAPE = re.compile(r"\\(?!u00b7|u00d7)")
 
 
 class DeviceUse(NamedTuple):
@@ -20,8 +24,8 @@ class DeviceUse(NamedTuple):
 
     # To whom the engine has given it. None: that cannot be told.
     assigned_to: tuple[str, ...] | None
+    shares: Sequence[GaugePart] = ()
     # As in DeviceReading.
-    baseline: int = 0
     split: bool = False
 
 
@@ -48,7 +52,7 @@ def encode_reading(reading: NodeReading) -> str:
 def decode_reading(text: str) -> NodeReading:
     """All that a node sends passes here, so this is where it is made safe to print."""
     data = json.loads(text)
-    if "\\" in text or not text.isprintable():
+    if _ESCAPE.search(text) or not text.isprintable():
         data = _printable(data)
     snapshot = data["snapshot"]
     for device in snapshot["devices"]:

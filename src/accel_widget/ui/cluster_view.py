@@ -9,11 +9,10 @@ from typing import Any, NamedTuple, TypedDict
 
 from accel_widget.cluster.engine import MOST_NODES, ClusterState, NodeState
 from accel_widget.cluster.reading import ASSIGNED_IDLE, UNASSIGNED_USE, DeviceUse, NodeReading, identity
-from accel_widget.memory.gauge import GaugePart, gauge_parts
+from accel_widget.gauge import GaugePart
 from accel_widget.model import Device, Finding, plain
 from accel_widget.ui.activity import device_metrics, used_of
 from accel_widget.ui.view import Gauge, gauge_of, short_name
-from accel_widget.vendors.readings import DeviceReading
 from accel_widget.wording import count_cards
 
 # The first four are always in the summary, and the rest where there are any.
@@ -136,7 +135,7 @@ def _with_reading(view: NodeView, reading: NodeReading, engine: str) -> _Counted
     for device in snapshot.devices:
         use = reading.uses[device.id]
         findings = [*about.get(device.id, ()), *about.get(device.parent or "", ())] if about else []
-        cards.append(_card(device, use, by_id.get(device.parent or ""), findings, snapshot.time, engine))
+        cards.append(_card(device, use, by_id.get(device.parent or ""), findings, engine))
         if not use.split and device.allocated is not False:
             devices[reading.machine, identity(device)] = _tallies_of(device, use, findings)
     tallies = Counter(name for names in devices.values() for name in names)
@@ -165,16 +164,10 @@ def _tallies_of(device: Device, use: DeviceUse, findings: Sequence[Finding]) -> 
 
 
 def _card(
-    device: Device,
-    use: DeviceUse,
-    parent: Device | None,
-    findings: Sequence[Finding],
-    now: float,
-    engine: str,
+    device: Device, use: DeviceUse, parent: Device | None, findings: Sequence[Finding], engine: str
 ) -> RemoteCard:
     state = "assigned" if device.state == "free" and use.assigned_to else device.state
     mismatch = next((_MISMATCHES[f.code][1] for f in findings if f.code in _MISMATCHES), None)
-    is_plain = use.split or (device.state == "free" and device.holders == ())
     return RemoteCard(
         id=device.id,
         name=short_name(device, parent),
@@ -182,7 +175,7 @@ def _card(
         gauge=gauge_of(device.memory),
         # A slice has no sensors of its own.
         metrics=() if parent else device_metrics(device),
-        shares=() if is_plain else gauge_parts(DeviceReading(device, use.baseline), None, now),
+        shares=tuple(use.shares),
         note=_note(device, use, engine),
         outside=device.allocated is False and not use.split,
     )

@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from accel_widget.memory.gauge import GaugePart
+from accel_widget.gauge import GaugePart
 from accel_widget.model import Finding, Snapshot
 from accel_widget.session.hosts import fit_findings, fit_to_host
 from accel_widget.ui.advice import advice_lines

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal, TypedDict
 
 from accel_widget.cluster.joined import joined_cluster
-from accel_widget.memory.gauge import GaugePart, gauge_parts
+from accel_widget.gauge import GaugePart, gauge_parts
 from accel_widget.model import Device, Memory, plain
 from accel_widget.pinning.buttons import (
     Button,

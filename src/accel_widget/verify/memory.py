@@ -9,7 +9,7 @@ from typing import Any
 
 from accel_widget import log
 from accel_widget.doctor import errors
-from accel_widget.memory.gauge import gauge_parts
+from accel_widget.gauge import gauge_parts
 from accel_widget.memory.out_of_memory import out_of_memory_note
 from accel_widget.memory.release import release, resident
 from accel_widget.model import Holder

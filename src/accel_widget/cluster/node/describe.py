@@ -7,6 +7,7 @@ from dataclasses import replace
 from accel_widget.cluster.node.mismatches import Mismatches
 from accel_widget.cluster.node.placement import Placement, named_by_work
 from accel_widget.cluster.reading import DeviceUse, NodeReading
+from accel_widget.gauge import gauge_parts
 from accel_widget.model import Device, Finding, Snapshot, changed
 from accel_widget.probe.supervisor import ProbeResults
 from accel_widget.vendors.readings import DeviceReading
@@ -25,7 +26,7 @@ def describe_node(probes: ProbeResults, placement: Placement, mismatches: Mismat
     findings = (*hardware, *found, *placement.findings)
     return NodeReading(
         Snapshot(probes.host.name, probes.time, False, probes.host.memory, devices, findings),
-        {reading.device.id: _use(reading, placement) for reading in readings},
+        {reading.device.id: _use(reading, placement, probes.time) for reading in readings},
         tuple(version for report in probes.reports for version in report.versions),
         reserved,
     )
@@ -36,10 +37,12 @@ def _placed(device: Device, placement: Placement) -> Device:
     return changed(device, allocated=placement.allocated.get(device.id), holders=holders)
 
 
-def _use(reading: DeviceReading, placement: Placement) -> DeviceUse:
-    workers = placement.assigned.get(reading.device.id)
+def _use(reading: DeviceReading, placement: Placement, now: float) -> DeviceUse:
+    device = reading.device
+    workers = placement.assigned.get(device.id)
     names = None if workers is None else tuple(dict.fromkeys(worker.name for worker in workers))
-    return DeviceUse(names, reading.baseline, reading.split)
+    is_plain = reading.split or (device.state == "free" and device.holders == ())
+    return DeviceUse(names, () if is_plain else gauge_parts(reading, None, now), reading.split)
 
 
 def _for_a_node(finding: Finding) -> Finding:

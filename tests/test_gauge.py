@@ -1,7 +1,7 @@
 import os
 
 from accel_widget.frameworks.contract import Pool
-from accel_widget.memory.gauge import gauge_parts
+from accel_widget.gauge import gauge_parts
 from accel_widget.model import Holder
 
 from rig import GIB
