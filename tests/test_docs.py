@@ -4,6 +4,7 @@ import re
 import pytest
 
 from rig import CHECKOUT
+from rig.readme import QUICKSTART
 
 PAGES = [CHECKOUT / "README.md", *CHECKOUT.glob("docs/**/*.md"), *CHECKOUT.glob("notebooks/*.ipynb")]
 
@@ -32,3 +33,11 @@ def resolves(link, page):
 def test_every_relative_link_and_anchor_resolves(page):
     links = re.findall(r"\]\((?!\w+:)([^)]+)\)", prose(page))
     assert [link for link in links if not resolves(link, page)] == []
+
+
+@pytest.mark.slow
+def test_the_first_example_runs_on_a_plain_machine(machine, start_kernel):
+    machine.nvidia(2)
+    kernel = start_kernel(load=False)
+    assert [line for line in QUICKSTART if kernel.attempt(line).status != "ok"] == []
+    assert sum(device["pinned"] for device in kernel.snapshot()["devices"]) == 1

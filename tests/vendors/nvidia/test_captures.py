@@ -1,14 +1,12 @@
 """Real machines' readings, through the real bindings, probe and kernel."""
 
-import re
-
 import pytest
 
-from rig import CHECKOUT, MIB, nvidia_captures
+from rig import MIB, nvidia_captures
+from rig.readme import QUICKSTART
 from rig.verifying import used, verify_in
 
 pytestmark = pytest.mark.skipif(not nvidia_captures.FOLDER.exists(), reason="needs the captures")
-QUICKSTART = re.search(r"```python\n(.*?)```", (CHECKOUT / "README.md").read_text(), re.S)[1].splitlines()
 
 
 def state_of(captured):
