@@ -24,6 +24,7 @@ class DeviceUse(NamedTuple):
 
     # To whom the engine has given it. None: that cannot be told.
     assigned_to: tuple[str, ...] | None
+    # Whose its memory is. Empty for a device that is unused or split.
     shares: Sequence[GaugePart] = ()
     # As in DeviceReading.
     split: bool = False

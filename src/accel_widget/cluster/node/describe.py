@@ -41,8 +41,9 @@ def _use(reading: DeviceReading, placement: Placement, now: float) -> DeviceUse:
     device = reading.device
     workers = placement.assigned.get(device.id)
     names = None if workers is None else tuple(dict.fromkeys(worker.name for worker in workers))
-    is_plain = reading.split or (device.state == "free" and device.holders == ())
-    return DeviceUse(names, () if is_plain else gauge_parts(reading, None, now), reading.split)
+    is_unused = device.state == "free" and device.holders == ()
+    shares = () if reading.split or is_unused else gauge_parts(reading, None, now)
+    return DeviceUse(names, shares, reading.split)
 
 
 def _for_a_node(finding: Finding) -> Finding:
