@@ -14,7 +14,8 @@ from accel_widget.vendors import VENDORS
 
 from rig import CHECKOUT, GIB, until
 from rig.clusters import left_on
-from rig.machine import stand_in
+from rig.machine import stand_in, uuid_of
+from rig.vendors import ascend
 
 WORKER = """
 import json, os, pickle, runpy, sys
@@ -90,6 +91,28 @@ def test_every_vendor_is_read_as_on_this_machine_and_rays_last_slot_is_its_last_
     }
     expected = [("cluster.assigned-idle", ids[-1])] if local[-1]["state"] == "free" else []
     assert [(finding.code, finding.device) for finding in reading.snapshot.findings] == expected
+
+
+def identities(worker):
+    return {id_: use.identity for id_, use in ask(worker).uses.items()}
+
+
+@pytest.mark.slow
+def test_a_chip_or_a_slice_is_the_same_in_a_container_that_numbers_it_otherwise(machine, start_worker):
+    ascend.build(machine.nvidia(1), (0, 1))
+    machine.split(0, (0, 3))
+    ascend.answer(machine, ascend.info(ascend.chip(0, 0), ascend.chip(0, 1)))  # A Duo: one bus id.
+    ascend.answer(machine, ascend.id_map((0, 0, 0), (0, 1, 1)), "-m")
+    on_host = identities(start_worker())
+    assert len(set(on_host.values())) == 5
+
+    machine.set("nvidia:0.0", uuid=uuid_of("nvidia:0.3"))
+    machine.set("nvidia:0.3", uuid=uuid_of("nvidia:0.0"))
+    (machine.root / "dev/davinci0").unlink()
+    ascend.answer(machine, ascend.info(ascend.chip(0, 1)))
+    ascend.answer(machine, ascend.id_map((0, 1, 0)), "-m")
+    inside = identities(start_worker())
+    assert (inside["ascend:0"], inside["nvidia:0.0"]) == (on_host["ascend:1"], on_host["nvidia:0.3"])
 
 
 @pytest.mark.slow

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from accel_widget.cluster.engine import Answer, NodeState
-from accel_widget.cluster.reading import DeviceUse, NodeReading, decode_reading, identity
+from accel_widget.cluster.reading import DeviceUse, NodeReading, decode_reading
 from accel_widget.model import Device, Finding, changed, printable
 
 
@@ -25,17 +26,21 @@ def reading_of(answer: Answer) -> NodeReading:
 
 def without_repeats(nodes: Iterable[NodeState]) -> list[NodeState]:
     """Pods of one machine have addresses of their own. Those that share a device become the first of them."""
-    groups: list[dict[str, NodeState]] = []
-    group_of: dict[tuple[str, str], dict[str, NodeState]] = {}
-    for state in nodes:
+    states = list(nodes)
+    # Both give a position in `states`.
+    first_to_see: dict[tuple[str, str], int] = {}
+    leaders = list(range(len(states)))
+    for position, state in enumerate(states):
         reading = state.reading
-        keys = [(reading.machine, identity(d)) for d in reading.snapshot.devices] if reading else []
-        group = next((group_of[key] for key in keys if key in group_of), {})
-        if not group:
-            groups.append(group)
-        group[state.node.address] = state
-        group_of |= dict.fromkeys(keys, group)
-    return [_as_one(group) for group in groups]
+        keys = [(reading.machine, use.identity) for use in reading.uses.values()] if reading else []
+        # A pod that sees the whole machine joins pods that share nothing with each other.
+        related = {leaders[first_to_see.setdefault(key, position)] for key in keys} | {position}
+        if len(related) > 1:
+            leaders = [min(related) if leader in related else leader for leader in leaders]
+    groups: dict[int, dict[str, NodeState]] = {}
+    for leader, state in zip(leaders, states, strict=True):
+        groups.setdefault(leader, {})[state.node.address] = state
+    return [_as_one(group) for group in groups.values()]
 
 
 def _as_one(group: Mapping[str, NodeState]) -> NodeState:
@@ -53,18 +58,20 @@ def _merged(readings: Mapping[str, NodeReading]) -> NodeReading:
     best: dict[str, tuple[str, Device]] = {}
     for name, reading in readings.items():
         for device in reading.snapshot.devices:
-            so_far = best.get(identity(device))
+            identity = reading.uses[device.id].identity
+            so_far = best.get(identity)
             if not so_far or _knowledge(reading, device) > _knowledge(readings[so_far[0]], so_far[1]):
-                best[identity(device)] = name, device
+                best[identity] = name, device
+    ids = _Ids()
     devices: list[Device] = []
     uses: dict[str, DeviceUse] = {}
     findings = [f for reading in readings.values() for f in reading.snapshot.findings if f.device is None]
     for name, device in best.values():
-        # Each container numbers its own devices from 0.
-        id_ = f"{device.id}@{name}" if device.id in uses else device.id
-        devices.append(changed(device, id=id_))
-        uses[id_] = readings[name].uses[device.id]
-        findings += _about(device, readings[name].snapshot.findings, id_)
+        use = readings[name].uses[device.id]
+        renamed = ids.rename(device, use, name)
+        devices.append(renamed)
+        uses[renamed.id] = use
+        findings += _about(device, readings[name].snapshot.findings, renamed.id)
     snapshot = changed(first.snapshot, devices=tuple(devices), findings=tuple(dict.fromkeys(findings)))
     versions = dict.fromkeys(version for reading in readings.values() for version in reading.versions)
     return first._replace(snapshot=snapshot, uses=uses, versions=tuple(versions))
@@ -76,4 +83,36 @@ def _knowledge(reading: NodeReading, device: Device) -> tuple[bool, int, bool]:
 
 
 def _about(device: Device, findings: Sequence[Finding], new_id: str) -> list[Finding]:
-    return [replace(finding, device=new_id) for finding in findings if finding.device == device.id]
+    """A fix keeps the old id, since its commands are for that container."""
+
+    def reworded(message: str) -> str:
+        return new_id.join(re.split(rf"{re.escape(device.id)}(?!\.?\d)", message))
+
+    return [replace(f, device=new_id, message=reworded(f.message)) for f in findings if f.device == device.id]
+
+
+class _Ids:
+    """Each container numbers its own devices from 0. A second nvidia:0 gets @ and its container's name."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+        # The ids of cards that are split, by PCI address. Their slices can come from several containers.
+        self._cards: dict[str, str] = {}
+
+    def rename(self, device: Device, use: DeviceUse, container: str) -> Device:
+        if device.parent is None and not use.split:
+            return changed(device, id=self._take(device.id, container))
+        own_card = device.parent or device.id
+        if (address := device.pci or own_card) not in self._cards:
+            self._cards[address] = self._take(own_card, container)
+        card = self._cards[address]
+        if device.parent is None:
+            return changed(device, id=card)
+        whole, at, name = card.partition("@")
+        number = device.id.partition("@")[0].partition(".")[2]
+        return changed(device, id=self._take(f"{whole}.{number}{at}{name}", container), parent=card)
+
+    def _take(self, id_: str, container: str) -> str:
+        id_ = f"{id_}@{container}" if id_ in self._taken else id_
+        self._taken.add(id_)
+        return id_

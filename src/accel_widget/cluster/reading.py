@@ -25,9 +25,11 @@ class DeviceUse(NamedTuple):
     # To whom the engine has given it. None: that cannot be told.
     assigned_to: tuple[str, ...] | None
     # Whose its memory is. Empty for a device that is unused or split.
-    shares: Sequence[GaugePart] = ()
+    shares: Sequence[GaugePart]
     # As in DeviceReading.
-    split: bool = False
+    split: bool
+    # What tells it from the machine's other devices, whichever container sees it.
+    identity: str
 
 
 class NodeReading(NamedTuple):
@@ -39,11 +41,6 @@ class NodeReading(NamedTuple):
     reserved: int = 0
     # The same for all containers of one machine.
     machine: str = ""
-
-
-def identity(device: Device) -> str:
-    """Within one machine. A container numbers its devices from 0, so the id is the last resort."""
-    return f"{device.uuid or device.pci or device.id} {device.id.partition('.')[2]}"
 
 
 def encode_reading(reading: NodeReading) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict
 
 from accel_widget.cluster.engine import MOST_NODES, ClusterState, NodeState
-from accel_widget.cluster.reading import ASSIGNED_IDLE, UNASSIGNED_USE, DeviceUse, NodeReading, identity
+from accel_widget.cluster.reading import ASSIGNED_IDLE, UNASSIGNED_USE, DeviceUse, NodeReading
 from accel_widget.gauge import GaugePart
 from accel_widget.model import Device, Finding, plain
 from accel_widget.ui.activity import device_metrics, used_of
@@ -137,7 +137,7 @@ def _with_reading(view: NodeView, reading: NodeReading, engine: str) -> _Counted
         findings = [*about.get(device.id, ()), *about.get(device.parent or "", ())] if about else []
         cards.append(_card(device, use, by_id.get(device.parent or ""), findings, engine))
         if not use.split and device.allocated is not False:
-            devices[reading.machine, identity(device)] = _tallies_of(device, use, findings)
+            devices[reading.machine, use.identity] = _tallies_of(device, use, findings)
     tallies = Counter(name for names in devices.values() for name in names)
     tallies["free"] -= reading.reserved
     tallies["assigned but idle"] += reading.reserved

@@ -34,6 +34,7 @@ class DeviceReading:
     energy: float | None = None
     throttled: float | None = None
     # What the vendor's reader tells the vendor's visibility rules. JSON values only.
+    # "identity" is for a cluster: what names a device in any container, where its UUID or address cannot.
     extra: Mapping[str, Any] = field(default_factory=dict)
 
     @property

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 from accel_widget.cluster.node.mismatches import Mismatches
@@ -24,9 +26,10 @@ def describe_node(probes: ProbeResults, placement: Placement, mismatches: Mismat
     hardware = [_for_a_node(finding) for report in probes.reports for finding in report.findings]
     devices = tuple(reading.device for reading in readings)
     findings = (*hardware, *found, *placement.findings)
+    identities = _identities(readings)
     return NodeReading(
         Snapshot(probes.host.name, probes.time, False, probes.host.memory, devices, findings),
-        {reading.device.id: _use(reading, placement, probes.time) for reading in readings},
+        {r.device.id: _use(r, identities[r.device.id], placement, probes.time) for r in readings},
         tuple(version for report in probes.reports for version in report.versions),
         reserved,
     )
@@ -37,13 +40,26 @@ def _placed(device: Device, placement: Placement) -> Device:
     return changed(device, allocated=placement.allocated.get(device.id), holders=holders)
 
 
-def _use(reading: DeviceReading, placement: Placement, now: float) -> DeviceUse:
+def _identities(readings: Sequence[DeviceReading]) -> dict[str, str]:
+    """By device id. A container numbers its devices from 0, so the id is the last resort."""
+    found = {}
+    for reading in readings:
+        device = reading.device
+        usual = f"{device.uuid or device.pci or device.id} {device.id.partition('.')[2]}"
+        found[device.id] = reading.extra.get("identity") or usual
+    counts = Counter(found.values())
+    return {
+        id_: identity if counts[identity] == 1 else f"{identity} {id_}" for id_, identity in found.items()
+    }
+
+
+def _use(reading: DeviceReading, identity: str, placement: Placement, now: float) -> DeviceUse:
     device = reading.device
     workers = placement.assigned.get(device.id)
     names = None if workers is None else tuple(dict.fromkeys(worker.name for worker in workers))
     is_unused = device.state == "free" and device.holders == ()
     shares = () if reading.split or is_unused else gauge_parts(reading, None, now)
-    return DeviceUse(names, shares, reading.split)
+    return DeviceUse(names, shares, reading.split, identity)
 
 
 def _for_a_node(finding: Finding) -> Finding:

@@ -101,7 +101,10 @@ class AscendReader:
             findings += filter(None, (fault, health))
             if fault or (health and health.severity == "error"):
                 device = replace(device, state="unavailable")
-            yield DeviceReading(device, occupancy.baseline(chip), extra={"doubt": doubt})
+            identity = chip.pci and f"{chip.pci} chip {key[1]}"  # The two chips of a Duo share a bus id.
+            yield DeviceReading(
+                device, occupancy.baseline(chip), extra={"doubt": doubt, "identity": identity}
+            )
 
     def _without_figures(self, finding: Finding) -> DriverReport:
         """The chips that were last seen are still there to be pinned, but nothing else is known."""

@@ -252,10 +252,9 @@ def _slices(calls: Calls, handle: Any, whole: DeviceReading, probe: Probe) -> It
         device = changed(device, **_usage(calls, part, device, None, probe))
         gpu_instance = calls.get("slices", "nvmlDeviceGetGpuInstanceId", part)
         compute_instance = calls.get("slices", "nvmlDeviceGetComputeInstanceId", part)
-        yield DeviceReading(
-            device,
-            extra={**whole.extra, "alias": f"MIG-{parent.uuid}/{gpu_instance}/{compute_instance}"},
-        )
+        alias = f"MIG-{parent.uuid}/{gpu_instance}/{compute_instance}"
+        # A container may have it in another slot.
+        yield DeviceReading(device, extra={**whole.extra, "alias": alias, "identity": device.uuid})
 
 
 def _bare_jetson() -> DeviceReading:

@@ -1,0 +1,90 @@
+"""Each device of a machine counts once, whichever containers see it and however they number it."""
+
+from dataclasses import replace
+from itertools import permutations
+
+import pytest
+
+from accel_widget.cluster.engine import Answer, ClusterState, Node, NodeState
+from accel_widget.cluster.merging import reading_of, without_repeats
+from accel_widget.cluster.node.describe import describe_node
+from accel_widget.cluster.node.mismatches import Mismatches
+from accel_widget.cluster.node.placement import Placement
+from accel_widget.cluster.reading import encode_reading
+from accel_widget.model import Device, Finding, Memory
+from accel_widget.probe.supervisor import ProbeResults
+from accel_widget.system.host import Host
+from accel_widget.ui.cluster_view import build_cluster_view
+from accel_widget.vendors.readings import DeviceReading, DriverReport
+
+
+def device(id_, bus, **fields):
+    card, dot, _ = id_.partition(".")
+    vendor, index = card.split(":")
+    parent = card if dot else None
+    found = Device(id_, vendor, int(index), parent, model="X", pci=f"0000:{bus}:00.0", state="free", **fields)
+    return DeviceReading(found)
+
+
+def container(*readings, findings=()):
+    report = DriverReport(readings[0].device.vendor, readings, findings)
+    probes = ProbeResults(0, Host("host", "CPU", 8, Memory()), (report,))
+    return encode_reading(describe_node(probes, Placement("Dask", {}, {}, {}), Mismatches()))
+
+
+def view_of(*addresses):
+    """Each address has its containers, by a worker's name."""
+    states = [
+        NodeState(Node(str(n), f"10.0.0.{n}", "working"), reading_of(Answer(containers)))
+        for n, containers in enumerate(addresses)
+    ]
+    return build_cluster_view(ClusterState("Dask", tuple(without_repeats(states))))
+
+
+def ids(node):
+    return [card["id"] for card in node["cards"]]
+
+
+@pytest.mark.parametrize("order", list(permutations(["first", "second", "both"])), ids=" ".join)
+def test_a_pod_that_sees_the_devices_of_two_others_makes_one_node_of_all(order):
+    pods = {
+        "first": container(device("nvidia:0", 10)),
+        "second": container(device("nvidia:0", 20)),
+        "both": container(device("nvidia:0", 10), device("nvidia:1", 20)),
+    }
+    (node,) = view_of(*({name: pods[name]} for name in order))["nodes"]
+    assert (len(set(ids(node))), node["tallies"]) == (2, {"devices": 2, "free": 2})
+
+
+def test_a_device_that_is_named_after_its_workers_address_is_still_the_same_device():
+    jobs = {f"tcp://10.0.0.0:{bus}": container(device("nvidia:0", bus)) for bus in (10, 20)}
+    view = view_of(jobs, {"all": container(device("nvidia:0", 10), device("nvidia:1", 20))})
+    assert view["tallies"]["devices"] == 2
+
+
+def test_a_slice_keeps_its_own_card_and_findings():
+    fault = Finding("nvidia.ecc-errors", "error", "nvidia:0 has ECC errors.", "Reset it.", device="nvidia:0")
+    whole = container(device("nvidia:0", 10), findings=(fault,))
+    split = container(replace(device("nvidia:0", 20), split=True), device("nvidia:0.1", 20))
+    (node,) = view_of({"a": whole, "b": split})["nodes"]
+    assert ids(node) == ["nvidia:0", "nvidia:0@b", "nvidia:0.1@b"]
+    assert node["tallies"] == {"devices": 2, "free": 1, "faulty": 1}
+    (node,) = view_of({"b": split, "a\\1": whole})["nodes"]
+    assert [finding["message"] for finding in node["findings"]] == ["nvidia:0@a\\1 has ECC errors."]
+
+
+def test_partitions_are_counted_by_the_card_that_they_are_on():
+    (node,) = view_of(
+        {
+            "a": container(device("amd:0.0", 10)),
+            "b": container(device("amd:0.0", 20)),
+            "c": container(device("amd:0.1", 20)),
+        }
+    )["nodes"]
+    assert (ids(node), node["summary"][:5]) == (["amd:0.0", "amd:0.0@b", "amd:0.1@b"], "2 × X")
+
+
+def test_devices_that_a_driver_gives_one_address_stay_apart():
+    both = container(device("nvidia:0", 10), device("nvidia:1", 10))
+    (node,) = view_of({"a": both, "b": both})["nodes"]
+    assert (ids(node), node["tallies"]["devices"]) == (["nvidia:0", "nvidia:1"], 2)
