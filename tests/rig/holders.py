@@ -14,6 +14,7 @@ from jupyter_client import BlockingKernelClient
 
 from rig import GIB, until
 from rig.kernel import is_gone
+from rig.servers import url_once_listening
 
 SLEEP = "import time; time.sleep(600)"
 TOKEN = "s3cret-of-the-server"
@@ -129,7 +130,7 @@ class Server:
             stderr=subprocess.DEVNULL,
         )
         self.file = self.runtime / f"jpserver-{self.process.pid}.json"
-        self.url = json.loads(until(lambda: self.file.exists() and self.file.read_text(), 90))["url"]
+        self.url = url_once_listening(self.runtime, self.file.name)
         self._clients = []
 
     def request(self, route, method="GET", body=None):

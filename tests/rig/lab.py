@@ -8,7 +8,7 @@ import urllib.request
 import nbformat
 from playwright.sync_api import expect
 
-from rig import until
+from rig.servers import url_once_listening
 
 TOKEN = "stand-in"
 SETTINGS = {
@@ -59,9 +59,7 @@ class Lab:
         self.context = browser.new_context(
             viewport={"width": 1280, "height": 1000}, permissions=["clipboard-read", "clipboard-write"]
         )
-        self.url = json.loads(
-            until(lambda: "".join(f.read_text() for f in home.glob("runtime/jpserver-*.json")), 90)
-        )["url"]
+        self.url = url_once_listening(home / "runtime")
 
     def kernels(self):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import unicodedata
+from types import SimpleNamespace
 
 import pytest
 
@@ -40,7 +41,8 @@ def view():
     return view
 
 
-def test_the_table_fits_any_terminal_and_says_what_it_leaves_out(view):
+def test_the_table_fits_any_terminal_and_says_what_it_leaves_out(view, monkeypatch):
+    monkeypatch.setattr("accel_widget.ui.watch_table.time", SimpleNamespace(strftime=lambda _: "12:00:00"))
     ids = [card["id"] for card in view["cards"]]
     for width in (1, 2, 20, 40, 60, 79, 80, 120):
         for height in (1, 2, 3, 6, 12, 24, 60):
