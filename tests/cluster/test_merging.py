@@ -11,19 +11,18 @@ from accel_widget.cluster.node.describe import describe_node
 from accel_widget.cluster.node.mismatches import Mismatches
 from accel_widget.cluster.node.placement import Placement
 from accel_widget.cluster.reading import encode_reading
-from accel_widget.model import Device, Finding, Memory
+from accel_widget.model import Finding, Memory
 from accel_widget.probe.supervisor import ProbeResults
 from accel_widget.system.host import Host
 from accel_widget.ui.cluster_view import build_cluster_view
 from accel_widget.vendors.readings import DeviceReading, DriverReport
+from accel_widget.vendors.simulation import idle
+
+from rig import GIB
 
 
-def device(id_, bus, **fields):
-    card, dot, _ = id_.partition(".")
-    vendor, index = card.split(":")
-    parent = card if dot else None
-    found = Device(id_, vendor, int(index), parent, model="X", pci=f"0000:{bus}:00.0", state="free", **fields)
-    return DeviceReading(found)
+def device(id_, bus):
+    return DeviceReading(idle(id_, GIB, 0, model="X", pci=f"0000:{bus}:00.0"))
 
 
 def container(*readings, findings=()):

@@ -27,19 +27,19 @@ def reading_of(answer: Answer) -> NodeReading:
 def without_repeats(nodes: Iterable[NodeState]) -> list[NodeState]:
     """Pods of one machine have addresses of their own. Those that share a device become the first of them."""
     states = list(nodes)
-    # Both give a position in `states`.
+    # As positions in `states`: the first node to see each device, and the first of each node's group.
     first_to_see: dict[tuple[str, str], int] = {}
-    leaders = list(range(len(states)))
+    first_in_group = list(range(len(states)))
     for position, state in enumerate(states):
         reading = state.reading
         keys = [(reading.machine, use.identity) for use in reading.uses.values()] if reading else []
         # A pod that sees the whole machine joins pods that share nothing with each other.
-        related = {leaders[first_to_see.setdefault(key, position)] for key in keys} | {position}
+        related = {first_in_group[first_to_see.setdefault(key, position)] for key in keys} | {position}
         if len(related) > 1:
-            leaders = [min(related) if leader in related else leader for leader in leaders]
+            first_in_group = [min(related) if first in related else first for first in first_in_group]
     groups: dict[int, dict[str, NodeState]] = {}
-    for leader, state in zip(leaders, states, strict=True):
-        groups.setdefault(leader, {})[state.node.address] = state
+    for first, state in zip(first_in_group, states, strict=True):
+        groups.setdefault(first, {})[state.node.address] = state
     return [_as_one(group) for group in groups.values()]
 
 
@@ -62,7 +62,7 @@ def _merged(readings: Mapping[str, NodeReading]) -> NodeReading:
             so_far = best.get(identity)
             if not so_far or _knowledge(reading, device) > _knowledge(readings[so_far[0]], so_far[1]):
                 best[identity] = name, device
-    ids = _Ids()
+    ids = _UniqueIds()
     devices: list[Device] = []
     uses: dict[str, DeviceUse] = {}
     findings = [f for reading in readings.values() for f in reading.snapshot.findings if f.device is None]
@@ -86,12 +86,12 @@ def _about(device: Device, findings: Sequence[Finding], new_id: str) -> list[Fin
     """A fix keeps the old id, since its commands are for that container."""
 
     def reworded(message: str) -> str:
-        return new_id.join(re.split(rf"{re.escape(device.id)}(?!\.?\d)", message))
+        return re.sub(rf"{re.escape(device.id)}(?!\.?\d)", lambda _: new_id, message)
 
     return [replace(f, device=new_id, message=reworded(f.message)) for f in findings if f.device == device.id]
 
 
-class _Ids:
+class _UniqueIds:
     """Each container numbers its own devices from 0. A second nvidia:0 gets @ and its container's name."""
 
     def __init__(self) -> None:
