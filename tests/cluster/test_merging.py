@@ -87,3 +87,13 @@ def test_devices_that_a_driver_gives_one_address_stay_apart():
     both = container(device("nvidia:0", 10), device("nvidia:1", 10))
     (node,) = view_of({"a": both, "b": both})["nodes"]
     assert (ids(node), node["tallies"]["devices"]) == (["nvidia:0", "nvidia:1"], 2)
+
+
+def test_a_card_that_is_listed_only_by_its_partitions_keeps_its_finding():
+    fault = Finding("amd.card-lost", "error", "amd:0 does not answer.", "Reset it.", device="amd:0")
+    lost = container(device("amd:0.0", 20), device("amd:0.1", 20), findings=(fault,))
+    (node,) = view_of({"a": container(device("amd:0.0", 10)), "b": lost})["nodes"]
+    assert [(f["device"], f["message"]) for f in node["findings"]] == [
+        ("amd:0@b", "amd:0@b does not answer.")
+    ]
+    assert node["tallies"] == {"devices": 3, "free": 1, "faulty": 2}

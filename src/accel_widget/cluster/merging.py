@@ -71,7 +71,9 @@ def _merged(readings: Mapping[str, NodeReading]) -> NodeReading:
         renamed = ids.rename(device, use, name)
         devices.append(renamed)
         uses[renamed.id] = use
-        findings += _about(device, readings[name].snapshot.findings, renamed.id)
+        findings += _about(device.id, readings[name].snapshot.findings, renamed.id)
+        if device.parent and renamed.parent:  # A card with partitions need not be listed itself.
+            findings += _about(device.parent, readings[name].snapshot.findings, renamed.parent)
     snapshot = changed(first.snapshot, devices=tuple(devices), findings=tuple(dict.fromkeys(findings)))
     versions = dict.fromkeys(version for reading in readings.values() for version in reading.versions)
     return first._replace(snapshot=snapshot, uses=uses, versions=tuple(versions))
@@ -82,13 +84,13 @@ def _knowledge(reading: NodeReading, device: Device) -> tuple[bool, int, bool]:
     return bool(reading.uses[device.id].assigned_to), named, device.state != "unavailable"
 
 
-def _about(device: Device, findings: Sequence[Finding], new_id: str) -> list[Finding]:
+def _about(old_id: str, findings: Sequence[Finding], new_id: str) -> list[Finding]:
     """A fix keeps the old id, since its commands are for that container."""
 
     def reworded(message: str) -> str:
-        return re.sub(rf"{re.escape(device.id)}(?!\.?\d)", lambda _: new_id, message)
+        return re.sub(rf"{re.escape(old_id)}(?!\.?\d)", lambda _: new_id, message)
 
-    return [replace(f, device=new_id, message=reworded(f.message)) for f in findings if f.device == device.id]
+    return [replace(f, device=new_id, message=reworded(f.message)) for f in findings if f.device == old_id]
 
 
 class _UniqueIds:
