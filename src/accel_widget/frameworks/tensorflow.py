@@ -143,9 +143,7 @@ def _fix(build: Build, hardware: Hardware, setup: Setup) -> str | None:
                 "Remove it, and install AMD's tensorflow-rocm for your ROCm instead:", remove
             )
         case "MPS":
-            return (
-                "Install tensorflow-metal, with a TensorFlow that https://pypi.org/p/tensorflow-metal lists."
-            )
+            return "Install tensorflow-metal, with a release of TensorFlow that its page on PyPI lists."
         case "XPU":
             return "Install Intel's extension: https://github.com/intel/intel-extension-for-tensorflow"
     return None  # On a TPU, the CPU build keeps TensorFlow from taking the chips from JAX and torch.
