@@ -40,7 +40,7 @@ def reading(number, now=1_800_000_000, *, faulty=False, actor="actor Trainer", h
     probes = ProbeResults(now, Host(host or f"gpu-{number}", "CPU", 96, ram), (found,))
     assigned = {id_: (worker,) for id_, worker in workers.items()}
     placement = Placement("Ray", {w.pid: w for w in workers.values()}, assigned, dict.fromkeys(workers, True))
-    return describe_node(probes, placement, Mismatches())._replace(machine=f"machine {number}")
+    return describe_node(probes, placement, Mismatches())._replace(machine_ids=(f"machine {number}",))
 
 
 class Engine:

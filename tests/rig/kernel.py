@@ -1,6 +1,7 @@
 """A real ipykernel on a stand-in machine."""
 
 import ast
+import contextlib
 import json
 import queue
 import re
@@ -177,10 +178,11 @@ class Kernel:
         """The next frame that meets a condition."""
         deadline, seen = time.monotonic() + seconds, len(self.frames)
         while True:
-            self._next(max(deadline - time.monotonic(), 0))
+            with contextlib.suppress(queue.Empty):
+                self._next(max(deadline - time.monotonic(), 0))
             if self.frames[seen:] and condition(self.frames[-1][1]):
                 return self.frames[-1][1]
-            assert time.monotonic() < deadline, self.frames[-1:]
+            assert time.monotonic() < deadline, f"No such frame in {seconds} s. The last: {self.frames[-1:]}"
             seen = len(self.frames)
 
     def send(self, widget, request):

@@ -14,11 +14,13 @@ pytestmark = [pytest.mark.runtimes, pytest.mark.xdist_group("dask")]
 
 FIRST, SECOND, SCHEDULER = "127.0.0.2", "127.0.0.3", "tcp://127.0.0.1:8786"
 JOIN = f"from dask.distributed import Client; client = Client('{SCHEDULER}'); client.wait_for_workers(3)"
+# Workers are listed by address, and a port that the system picks is higher than this one.
+LISTED_FIRST = "--worker-port=10000"
 
 
-def start_worker(cluster, machine, host, name, **env):
+def start_worker(cluster, machine, host, name, *more, **env):
     options = (f"--host={host}", f"--name={name}", "--nthreads=1", "--no-nanny", "--no-dashboard")
-    return cluster.start(machine, "dask", "worker", SCHEDULER, *options, **env)
+    return cluster.start(machine, "dask", "worker", SCHEDULER, *options, *more, **env)
 
 
 @pytest.fixture(scope="module")
@@ -121,21 +123,20 @@ def test_workers_come_and_go_and_containers_of_one_machine_are_merged_by_uuid(da
     kernel.run("%accel cluster")
     added = [
         start_worker(dask.cluster, dask.first, "127.0.0.4", "pod", CUDA_VISIBLE_DEVICES="2"),
-        start_worker(dask.cluster, job, FIRST, "job", CUDA_VISIBLE_DEVICES="0"),
+        start_worker(dask.cluster, job, FIRST, "job", LISTED_FIRST, CUDA_VISIBLE_DEVICES="0"),
     ]
-    view = kernel.cluster(lambda view: view["tallies"]["assigned but idle"] == 4 and len(view["nodes"]) == 2)
-    assert {card["id"]: card["note"] for card in view["nodes"][0]["cards"]} in [
-        {
-            "nvidia:0": f"worker {first}",
-            "nvidia:1": "worker b",
-            "nvidia:2": "worker pod",
-            f"nvidia:0@{last}": f"worker {last}",
-        }
-        for first, last in (("a", "job"), ("job", "a"))
-    ]
-    assert view["tallies"]["devices"] == 6
-    for worker in added:
-        worker.kill()
+    try:
+        view = kernel.cluster(lambda view: view["tallies"]["assigned but idle"] == 4)
+    finally:
+        for worker in added:
+            worker.kill()
+    assert {card["id"]: card["note"] for card in view["nodes"][0]["cards"]} == {
+        "nvidia:0": "worker a",
+        "nvidia:1": "worker b",
+        "nvidia:2": "worker pod",
+        "nvidia:0@job": "worker job",
+    }
+    assert (len(view["nodes"]), view["tallies"]["devices"]) == (2, 6)
     kernel.cluster(lambda view: view["tallies"]["devices"] == 5 and len(view["nodes"]) == 2)
     until(lambda: not left_on(job), 8)
 

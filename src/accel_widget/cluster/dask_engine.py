@@ -86,7 +86,9 @@ class DaskVisit:
         containers = defaultdict(list)
         for worker, description in described.items():
             containers[tuple(description["container"])].append(worker)
-        tasks, silent = {}, [worker for worker in addresses if worker not in described]
+        silent = [worker for worker in addresses if worker not in described]
+        # By the worker that has the reader. A container's name must not change when its reader moves.
+        tasks, names = {}, {}
         request = {**request, "has_all_workers": not silent}
         for members in containers.values():
             if not (able := [worker for worker in members if worker in awake]):
@@ -97,13 +99,14 @@ class DaskVisit:
                 with_workers = {**request, "workers": [described[member] for member in members]}
                 self._readings[worker] = in_background(self._read_through(worker, with_workers, shipment))
             tasks[worker] = self._readings[worker]
+            names[worker] = min(described[member]["name"] for member in members)
         await asyncio.wait(tasks.values(), return_when=asyncio.FIRST_COMPLETED)
         left = max(began, self.heard_at) + _FOR_READERS * request["timeout"] - time.monotonic()
         await asyncio.wait(tasks.values(), timeout=max(left, 0))
         read = [worker for worker, task in tasks.items() if task.done() and not task.exception()]
         if not read:
             next(task for task in tasks.values() if task.done()).result()  # It raises why.
-        readings = {described[worker]["name"]: tasks[worker].result() for worker in read}
+        readings = {names[worker]: tasks[worker].result() for worker in read}
         return Answer(readings, (*silent, *(worker for worker in tasks if worker not in read)))
 
     async def _read_through(self, worker: str, request: Mapping[str, Any], shipment: Any) -> str:

@@ -31,8 +31,7 @@ def without_repeats(nodes: Iterable[NodeState]) -> list[NodeState]:
     first_to_see: dict[tuple[str, str], int] = {}
     first_in_group = list(range(len(states)))
     for position, state in enumerate(states):
-        reading = state.reading
-        keys = [(reading.machine, use.identity) for use in reading.uses.values()] if reading else []
+        keys = _device_keys(state.reading) if state.reading else []
         # A pod that sees the whole machine joins pods that share nothing with each other.
         related = {first_in_group[first_to_see.setdefault(key, position)] for key in keys} | {position}
         if len(related) > 1:
@@ -41,6 +40,10 @@ def without_repeats(nodes: Iterable[NodeState]) -> list[NodeState]:
     for first, state in zip(first_in_group, states, strict=True):
         groups.setdefault(first, {})[state.node.address] = state
     return [_as_one(group) for group in groups.values()]
+
+
+def _device_keys(reading: NodeReading) -> list[tuple[str, str]]:
+    return [(machine, use.identity) for machine in reading.machine_ids for use in reading.uses.values()]
 
 
 def _as_one(group: Mapping[str, NodeState]) -> NodeState:
@@ -52,6 +55,8 @@ def _as_one(group: Mapping[str, NodeState]) -> NodeState:
 
 def _merged(readings: Mapping[str, NodeReading]) -> NodeReading:
     """Each device as it is seen where most is known of it. The keys name the containers."""
+    # The one that sees most keeps its ids. Dask's own order is that of its workers' random ports.
+    readings = dict(sorted(readings.items(), key=lambda item: (-len(item[1].uses), item[0])))
     first, *others = readings.values()
     if not others:
         return first
@@ -76,7 +81,8 @@ def _merged(readings: Mapping[str, NodeReading]) -> NodeReading:
             findings += _about(device.parent, readings[name].snapshot.findings, renamed.parent)
     snapshot = changed(first.snapshot, devices=tuple(devices), findings=tuple(dict.fromkeys(findings)))
     versions = dict.fromkeys(version for reading in readings.values() for version in reading.versions)
-    return first._replace(snapshot=snapshot, uses=uses, versions=tuple(versions))
+    machines = dict.fromkeys(machine for reading in readings.values() for machine in reading.machine_ids)
+    return first._replace(snapshot=snapshot, uses=uses, versions=tuple(versions), machine_ids=tuple(machines))
 
 
 def _knowledge(reading: NodeReading, device: Device) -> tuple[bool, int, bool]:

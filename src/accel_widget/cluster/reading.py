@@ -39,8 +39,8 @@ class NodeReading(NamedTuple):
     versions: tuple[str, ...] = ()
     # How many of the free devices the engine has set aside, without saying which.
     reserved: int = 0
-    # The same for all containers of one machine.
-    machine: str = ""
+    # The machine's id. A merged reading can have several, since a sandbox such as gVisor makes up its own.
+    machine_ids: tuple[str, ...] = ()
 
 
 def encode_reading(reading: NodeReading) -> str:
@@ -64,9 +64,8 @@ def decode_reading(text: str) -> NodeReading:
         id_: DeviceUse(None if names is None else tuple(names), *rest)
         for id_, (names, *rest) in data["uses"].items()
     }
-    return NodeReading(
-        _record(Snapshot, snapshot), uses, tuple(data["versions"]), data["reserved"], data["machine"]
-    )
+    versions, machine_ids = tuple(data["versions"]), tuple(data["machine_ids"])
+    return NodeReading(_record(Snapshot, snapshot), uses, versions, data["reserved"], machine_ids)
 
 
 def _record(kind: type[T], fields: dict[str, Any]) -> T:

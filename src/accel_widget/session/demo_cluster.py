@@ -48,7 +48,7 @@ def simulated_reading(host: str, machine: str, work: dict[str, str], now: float)
     probes = ProbeResults(now, Host(host, "simulated", None, _RAM), (changed(report, readings=readings),))
     placement = Placement("Ray", workers, assigned, dict.fromkeys(assigned, True))
     found = describe_node(probes, placement, Mismatches())
-    return found._replace(snapshot=changed(found.snapshot, simulated=True), machine=host)
+    return found._replace(snapshot=changed(found.snapshot, simulated=True), machine_ids=(host,))
 
 
 class DemoCluster:

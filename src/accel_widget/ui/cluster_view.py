@@ -67,16 +67,20 @@ class ClusterView(TypedDict):
     more: str | None
 
 
+# What tells a device from any other in the cluster: its machine's ids, and its identity there.
+_DeviceKey = tuple[tuple[str, ...], str]
+
+
 class _Counted(NamedTuple):
     view: NodeView
-    # What tells each of its devices from any other in the cluster, with the tallies that it is in.
-    devices: Mapping[tuple[str, str], Sequence[str]]
+    # The tallies that each of its devices is in.
+    devices: Mapping[_DeviceKey, Sequence[str]]
 
 
 def build_cluster_view(cluster: ClusterState) -> ClusterView:
     counted = sorted((_node(state, cluster.engine) for state in cluster.nodes), key=lambda n: _rank(n.view))
     tallies: Counter[str] = Counter()
-    seen: set[tuple[str, str]] = set()
+    seen: set[_DeviceKey] = set()
     for view, devices in counted:
         tallies.update(view["tallies"])
         for key in devices.keys() & seen:  # Two of Ray's nodes on one machine.
@@ -137,7 +141,7 @@ def _with_reading(view: NodeView, reading: NodeReading, engine: str) -> _Counted
         findings = [*about.get(device.id, ()), *about.get(device.parent or "", ())] if about else []
         cards.append(_card(device, use, by_id.get(device.parent or ""), findings, engine))
         if not use.split and device.allocated is not False:
-            devices[reading.machine, use.identity] = _tallies_of(device, use, findings)
+            devices[reading.machine_ids, use.identity] = _tallies_of(device, use, findings)
     tallies = Counter(name for names in devices.values() for name in names)
     tallies["free"] -= reading.reserved
     tallies["assigned but idle"] += reading.reserved

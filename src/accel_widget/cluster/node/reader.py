@@ -64,7 +64,7 @@ class _Reader:
             placement = ray_placement(probes.reports, request, os.environ)
         else:
             placement = dask_placement(probes.reports, request)
-        return describe_node(probes, placement, self._mismatches)._replace(machine=machine_id())
+        return describe_node(probes, placement, self._mismatches)._replace(machine_ids=(machine_id(),))
 
 
 def _without_old_figures(probes: ProbeResults) -> ProbeResults:
