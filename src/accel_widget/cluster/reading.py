@@ -39,7 +39,7 @@ class NodeReading(NamedTuple):
     versions: tuple[str, ...] = ()
     # How many of the free devices the engine has set aside, without saying which.
     reserved: int = 0
-    # The machine's id. A merged reading can have several, since a sandbox such as gVisor makes up its own.
+    # The machine's id. A merged reading can have several, since a sandbox may not show its host's.
     machine_ids: tuple[str, ...] = ()
 
 

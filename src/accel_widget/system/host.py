@@ -31,7 +31,7 @@ def describe_host(memory: Memory, load: int | None = None) -> Host:
 
 
 def machine_id() -> str:
-    """The same in every container of one machine. A system without Linux's boot id has no containers."""
+    """The same in every container of one machine, where it can read Linux's boot id."""
     boot = system.text(system.path("/proc/sys/kernel/random/boot_id"))
     return boot or f"{platform.node()} {system.path('/')}"
 
