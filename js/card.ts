@@ -85,9 +85,16 @@ export function drawCard(
   );
 }
 
-function drawCause({ severity, message, fix }: Finding): Element {
+function drawCause({ severity, message, paragraph }: Finding): Element {
   const colour = severity === "error" ? "unavailable" : "busy";
-  return h("span", { class: `accel-cause accel-${colour}`, title: `${message} ${fix}` }, message);
+  return h(
+    "span",
+    {
+      class: `accel-cause accel-${colour}`,
+      title: [`${message} ${paragraph.text}`, ...paragraph.commands].join("\n"),
+    },
+    message,
+  );
 }
 
 const willChange = ({ after_restart, pinned }: Card) =>

@@ -72,12 +72,22 @@ export interface Card {
   note: string;
 }
 
+/** A sentence, and the commands that it announces. It mirrors text/reply.py. */
+export interface Paragraph {
+  style: Tone | "plain" | "callout";
+  /** The words in bold that it starts with, if any. */
+  lead: string;
+  text: string;
+  commands: string[];
+}
+
 export interface Finding {
   code: string;
   severity: Tone;
   device: string | null;
   message: string;
-  fix: string;
+  /** The message with its fix. */
+  paragraph: Paragraph;
 }
 
 /** `note` says to whom the engine has assigned it. */
@@ -107,7 +117,7 @@ export interface ClusterNode {
 export interface Cluster {
   summary: string;
   simulated: boolean;
-  problem: string | null;
+  problem: Paragraph[];
   tallies: Tallies;
   nodes: ClusterNode[];
   more: string | null;
@@ -117,12 +127,12 @@ export interface Cluster {
 
 export interface View {
   serial: number;
-  summary: string;
+  summary: string[];
   ram: string;
   simulated: boolean;
   calm: string | null;
-  /** A line of prose, and the command that shows the cluster. */
-  joined: string | null;
+  /** It has the command that shows the cluster. */
+  joined: Paragraph | null;
   /** Only in the view of a cluster, which has none of this machine's cards. */
   cluster?: Cluster;
   cards: Card[];
@@ -136,7 +146,7 @@ export interface View {
 export interface Answer {
   id: string;
   tone: Tone;
-  text: string;
+  paragraphs: Paragraph[];
   /** For a question: the target of the button that says yes. */
   confirm?: string | null;
 }
@@ -174,9 +184,9 @@ export interface Band {
 export interface Highlights {
   peak: { mib: number; time: number; text: string } | null;
   energy: string | null;
-  /** The last cell that mattered, and its verdicts. Each is a line of prose, then any commands. */
+  /** The last cell that mattered, and its verdicts. */
   cell: number | null;
-  verdicts: string[];
+  verdicts: Paragraph[];
 }
 
 /** The whole timeline, or what is new in it. Keys are device ids, and `cpu` for the host. */

@@ -30,9 +30,9 @@ export function drawWidget(link: Link, state: ViewState): Element {
   const { cards, findings } = view;
   const selected = selectedCard(view, link, state.chosen);
   const answer = link.answer?.id === state.dismissed ? null : link.answer;
-  const [joined, command] = view.joined?.split("\n") ?? [];
+  const { joined } = view;
   const notices = [
-    ...(joined ? [drawNotice("info", `${joined} `, h("code", {}, command))] : []),
+    ...(joined ? [drawNotice("info", `${joined.text} `, h("code", {}, ...joined.commands))] : []),
     ...findings.filter((finding) => !cards.some((card) => isAbout(finding, card))).map(drawFinding),
     ...view.changes.map((text) => drawNotice("info", text)),
   ];
@@ -80,7 +80,7 @@ function drawHeader(view: View, link: Link): Element {
   const [label, explanation] = liveness(link);
   const count = link.liveness !== "disconnected" && countFree(view);
   const host = [link.frame.activity.cpu, view.ram].filter(Boolean).join(" · ");
-  const summary = explanation || view.summary;
+  const summary = explanation || view.summary.join(" · ");
   return h(
     "header",
     {},

@@ -5,7 +5,7 @@
 
 import type { AnyModel } from "@anywidget/types";
 import { Delivery } from "./delivery";
-import type { Answer, Button, Frame, TimelineData, View } from "./frame";
+import type { Answer, Button, Frame, Paragraph, TimelineData, View } from "./frame";
 import { History } from "./history";
 
 export type Model = AnyModel<{ _view: string; _frame: string; _timeline: string; _busy: boolean }>;
@@ -251,7 +251,8 @@ export class Link {
     }
     this.clicks = [];
     const text = "The kernel did not answer the click. Use a command in a cell instead.";
-    this.answer = { id: click.id, tone: "error", text, target: click.target };
+    const paragraphs: Paragraph[] = [{ style: "plain", lead: "", text, commands: [] }];
+    this.answer = { id: click.id, tone: "error", paragraphs, target: click.target };
     this.redraw();
   }
 

@@ -6,7 +6,7 @@ import type { Card, Cluster, ClusterNode, RemoteCard, Tallies } from "./frame";
 import { drawHolders } from "./holders";
 import { liveness } from "./layout";
 import type { Link } from "./link";
-import { drawAdvice, drawFinding } from "./notices";
+import { drawFinding, drawNotice, drawParagraph } from "./notices";
 import { faultOf, isAbout, isMismatch, stateOf } from "./status";
 
 // With up to this many cards, all nodes are open at first. With more, only the first one is.
@@ -59,8 +59,8 @@ export function drawCluster(link: Link, state: ClusterViewState): Element {
       drawHeader(cluster, link),
       nodes.length > 0 && drawTallies(cluster.tallies),
       nodes.length > 0 && h("div", { class: "accel-nodes", tabindex: 0, "data-key": "nodes" }, ...nodes),
-      ...(cluster.problem ? drawAdvice("warning", cluster.problem) : []),
-      ...(cluster.more ? drawAdvice("info", cluster.more) : []),
+      ...cluster.problem.map((paragraph) => drawParagraph("warning", paragraph)),
+      ...(cluster.more ? [drawNotice("info", cluster.more)] : []),
     ),
   );
 }

@@ -3,21 +3,26 @@
 import { drawButton, drawCloseButton } from "./button";
 import { copy } from "./controls";
 import { type Child, h } from "./dom";
-import type { Finding, Tone } from "./frame";
+import type { Finding, Paragraph, Tone } from "./frame";
 import type { Link } from "./link";
 
 export function drawNotice(tone: Tone, ...content: Child[]): Element {
   return h("p", { class: `accel-finding accel-${tone}` }, ...content);
 }
 
-export function drawFinding({ severity, message, fix }: Finding): Element {
-  const [prose, ...commands] = fix.split("\n");
+export function drawParagraph(tone: Tone, paragraph: Paragraph): Element {
+  const { style, lead, text, commands } = paragraph;
   return drawNotice(
-    severity,
-    h("b", {}, message),
-    ` ${prose}`,
+    tone,
+    lead !== "" && h("b", {}, lead),
+    lead !== "" && " ",
+    ...(style === "callout" ? withCode(text) : [text]),
     commands.length > 0 && drawCommands(commands),
   );
+}
+
+export function drawFinding(finding: Finding): Element {
+  return drawParagraph(finding.severity, finding.paragraph);
 }
 
 /** The commands that were copied a moment ago, in any view. */
@@ -39,34 +44,6 @@ function drawCommands(commands: string[]): Element {
   return h("span", { class: "accel-command", "data-key": "command" }, code, button);
 }
 
-/** Lines of prose, each with its commands. */
-export function drawAdvice(tone: Tone, text: string): Element[] {
-  return paragraphs(text).map(([prose, ...commands]) =>
-    drawNotice(tone, prose, commands.length > 0 && drawCommands(commands)),
-  );
-}
-
-/** Each line of prose, with the commands that its colon announces. A list of devices is no command. */
-function paragraphs(text: string): [prose: string, ...commands: string[]][] {
-  const found: [string, ...string[]][] = [];
-  for (const line of text.split("\n")) {
-    const last = found.at(-1);
-    if (last?.[0].endsWith(":") && !/^\s*([A-Z]|[a-z]+:\d)/.test(line)) last.push(line.trim());
-    else found.push([line]);
-  }
-  return found;
-}
-
-export function drawVerdict(cell: string, text: string): Element {
-  const [prose = "", ...commands] = text.split("\n");
-  return drawNotice(
-    "warning",
-    h("b", {}, cell),
-    ...withCode(prose),
-    commands.length > 0 && drawCommands(commands),
-  );
-}
-
 /** What stands in backticks becomes code. */
 function withCode(text: string): Child[] {
   return text.split("`").map((part, position) => (position % 2 ? h("code", {}, part) : part));
@@ -74,12 +51,12 @@ function withCode(text: string): Child[] {
 
 /** It floats beside what was clicked. Only a plain success on a card does not, since it would cover others. */
 export function drawAnswer(answer: Link["answer"], isOnCard: boolean): Element {
-  const all = answer ? paragraphs(answer.text) : [];
-  const warnings = all.filter(([prose]) => prose.startsWith("Warning: "));
-  const others = all.filter((paragraph) => !warnings.includes(paragraph));
-  const lead = warnings.length > 0 ? warnings : others.splice(0, 1);
-  const content = [...lead, ...others].flatMap(([prose, ...commands], position) => [
-    position < lead.length ? h("b", {}, prose) : prose,
+  const all = answer?.paragraphs ?? [];
+  const warnings = all.filter((paragraph) => paragraph.style === "warning");
+  const others = all.filter((paragraph) => paragraph.style !== "warning");
+  const inBold = warnings.length > 0 ? warnings : others.splice(0, 1);
+  const content = [...inBold, ...others].flatMap(({ style, text, commands }, position) => [
+    position < inBold.length ? h("b", {}, style === "warning" ? `Warning: ${text}` : text) : text,
     commands.length > 0 ? drawCommands(commands) : "\n",
   ]);
   const floats = answer && (answer.tone !== "info" || !isOnCard);

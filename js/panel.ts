@@ -5,16 +5,16 @@ import { h } from "./dom";
 import type { Card, Finding } from "./frame";
 import { drawHolders } from "./holders";
 import type { Link } from "./link";
-import { drawFinding, drawVerdict } from "./notices";
+import { drawFinding, drawParagraph } from "./notices";
 import { isAbout } from "./status";
 import { drawTimeline } from "./timeline";
 
 export function drawPanel(card: Card, findings: Finding[], link: Link, cursor: number | null): Element {
   const highlights = link.history.highlights[card.id];
-  const cell = highlights?.cell ? `Cell [${highlights.cell}]: ` : "";
+  const cell = highlights?.cell ? `Cell [${highlights.cell}]:` : "";
   const notes = [
     ...findings.filter((finding) => isAbout(finding, card)).map(drawFinding),
-    ...(highlights?.verdicts ?? []).map((text) => drawVerdict(cell, text)),
+    ...(highlights?.verdicts ?? []).map((verdict) => drawParagraph("warning", { ...verdict, lead: cell })),
   ];
   // The card has the load, unless it is outside the allocation.
   const metrics = [...card.metrics.slice(card.outside ? 0 : 1), highlights?.energy].filter(Boolean);

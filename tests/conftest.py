@@ -6,6 +6,11 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from accel_widget.text.host import declare_host
+
+# Tests that call our code in this process read its advice as a notebook would show it.
+declare_host("ipython")
+
 from rig import CHECKOUT
 from rig.holders import Holders
 from rig.install import pip

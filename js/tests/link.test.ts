@@ -268,7 +268,7 @@ test("a click on an idle kernel is sent at once, and is pending until its own an
   const page = livePage();
   page.link.click("pin", GPU_0);
   deepEqual(page.sent(), [`pin ${GPU_0}`]);
-  page.push({ answer: { id: "another page's", tone: "info", text: "Unpinned" } });
+  page.push({ answer: { id: "another page's", tone: "info", paragraphs: [] } });
   deepEqual(page.shown.pending, ["pin", undefined]);
   equal(page.shown.answer, undefined);
   page.answerClick("Pinned");
@@ -558,7 +558,10 @@ test("an answer outlasts the late arrival of its own cards", () => {
   const page = livePage();
   page.link.click("pin", GPU_0);
   const id = page.model.requests.at(-1)?.id ?? "";
-  page.push({ viewSerial: 1, answer: { id, tone: "info", text: "Pinned" } });
+  page.push({
+    viewSerial: 1,
+    answer: { id, tone: "info", paragraphs: [{ style: "plain", lead: "", text: "Pinned", commands: [] }] },
+  });
   page.model.deliverView(cards(1, "%accel pin 0").view);
   deepEqual([page.shown.answer, page.link.view.magics], ["Pinned", ["%accel pin 0"]]);
 });

@@ -31,7 +31,7 @@ export function frame(fields: Partial<Frame> = {}): Frame {
     news: NOTHING,
     view: {
       serial: 0,
-      summary: "",
+      summary: [],
       ram: "",
       simulated: false,
       calm: null,

@@ -62,7 +62,10 @@ export class Page {
 
   answerClick(text: string, tone: Tone = "info"): void {
     const id = this.model.requests.filter((request) => request.id).at(-1)?.id ?? "";
-    this.push({ pushed: false, answer: { id, tone, text } });
+    this.push({
+      pushed: false,
+      answer: { id, tone, paragraphs: [{ style: "plain", lead: "", text, commands: [] }] },
+    });
   }
 
   private draw() {
@@ -70,7 +73,7 @@ export class Page {
     return {
       liveness: link.liveness,
       isCutOff: link.isCutOff,
-      answer: link.answer?.text,
+      answer: link.answer?.paragraphs[0]?.text,
       pending: [link.pending(GPU_0), link.pending(GPU_1)],
     };
   }

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from accel_widget.model import Device, Finding, Holder, Memory, Pin, PinError, Snapshot
     from accel_widget.pinning.parse import Devices
     from accel_widget.session.kernel import Session
+    from accel_widget.text.advice import Message
     from accel_widget.ui.measurement import Measurement
     from accel_widget.ui.widget import AccelWidget
     from accel_widget.usage.documents import History
@@ -53,12 +54,17 @@ def _session() -> Session:
     return session()
 
 
+def _warn(*messages: Message) -> None:
+    """At the line that called one of the functions below."""
+    from accel_widget.text.reply import as_text
+
+    _warnings.warn(as_text(messages), stacklevel=3)
+
+
 def snapshot() -> accel_widget.Snapshot:
     """Read the machine's accelerators, without occupying one."""
     with _explaining_changes():
-        from accel_widget.session.hosts import fit_findings
-
-        return fit_findings(_session().refresh().snapshot)
+        return _session().refresh().snapshot
 
 
 def cluster_snapshots() -> dict[str, accel_widget.Snapshot | None]:
@@ -93,13 +99,10 @@ def pin(
     Raises PinError, and changes nothing, if the pin would not be true.
     """
     with _explaining_changes(accel_widget.PinError):
-        from accel_widget.session.hosts import fit_to_host, fitting_refusals
-
         auto: dict[str, Any] = {"count": count, "min_free": min_free, "wait": wait, "or_cpu": or_cpu}
-        with fitting_refusals():
-            result = _session().pin(devices, force=force, on_restart=on_restart, **auto)
+        result = _session().pin(devices, force=force, on_restart=on_restart, **auto)
     for warning in (*result.notices, *result.reply.warnings):
-        _warnings.warn(fit_to_host(warning), stacklevel=2)
+        _warn(warning)
     return result.pin
 
 
@@ -109,19 +112,16 @@ def unpin(*, on_restart: bool = False) -> None:
     If it is too late, `on_restart` only forgets the saved pin; without it, that raises PinError.
     """
     with _explaining_changes(accel_widget.PinError):
-        from accel_widget.session.hosts import fit_to_host, fitting_refusals
-
-        with fitting_refusals():
-            reply = _session().unpin(on_restart=on_restart)
+        reply = _session().unpin(on_restart=on_restart)
     for warning in reply.warnings:
-        _warnings.warn(fit_to_host(warning), stacklevel=2)
+        _warn(warning)
 
 
 def release_memory(*, outputs: bool = False) -> int:
     """Do what `%accel free` does, and return the bytes regained. No variable is deleted."""
     with _explaining_changes():
         from accel_widget.memory.release import release
-        from accel_widget.pinning.identity import running_shell
+        from accel_widget.text.host import running_shell
 
         return release(running_shell(), snapshot().devices, outputs=outputs).regained
 
@@ -150,9 +150,8 @@ def diagnose() -> accel_widget.Snapshot:
     """A snapshot with the further findings of `%accel doctor`."""
     with _explaining_changes():
         from accel_widget.doctor.examine import examine
-        from accel_widget.session.hosts import fit_findings
 
-        return fit_findings(examine(_session().refresh(patient=True), lambda _: None))
+        return examine(_session().refresh(patient=True), lambda _: None)
 
 
 def best_device() -> str:
@@ -162,11 +161,9 @@ def best_device() -> str:
     torch is not imported. Raises ValueError if LOCAL_RANK is no number, or is past the visible GPUs.
     """
     with _explaining_changes():
-        from accel_widget.session.hosts import fit_to_host
-
         found = _session().best_device()
     if found.warning:
-        _warnings.warn(fit_to_host(found.warning), stacklevel=2)
+        _warn(*found.warning)
     return found.name
 
 

@@ -8,13 +8,12 @@ from __future__ import annotations
 import ast
 import os
 import re
-import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from accel_widget.model import printable
 from accel_widget.system import command_line
+from accel_widget.text.outside import printable
 
 LEFT_OUT = "…"
 
@@ -26,20 +25,6 @@ _SECRET_NAME = (
 )
 # More digits than a size or a seed has could be a key or a card's number.
 _NUMBER = r"[-+]?(?:\d{1,12}(?:\.\d{0,20})?|\.\d{1,20})(?:[eE][-+]?\d{1,3})?"
-
-
-_has_had_visitors = False
-
-
-def has_visitors() -> bool:
-    """Whether Voilà or `marimo run` serves this notebook, to people who may not see its owner's commands."""
-    global _has_had_visitors
-    if "VOILA_PREHEAT" in os.environ:  # Voilà sets it for each kernel, to True or False.
-        return True
-    # marimo tells only the thread of a cell, and under `marimo run` all cells share this process.
-    if app_meta := getattr(sys.modules.get("marimo"), "app_meta", None):
-        _has_had_visitors = _has_had_visitors or app_meta().mode == "run"
-    return _has_had_visitors
 
 
 def _is_named_like_a_secret(name: str) -> bool:

@@ -6,6 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, TypeVar
 
+from accel_widget.text.advice import Advice, Message, advice_from_json, as_advice
+from accel_widget.text.commands import spell
+from accel_widget.text.outside import printable
+from accel_widget.text.reply import ReplyError
+
 State = Literal["free", "busy", "unavailable", "unknown"]
 Severity = Literal["error", "warning", "info"]
 _Record = TypeVar("_Record")
@@ -74,22 +79,48 @@ class Device:
     holders: tuple[Holder, ...] | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Finding:
     """Something worth knowing about the machine, and what to do about it.
 
-    The first line of `fix` is prose, and each further line a command. `command` is those lines alone.
+    The first line of `fix` is prose, and each further line a command. `command` is those lines alone. Both
+    are `advice`, spelled for this host. They are for users' programs: our own code reads `advice`.
     """
 
     code: str
     severity: Severity
-    device: str | None = field(default=None, kw_only=True)
+    device: str | None
     message: str
-    fix: str
+    fix: str = field(init=False)
     command: str | None = field(init=False)
+    advice: Advice = field(repr=False)
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "command", self.fix.partition("\n")[2] or None)
+    def __init__(
+        self, code: str, severity: Severity, message: str, advice: Message, *, device: str | None = None
+    ) -> None:
+        advice = as_advice(advice)
+        sentence, commands = spell(advice)
+        vars(self).update(
+            code=code,
+            severity=severity,
+            device=device,
+            message=printable(message),
+            fix="\n".join([sentence, *commands]),
+            command="\n".join(commands) or None,
+            advice=advice,
+        )
+
+    @property
+    def with_advice(self) -> Advice:
+        """The message and its fix, as one paragraph of a reply."""
+        return self.advice.after(self.message)
+
+
+def finding_from_json(data: Mapping[str, Any]) -> Finding:
+    """One that another process has made. Its advice is spelled anew, for this one's host."""
+    code, severity = printable(data["code"]), data["severity"]
+    device = data["device"] and printable(data["device"])
+    return Finding(code, severity, data["message"], advice_from_json(data["advice"]), device=device)
 
 
 @dataclass(frozen=True)
@@ -106,7 +137,10 @@ class Snapshot:
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `%accel info --json` prints."""
-        return {item.name: plain(getattr(self, item.name)) for item in fields(self)}
+        document = {item.name: plain(getattr(self, item.name)) for item in fields(self)}
+        for finding in document["findings"]:
+            del finding["advice"]
+        return document
 
 
 @dataclass(frozen=True)
@@ -118,7 +152,7 @@ class Pin:
     variables: Mapping[str, str | None]
 
 
-class PinError(Exception):
+class PinError(ReplyError):
     """A pin or an unpin was refused, and the environment is as it was."""
 
     def _render_traceback_(self) -> list[str]:
@@ -143,13 +177,3 @@ def plain(value: Any) -> Any:
     if (names := getattr(value, "__dataclass_fields__", None)) is None:
         return value
     return {name: item if type(item := getattr(value, name)) in _SCALARS else plain(item) for name in names}
-
-
-def printable(text: str) -> str:
-    """Text from outside, with terminal escapes, direction overrides and broken bytes disarmed."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else "\ufffd" for c in text)
-
-
-def printable_lines(text: str) -> str:
-    """For a fix or a piece of advice. What came from outside must have lost its line breaks before."""
-    return "\n".join(map(printable, text.split("\n")))

@@ -5,30 +5,35 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from accel_widget.model import Device, printable, printable_lines
+from accel_widget.model import Device
 from accel_widget.state import VendorState
 from accel_widget.system.platforms import how_to_get_a_gpu
 from accel_widget.system.processes import is_this_kernel
+from accel_widget.text.advice import Action, Advice, Message, accel, python
+from accel_widget.text.reply import Paragraph, as_text, heading, paragraph
 from accel_widget.vendors.readings import DeviceReading
-from accel_widget.wording import holder_facts, holder_title, size, with_commands
+from accel_widget.wording import holder_facts, holder_title, size
 
 _MOST_HOLDERS = 4
 
 
 class Note(NamedTuple):
     headline: str
-    # Who holds what, or why a device is down. The commands of its fix then follow on further lines.
-    facts: tuple[str, ...] = ()
-    # What to do next, each as `with_commands` writes it.
-    advice: tuple[str, ...] = ()
+    # Who holds what, or why a device is down.
+    facts: tuple[Message, ...] = ()
+    # What to do next.
+    advice: tuple[Message, ...] = ()
+
+    def paragraphs(self) -> list[Paragraph]:
+        facts = [paragraph(fact, "fact") for fact in self.facts]
+        return [heading(self.headline), *facts, *(paragraph(advice, "step") for advice in self.advice)]
 
     def __str__(self) -> str:
-        rest = [*(f"  {fact}" for fact in self.facts), *self.advice]
-        return "\n".join([printable(f"accel_widget: {self.headline}"), *map(printable_lines, rest)])
+        return f"accel_widget: {as_text(self.paragraphs())}"
 
 
 # Gives advice about the user's forgotten processes on some devices.
-AboutOthers = Callable[[Sequence[str]], Iterable[str]]
+AboutOthers = Callable[[Sequence[str]], Iterable[Message]]
 
 
 class FailedAllocation(NamedTuple):
@@ -64,21 +69,19 @@ def roomiest(state: VendorState, excluded: Collection[str]) -> Device | None:
     return max(state.spare(excluded), key=lambda device: device.memory.free or 0, default=None)
 
 
-def move_to(device: Device, state: VendorState) -> str:
+def move_to(device: Device, state: VendorState) -> Advice:
     if state.runtime is None:
-        return with_commands("To use it:", f"%accel pin {device.id}")
-    return with_commands(
-        "To use it, run this and restart the kernel:", f"%accel pin {device.id} --on-restart"
-    )
+        return Advice("To use it:", accel("pin", device.id))
+    return Advice("To use it, run this and restart the kernel:", accel("pin", device.id, on_restart=True))
 
 
-def no_such_device(*, has_another: bool) -> str:
+def no_such_device(*, has_another: bool) -> Message:
     """The advice for code that asks for a kind of accelerator that is not here."""
-    return (None if has_another else how_to_get_a_gpu()) or with_commands(
-        "Use the device that is here:", "import accel_widget; device = accel_widget.best_device()"
+    return (None if has_another else how_to_get_a_gpu()) or Advice(
+        "Use the device that is here:", python("import accel_widget; device = accel_widget.best_device()")
     )
 
 
-def pin_first(line: str, effect: str, state: VendorState) -> str:
+def pin_first(pin: Action, effect: str, state: VendorState) -> Advice:
     when = "" if state.runtime is None else ", as the first line after a restart"
-    return with_commands(f"This {effect}{when}:", line)
+    return Advice(f"This {effect}{when}:", pin)

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from accel_widget.frameworks.contract import Pool
 from accel_widget.model import Device, Finding, Snapshot
 from accel_widget.probe.supervisor import ProbeResults
+from accel_widget.text.advice import Advice, joined
 from accel_widget.vendors.pinning import Mask, PinPlan, Visibility
 from accel_widget.vendors.readings import DeviceReading, DriverReport
 from accel_widget.vendors.vendor import Vendor
@@ -108,10 +109,10 @@ class VendorState(NamedTuple):
         about_it = (f for f in self.report.findings if f.device and f.device in (device.id, device.parent))
         return [finding for finding in about_it if finding.severity != "info"]
 
-    def why_unavailable(self, device: Device) -> str:
+    def why_unavailable(self, device: Device) -> tuple[Advice, ...]:
         causes = [f for f in self.report.findings if f.device and f.device in (device.id, device.parent)]
         causes = causes or [f for f in self.report.findings if f.device is None]
-        return f"{device.id} is unavailable. {with_fixes(causes)}".rstrip()
+        return joined(f"{device.id} is unavailable.", *with_fixes(causes))
 
     def torch_names(self, ids: Sequence[str], mask: Mask) -> Mapping[str, str]:
         return self.vendor.pinning.torch_names(ids, mask, self.report) if self.in_torch else {}

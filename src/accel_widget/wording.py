@@ -6,38 +6,15 @@ import os
 from collections import Counter
 from collections.abc import Iterable
 
-from accel_widget.model import Device, Finding, Holder, printable
+from accel_widget.model import Device, Finding, Holder
+from accel_widget.text.advice import Advice, joined
 
 MIB = 2**20
 GIB = 2**30
-# How a fix ends.
-RESTART = "then restart the kernel."
 
 
-def with_commands(prose: str, *commands: str) -> str:
-    """A fix, or a piece of advice: a line of prose, and then each command on a line of its own."""
-    return "\n".join(map(printable, (prose, *commands)))
-
-
-def then_restart(goal: str, *commands: str) -> str:
-    return with_commands(f"{goal}, then restart the kernel:", *commands)
-
-
-def unset_command(variable: str) -> str:
-    """%env cannot remove a variable."""
-    return f'import os; os.environ.pop("{variable}", None)'
-
-
-def joined(*texts: str) -> str:
-    """Sentences as one paragraph, except that whatever follows a command starts a new line."""
-    whole, gap = "", ""
-    for text in filter(None, texts):
-        whole, gap = f"{whole}{gap}{text}", "\n" if "\n" in text else " "
-    return whole
-
-
-def with_fixes(findings: Iterable[Finding]) -> str:
-    return joined(*(f"{finding.message} {finding.fix}" for finding in findings))
+def with_fixes(findings: Iterable[Finding]) -> tuple[Advice, ...]:
+    return joined(*(finding.with_advice for finding in findings))
 
 
 def size(count: int | None) -> str:

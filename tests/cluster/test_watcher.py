@@ -12,7 +12,9 @@ from accel_widget.cluster.engine import MOST_NODES, ClusterError, Node
 from accel_widget.cluster.joined import Joined
 from accel_widget.cluster.watcher import ClusterWatcher
 from accel_widget.session.settings import Settings
-from accel_widget.ui.cluster_table import cluster_as_html, cluster_as_text
+from accel_widget.text.html import as_html
+from accel_widget.text.reply import as_text
+from accel_widget.ui.cluster_table import cluster_info
 from accel_widget.ui.cluster_view import build_cluster_view
 
 from rig import until
@@ -147,8 +149,8 @@ def test_past_the_limit_nodes_are_listed_and_counted_but_not_read(watch):
     }
     assert [node["name"] for node in view["nodes"][:4]] == ["gpu-200", "gpu-0", "gpu-1", "gpu-2"]
     assert (len(view["nodes"]), view["more"][:6]) == (MOST_NODES, "3 more")
-    assert cluster_as_text(view).count("nvidia:0 ") == 8
-    assert len(cluster_as_html(view, css_class="", notice="")) < 150_000
+    assert as_text(cluster_info(view)).count("nvidia:0 ") == 8
+    assert len(as_html(cluster_info(view))) < 150_000
 
 
 def test_two_of_rays_nodes_on_one_machine_count_its_devices_once(watch):

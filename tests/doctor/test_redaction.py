@@ -4,6 +4,7 @@ import pytest
 
 from accel_widget.doctor.report import markdown
 from accel_widget.model import Device, Finding, Holder, Memory, Snapshot
+from accel_widget.text.advice import Advice, pip, terminal
 from accel_widget.vendors.findings import no_card
 from accel_widget.vendors.readings import DriverReport
 
@@ -11,7 +12,12 @@ NAMES = ["install", "2", "torch", "root", "gpu", "driver", "kernel", "pip", "fai
 MODEL = "NVIDIA A100-SXM4-80GB"
 COMMAND = "%pip install --force-reinstall torch==2.9.1 --index-url https://download.pytorch.org/whl/cu126"
 OURS = (
-    Finding("a", "error", "Importing torch fails: ImportError.", f"Restart the kernel.\n{COMMAND}"),
+    Finding(
+        "a",
+        "error",
+        "Importing torch fails: ImportError.",
+        Advice("Restart the kernel.", pip(*COMMAND.split()[1:])),
+    ),
     Finding(
         "b", "error", "torch 2.9.1 has no code for nvidia:0 (sm_80), only for sm_90.", "Restart the kernel."
     ),
@@ -65,7 +71,11 @@ def test_a_command_is_not_escaped_but_loses_what_was_filled_in():
         "sudo usermod -aG render carol",
         "export LD_LIBRARY_PATH='/home/ann/lib'",
     )
-    fix = "\n".join(["Run:", *commands, "%pip install --index-url https://me:pw@repo.corp/simple torch"])
+    fix = Advice(
+        "Run:",
+        *map(terminal, commands),
+        pip("install", "--index-url", "https://me:pw@repo.corp/simple", "torch"),
+    )
     assert report("carol", Finding("a", "error", "It fails.", fix)).splitlines()[5:11] == [
         "  ````",
         f"  {commands[0]}",

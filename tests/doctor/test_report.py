@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from accel_widget.doctor.redaction import quote
 from accel_widget.doctor.report import markdown
 from accel_widget.model import Device, Finding, Memory, Snapshot
+from accel_widget.text.advice import Advice, terminal
 
 from rig.machine import uuid_of
 
@@ -111,7 +112,7 @@ def test_a_long_library_path_keeps_its_order_and_its_public_parts():
     path = [*(f"/home/carol/env/lib/python3.11/site-packages{wheel}" for wheel in wheels), "/opt/carol"]
     shown = [*(f"…{wheel}" for wheel in wheels), "…"]
     before, after = (f"export LD_LIBRARY_PATH={':'.join(p)}:/usr/local/cuda/lib64" for p in (path, shown))
-    assert after in in_report("It fails.", f"Run:\n{before}")
+    assert after in in_report("It fails.", Advice("Run:", terminal(before)))
 
 
 # Hypothesis takes seconds to list all of Unicode.

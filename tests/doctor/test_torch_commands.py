@@ -12,10 +12,10 @@ from accel_widget.doctor.installed import InstalledFrameworks, InstalledPlugin
 from accel_widget.frameworks.jax import JaxBuild
 from accel_widget.frameworks.torch_build import TorchBuild
 from accel_widget.model import Device
+from accel_widget.text.advice import unset_variable
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.apple import VERSION_FILE
 from accel_widget.vendors.readings import DeviceReading, DriverReport
-from accel_widget.wording import unset_command
 
 from rig.records import gpu, nvidia
 from rig.vendors import intel
@@ -213,4 +213,4 @@ def test_jax_on_windows_is_offered_no_plugin_that_does_not_exist(monkeypatch):
 def test_a_selector_that_contradicts_the_mask_is_removed_since_torch_2_16_rejects_any():
     mask = {"ZE_AFFINITY_MASK": "1", "ONEAPI_DEVICE_SELECTOR": "level_zero:1"}
     [finding] = VENDORS["intel"].pinning.visibility(mask, intel.report(intel.ARC, intel.ARC)).findings
-    assert finding.command == unset_command("ONEAPI_DEVICE_SELECTOR")
+    assert finding.advice.actions == (unset_variable("ONEAPI_DEVICE_SELECTOR"),)

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from accel_widget.memory.advice import advice
 from accel_widget.memory.holdings import holdings
+from accel_widget.text.reply import as_text
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # torch warns if NumPy is missing.
@@ -95,7 +96,7 @@ def test_a_scikit_learn_estimator_counts_as_a_model(imported):
     imported({"sklearn.base": SimpleNamespace(BaseEstimator=estimator)})
     fitted = estimator()
     fitted.coef_ = block(2**21)
-    steps = [line.strip() for line in advice(found(fitted=fitted, data=block(2**21)))]
+    steps = as_text(advice(found(fitted=fitted, data=block(2**21)))).splitlines()
     assert [line for line in steps if line.startswith("del ")] == ["del data"]
 
 

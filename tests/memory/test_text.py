@@ -11,6 +11,7 @@ import pytest
 
 from accel_widget.memory.advice import advice
 from accel_widget.memory.holdings import holdings, row_amount
+from accel_widget.text.reply import as_text
 
 from rig import MIB
 from rig.frameworks import listed, steps
@@ -104,7 +105,9 @@ def test_shared_text_counts_once_and_goes_with_its_last_holder():
     assert [(row.name.text, row.size, row.unshared) for row in result.rows] == [
         ("text", about(text), about(text[200_000:]))
     ]
-    assert steps("\n".join(advice(result)) + "\n")["del text"] * MIB == about(text[200_000:])
+    assert steps(as_text(advice(result), indent_commands=True) + "\n")["del text"] * MIB == about(
+        text[200_000:]
+    )
 
 
 def test_a_little_text_never_gets_a_row():

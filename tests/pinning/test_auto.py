@@ -12,6 +12,7 @@ from accel_widget.pinning.claims import Claim
 from accel_widget.pinning.record import Room
 from accel_widget.pinning.waiting import until_it_fits
 from accel_widget.state import StartedRuntime
+from accel_widget.text.reply import as_text
 from accel_widget.vendors.readings import DriverReport, Opener
 
 from rig import GIB, until
@@ -59,7 +60,9 @@ def test_a_free_device_that_is_too_small_does_not_qualify():
 
 
 def test_a_shortage_says_who_holds_what():
-    message = pick(nvidia(used(0, 70, other(70)), used(1, 0)), {"nvidia:1": [Claim("eval.ipynb")]}).message
+    message = as_text(
+        pick(nvidia(used(0, 70, other(70)), used(1, 0)), {"nvidia:1": [Claim("eval.ipynb")]}).messages
+    )
     assert "nvidia:0: busy, held by train.ipynb (python, PID 4121, ana, 70.0 GiB), 10.0 GiB free" in message
     assert "nvidia:1: free, pinned by eval.ipynb" in message
 
@@ -97,7 +100,7 @@ def test_the_last_choice_is_kept_with_own_memory_counted_as_available():
 def test_a_last_choice_that_was_taken_is_replaced_or_refused_as_too_late():
     report = nvidia(used(0, 0), used(1, 70, other(70)))
     assert pick(report, last=[1]) == ["0"]
-    assert "Too late" in pick(report, last=[1], runtime=[1]).message
+    assert "Too late" in as_text(pick(report, last=[1], runtime=[1]).messages)
 
 
 def test_the_first_cell_runs_again_in_a_container_that_hides_whose_memory_it_is():
@@ -317,7 +320,7 @@ def test_a_claim_counts_the_room_that_it_asked_for_once():
     for taken, left in ((10, 20), (60, 20), (70, 10)):
         assert room_left(used(0, taken, job(4_100_000, taken)), asking(60)) == left
     assert room_left(used(0, 10, other(10)), asking(60)) == 10
-    refusal = pick(nvidia(used(0, 0)), {"nvidia:0": [asking(60)]}, min_free="60g").message
+    refusal = as_text(pick(nvidia(used(0, 0)), {"nvidia:0": [asking(60)]}, min_free="60g").messages)
     assert "80.0 GiB free, 60.0 GiB claimed but not yet in use" in refusal
 
 
@@ -341,7 +344,7 @@ def test_a_device_that_our_own_child_fills_is_not_free():
     child = Holder(4121, "python", own=True, memory=70 * GIB)
     report = nvidia(used(0, 70, child), used(1, 0))
     assert pick(report, last=[0]) == pick(report, last=[0], min_free="20g") == ["1"]
-    assert "PID 4121, 70.0 GiB), which this notebook started" in pick(report, count=2).message
+    assert "PID 4121, 70.0 GiB), which this notebook started" in as_text(pick(report, count=2).messages)
     assert pick(report, last=[0], runtime=[0]) == ["0"]  # It is too late for another.
     (warning,) = Desk(nvidia(used(0, 70, child))).pin("auto", min_free="5g").reply.warnings
     assert warning.startswith("nvidia:0 is also used by python (")

@@ -17,6 +17,7 @@ from accel_widget.pinning.identity import DeviceIdentity
 from accel_widget.pinning.record import KernelRecord, SavedPin, decode, encode
 from accel_widget.pinning.store import LockHeldError, Store
 from accel_widget.system import processes
+from accel_widget.text.reply import as_text
 
 from rig.records import Desk, gpu, nvidia
 
@@ -100,7 +101,7 @@ def test_the_lock_has_a_deadline(folder, monkeypatch):
             pass
         desk = Desk(nvidia())
         desk.pins.store = store
-        assert ("may be suspended" in desk.pin("auto").message, desk.environ) == (True, {})
+        assert ("may be suspended" in as_text(desk.pin("auto").messages), desk.environ) == (True, {})
     with store.locked():
         assert store.failure is None
 

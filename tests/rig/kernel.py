@@ -13,6 +13,8 @@ from dataclasses import dataclass, field
 import psutil
 from jupyter_client import KernelManager
 
+from accel_widget.text.reply import as_text
+
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 START_CUDA = "import ctypes; cuda = ctypes.CDLL('libcuda.so.1'); cuda.cuInit(0);"
 # How each cell begins that `Kernel.value` runs.
@@ -39,12 +41,16 @@ def buttons(frame):
 
 
 def _with_view(frame, view):
-    """As js/link.ts puts them together. A card also gets its load as a number."""
+    """As js/link.ts puts them together. A card gets its load as a number, and advice its plain text."""
     assert view["serial"] == frame["viewSerial"]
     for card in view["cards"]:
         card["metrics"] = frame["activity"]["metrics"].get(card["id"], [])
         load = re.match(r"(\d+)% load", "".join(card["metrics"]))
         card["load"] = load and int(load[1])
+    if answer := frame["answer"]:
+        answer["text"] = as_text(answer["paragraphs"])
+    for finding in view["findings"]:
+        finding["fix"] = "\n".join([finding["paragraph"]["text"], *finding["paragraph"]["commands"]])
     return frame | {"view": view | {"ram": frame["activity"]["ram"]}}
 
 

@@ -139,13 +139,13 @@ def test_a_jax_that_asks_for_a_tpu_is_not_sold_the_plugin_for_a_gpu(machine):
 def test_under_a_pin_of_none_the_fix_is_to_unpin(machine):
     before = "import accel_widget; accel_widget.pin('none')"
     [note] = notes_for(machine.nvidia(1), "No CUDA GPUs are available", before=before).values()
-    assert note.endswith("\n%accel unpin")
+    assert note.endswith("\naccel_widget.unpin()")
 
 
 def test_tensorflow_without_libdevice_is_given_the_wheel(machine):
     installs.tensorflow(machine.nvidia(1))
     [note] = notes_for(machine, "libdevice not found at x", before="import tensorflow").values()
-    assert note.endswith("\n%pip install nvidia-cuda-nvcc-cu12")
+    assert note.endswith("pip install nvidia-cuda-nvcc-cu12")
 
 
 def test_a_namesake_of_torch_is_still_blamed_for_a_missing_device_module(tmp_path, monkeypatch):

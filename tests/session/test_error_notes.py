@@ -11,7 +11,8 @@ from accel_widget.memory import out_of_memory
 from accel_widget.model import Holder, Memory, Snapshot
 from accel_widget.notes import FailedAllocation, Note
 from accel_widget.state import StartedRuntime
-from accel_widget.ui.html import note_as_html
+from accel_widget.text.html import note_as_html
+from accel_widget.text.reply import as_text
 
 from rig import GIB, MIB
 from rig.frameworks import IMPORT_TORCH, THIS_KERNEL, cuda_torch, needs_torch
@@ -226,7 +227,8 @@ def test_out_of_memory_points_elsewhere_only_where_that_would_help():
     def advice(request, *holders, spare=True, **launch):
         changes = {0: held(*holders), **({} if spare else dict.fromkeys((1, 2, 3), held(OTHER)))}
         state = status(nvidia(), pin=0, runtime=StartedRuntime(("nvidia:0",)), changes=changes, **launch)
-        return out_of_memory.out_of_memory_note(FailedAllocation("cuda", 0, request), state, None).advice
+        note = out_of_memory.out_of_memory_note(FailedAllocation("cuda", 0, request), state, None)
+        return [as_text([advice]) for advice in note.advice]
 
     mine = replace(THIS_KERNEL, memory=19 * GIB)
     assert advice(4 * GIB, mine, OTHER)[-1] == (
@@ -253,7 +255,9 @@ def test_no_device_is_blamed_where_the_error_could_mean_several():
 
 def test_outside_text_is_escaped():
     note = Note("<i>", ("<script>\x1b[2J",), ("Run `a <b>`.",))
-    assert "&lt;i&gt;</b><br>&lt;script&gt;\ufffd[2J<br>Run <code>a &lt;b&gt;</code>." in note_as_html(note)
+    assert "&lt;i&gt;</b><br>&lt;script&gt;\ufffd[2J<br>Run <code>a &lt;b&gt;</code>." in note_as_html(
+        note.paragraphs()
+    )
     assert "\x1b" not in str(note)
 
 

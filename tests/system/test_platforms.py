@@ -3,6 +3,7 @@
 import pytest
 
 from accel_widget.system.platforms import how_to_get_a_gpu
+from accel_widget.text.reply import as_text
 
 from rig.records import Desk, nvidia
 
@@ -29,7 +30,7 @@ def platform(machine, monkeypatch):
 )
 def test_each_platform_has_its_way_to_a_gpu(platform, variables, words):
     platform(**variables)
-    assert words in how_to_get_a_gpu() if words else how_to_get_a_gpu() is None
+    assert words in as_text([how_to_get_a_gpu()]) if words else how_to_get_a_gpu() is None
 
 
 def test_a_login_node_is_told_to_start_a_job(machine):

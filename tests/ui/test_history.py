@@ -46,7 +46,7 @@ def test_the_table_has_the_cells_that_mattered_with_labelled_figures_and_next_st
     assert loaded[:5] == ["[3] model = load_model()", "nvidia:1", "1 min 16 s", "16.0 GiB", "+16.0 GiB"]
     assert trained[3:] == ["64.2 GiB", "+24.9 GiB", "41%", "28 Wh", WAITED.label]
     assert shared[3:] == ["at least 40.9 GiB", "0 MiB", "60%*", "about 12 Wh*"]
-    assert (footnote[0][:21], verdict) == ("* Of the whole device", [f"[5] {WAITED.text}"])
+    assert (footnote[0][:21], verdict) == ("* Of the whole device", [f"[5] {WAITED.advice}"])
     assert "<b>64.2 GiB</b>" in history_bundle(fine_tune())["text/html"]
 
 

@@ -13,12 +13,10 @@ from itertools import combinations
 import psutil
 import pytest
 
-from accel_widget.probe import faults
 from accel_widget.system.command import CommandError, find
 from accel_widget.ui.run import run_pinned
-from accel_widget.ui.run_messages import Messages, reworded, short_name
+from accel_widget.ui.run_messages import Messages, short_name
 from accel_widget.vendors import VENDORS
-from accel_widget.vendors.pinning import mask_fix
 
 from rig import GIB, column, until
 from rig.kernel import is_gone, probes_of
@@ -56,22 +54,6 @@ def test_a_claim_is_named_for_the_program_and_its_script_and_nothing_else(tmp_pa
 
 def test_a_claim_made_through_env_is_named_for_the_program_after_it():
     assert short_name(["env", "HF_TOKEN=hush", "python", "train.py"]) == "python train.py"
-
-
-@pytest.mark.parametrize(
-    ("advice", "ending"),
-    [
-        (faults.silence(5).fix, "\nexport ACCEL_WIDGET_TIMEOUT=30"),
-        (mask_fix("MASK", "0,1", is_gpu=False), "\nexport MASK=0,1"),
-        (mask_fix("MASK", None, is_gpu=False), "\nunset MASK"),
-        ("Install it:\n%pip install grpcio", " grpcio"),
-        ("If you no longer need it:\n%accel stop 12", "\naccel-widget stop 12"),
-        ("Restart the kernel, or start Jupyter again.", "Restart the command, or start the command again."),
-    ],
-)
-def test_advice_is_for_a_shell(advice, ending):
-    said = reworded(advice)
-    assert (said.endswith(ending), re.findall("%[a-z]|kernel|notebook", said)) == (True, []), said
 
 
 def test_a_wait_leaves_whole_lines_and_no_clock_in_a_log(capfd):

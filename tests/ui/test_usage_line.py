@@ -28,7 +28,7 @@ def test_a_line_has_the_figures_and_then_the_verdicts():
     assert text(TRAINED._replace(verdicts=(WAITED,)), HOST).splitlines() == [
         "nvidia:1 ██████▒▒▒▒░░ Peak 64.2 GiB, 8.8 GiB to spare · kept +24.9 GiB · "
         "41% load · 38 Wh · 5 min 34 s",
-        WAITED.text,
+        WAITED.advice,
     ]
 
 
@@ -81,12 +81,12 @@ def test_the_host_has_a_line_when_it_is_alone_or_its_memory_moved():
 
 def test_a_verdict_stands_once_and_names_its_devices_unless_all_share_it():
     first, second = (TRAINED._replace(device=f"nvidia:{n}", verdicts=(WAITED,)) for n in (0, 2))
-    assert text(first, second).splitlines()[2:] == [WAITED.text]
-    assert text(first, TRAINED, second).splitlines()[3:] == [f"nvidia:0, nvidia:2: {WAITED.text}"]
+    assert text(first, second).splitlines()[2:] == [WAITED.advice]
+    assert text(first, TRAINED, second).splitlines()[3:] == [f"nvidia:0, nvidia:2: {WAITED.advice}"]
 
 
 def test_the_html_marks_code_keeps_text_as_text_and_admits_a_reset():
-    verdict = WAITED._replace(text="<b>\x1b Try `a<b`.")
+    verdict = WAITED._replace(advice="<b>\x1b Try `a<b`.")
     html = usage_as_html(Usage(0, 3, (TRAINED._replace(verdicts=(verdict,)),), reset=("torch",)))
     assert "&lt;b&gt;\ufffd Try <code>a&lt;b</code>." in html
     assert "The peak counters of torch were reset" in html

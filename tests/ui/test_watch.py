@@ -65,7 +65,8 @@ def test_an_old_reading_is_not_shown_as_free_and_ascii_keeps_its_bar(view):
 
 
 def test_what_gives_way_leaves_no_wrong_impression(view):
-    view["summary"] = "3 × H100 · 1 × T4 · driver 550.90.07 · CUDA 12.4"
+    view["models"] = "3 × H100", "1 × T4"
+    view["summary"] = (*view["models"], "driver 550.90.07", "CUDA 12.4")
     free = next(card for card in view["cards"] if card["state"] == "free" and not card["remarks"])
     free["outside"] = True
     for width in range(20, 90):

@@ -17,7 +17,7 @@ from accel_widget.cluster.dask_workers import HostWorkers, in_background
 from accel_widget.cluster.engine import Answer, ClusterError, Node
 from accel_widget.cluster.joined import Joined
 from accel_widget.cluster.shipping import by_value, visitor_with_package
-from accel_widget.model import printable
+from accel_widget.text.outside import printable
 
 T = TypeVar("T")
 

@@ -7,14 +7,16 @@ from concurrent.futures import Future
 from typing import Any, Literal, NamedTuple, Protocol
 
 from accel_widget.cluster.reading import NodeReading
-from accel_widget.model import printable
+from accel_widget.text.advice import Message
+from accel_widget.text.outside import printable
+from accel_widget.text.reply import ReplyError
 
 # Of a larger cluster, those with accelerators come first, and the rest are listed as not read.
 MOST_NODES = 256
 _LONGEST_REASON = 200
 
 
-class ClusterError(RuntimeError):
+class ClusterError(ReplyError, RuntimeError):
     """There is no cluster to look at, or its head gives no list of nodes."""
 
 
@@ -75,7 +77,7 @@ class ClusterState(NamedTuple):
     engine: str
     nodes: tuple[NodeState, ...]
     # Why there are no nodes, as after the user has left the cluster.
-    problem: str | None = None
+    problem: tuple[Message, ...] = ()
     simulated: bool = False
     # True once the user's code has left the cluster.
     is_closed: bool = False

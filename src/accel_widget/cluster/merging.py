@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from accel_widget.cluster.engine import Answer, NodeState
 from accel_widget.cluster.reading import DeviceUse, NodeReading, decode_reading
-from accel_widget.model import Device, Finding, changed, printable
+from accel_widget.model import Device, Finding, changed
+from accel_widget.text.outside import printable
 
 
 def reading_of(answer: Answer) -> NodeReading:

@@ -15,10 +15,11 @@ from accel_widget import log
 from accel_widget.cluster.engine import Answer, ClusterError, Node
 from accel_widget.cluster.joined import Joined, joined_cluster
 from accel_widget.cluster.shipping import by_value, visitor_with_package
-from accel_widget.model import printable
 from accel_widget.system import packages
+from accel_widget.text.advice import Advice, pip
+from accel_widget.text.host import the_kernel, this_notebook
+from accel_widget.text.outside import printable
 from accel_widget.vendors import VENDORS
-from accel_widget.wording import with_commands
 
 # Before it, ray.shutdown() has no lock, so one of our calls could start a new cluster in its wake.
 LEAST_RAY = (2, 49)
@@ -37,9 +38,9 @@ def _check_release() -> None:
         least = packages.dotted(LEAST_RAY)
         prose = (
             f"Reading a cluster needs Ray {least} or later, and this is Ray {printable(version)}. "
-            "Upgrade it on every node, and here, and then restart the kernel:"
+            f"Upgrade it on every node, and here, and then restart {the_kernel()}:"
         )
-        raise ClusterError(with_commands(prose, f"%pip install -U 'ray>={least}'"))
+        raise ClusterError(Advice(prose, pip("install", "-U", f"ray>={least}")))
 
 
 class RayEngine:
@@ -113,7 +114,7 @@ class RayEngine:
         """Most of Ray's calls start a cluster if none is joined, so ray.shutdown() must wait for them."""
         with self._ray._private.worker._connect_or_shutdown_lock:
             if joined_cluster() != self._joined:
-                raise ClusterError("This notebook has left the Ray cluster.")
+                raise ClusterError(f"{this_notebook().capitalize()} has left the Ray cluster.")
             yield self._ray
 
 

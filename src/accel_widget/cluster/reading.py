@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from accel_widget.gauge import GaugePart
-from accel_widget.model import Device, Finding, Holder, Memory, Snapshot, printable, printable_lines
+from accel_widget.model import Device, Holder, Memory, Snapshot, finding_from_json, plain
+from accel_widget.text.outside import printable
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ class NodeReading(NamedTuple):
 
 
 def encode_reading(reading: NodeReading) -> str:
-    return json.dumps(reading._asdict() | {"snapshot": reading.snapshot.to_dict()}, separators=(",", ":"))
+    return json.dumps(reading._asdict() | {"snapshot": plain(reading.snapshot)}, separators=(",", ":"))
 
 
 def decode_reading(text: str) -> NodeReading:
@@ -59,7 +59,7 @@ def decode_reading(text: str) -> NodeReading:
             device["holders"] = tuple(_record(Holder, holder) for holder in device["holders"])
     snapshot["host_memory"] = _record(Memory, snapshot["host_memory"])
     snapshot["devices"] = tuple(_record(Device, device) for device in snapshot["devices"])
-    snapshot["findings"] = tuple(replace(_record(Finding, finding)) for finding in snapshot["findings"])
+    snapshot["findings"] = tuple(map(finding_from_json, snapshot["findings"]))
     uses = {
         id_: DeviceUse(None if names is None else tuple(names), *rest)
         for id_, (names, *rest) in data["uses"].items()
@@ -75,11 +75,11 @@ def _record(kind: type[T], fields: dict[str, Any]) -> T:
     return record
 
 
-def _printable(value: Any, key: str = "") -> Any:
+def _printable(value: Any) -> Any:
     if isinstance(value, str):
-        return printable_lines(value) if key == "fix" else printable(value)
+        return printable(value)
     if isinstance(value, list):
         return [_printable(item) for item in value]
     if isinstance(value, dict):
-        return {printable(name): _printable(item, name) for name, item in value.items()}
+        return {printable(name): _printable(item) for name, item in value.items()}
     return value

@@ -16,7 +16,7 @@ from accel_widget.system import installation
 _PACKAGE = Path(__file__).parents[1]
 _SHIPPED = Path(__file__).parent / "shipped"
 # The layers that the reader imports, besides the modules at the top.
-_FOLDERS = ("cluster", "probe", "vendors", "frameworks", "system")
+_FOLDERS = ("cluster", "probe", "vendors", "frameworks", "system", "text")
 # Vendors' bindings, and where each goes. One in spare/ is used only if the node has none to match its driver.
 _BINDINGS = {"pynvml": "", "pyhlml": "spare"}
 

@@ -20,19 +20,20 @@ from accel_widget.cluster.merging import without_repeats
 from accel_widget.cluster.nodes import Nodes
 from accel_widget.cluster.ray_engine import RayEngine
 from accel_widget.system.threads import leave_signals_to_the_user
-from accel_widget.wording import joined as sentences
-from accel_widget.wording import with_commands
+from accel_widget.text.advice import Advice, Message, python, setting
+from accel_widget.text.host import this_notebook
 
 _JOIN = {
-    "Ray": 'import ray; ray.init(address="auto")',
-    "Dask": 'from dask.distributed import Client; client = Client("tcp://scheduler:8786")',
+    "Ray": python('import ray; ray.init(address="auto")'),
+    "Dask": python('from dask.distributed import Client; client = Client("tcp://scheduler:8786")'),
 }
-NOT_JOINED = sentences(
-    with_commands(
-        "This notebook has not joined a cluster, and accel_widget never starts one. To join Ray's:",
+NOT_JOINED = (
+    Advice(
+        f"{this_notebook().capitalize()} has not joined a cluster, and accel_widget never starts one. "
+        "To join Ray's:",
         _JOIN["Ray"],
     ),
-    with_commands("To join Dask's, with your scheduler's address:", _JOIN["Dask"]),
+    Advice("To join Dask's, with your scheduler's address:", _JOIN["Dask"]),
 )
 # All in seconds. Each round costs every Dask worker a line in its log, and a large one costs the page.
 _SHORTEST_ROUND, _ROUND_PER_NODE = 2.0, 0.04
@@ -91,13 +92,13 @@ class ClusterWatcher:
     def latest(self) -> ClusterState:
         """Without waiting."""
         if self._is_head_silent():
-            return ClusterState(self._state.engine, (), self._no_list_in_time())
+            return ClusterState(self._state.engine, (), (self._no_list_in_time(),))
         return self._state
 
     def read(self) -> ClusterState:
         """Read every node afresh. Raises ClusterError if there is no list of them."""
         if (joined := self._find()) is None:
-            raise ClusterError(self._without_cluster().problem)
+            raise ClusterError(*self._without_cluster().problem)
         if joined.is_inherited():
             raise ClusterError(
                 f"A forked process cannot use its parent's connection to {joined.engine}. "
@@ -106,7 +107,7 @@ class ClusterWatcher:
         if joined.engine == "Dask" and joined.connection.asynchronous:
             prose = "This Dask client is asynchronous, so it cannot answer while a cell waits. Run:"
             command = "import asyncio; await asyncio.to_thread(accel_widget.cluster_snapshots)"
-            raise ClusterError(with_commands(prose, command))
+            raise ClusterError(Advice(prose, python(command)))
         end = time.monotonic() + _LONGEST_COMMAND * self._settings.timeout
         with self._lock:
             wanted = self._commanded = self._round + 1
@@ -121,7 +122,7 @@ class ClusterWatcher:
                 self._changed.notify_all()
         state = self.latest()
         if state.problem or self._served < wanted:
-            raise ClusterError(state.problem or self._no_list_in_time())
+            raise ClusterError(*(state.problem or [self._no_list_in_time()]))
         return state
 
     def watch(self, viewer: object) -> None:
@@ -150,15 +151,15 @@ class ClusterWatcher:
     def _without_cluster(self) -> ClusterState:
         if (engine := self._last_engine) is None:
             return ClusterState("", (), NOT_JOINED)
-        prose = f"This notebook's connection to {engine} is closed. To join a cluster again:"
-        return ClusterState(engine, (), with_commands(prose, _JOIN[engine]), is_closed=True)
+        prose = f"{this_notebook().capitalize()}'s connection to {engine} is closed. To join a cluster again:"
+        return ClusterState(engine, (), (Advice(prose, _JOIN[engine]),), is_closed=True)
 
     def _is_head_silent(self) -> bool:
         return time.monotonic() - self._listing_since > self._settings.timeout
 
-    def _no_list_in_time(self) -> str:
+    def _no_list_in_time(self) -> Message:
         message = f"The head of the cluster did not list its nodes in {self._settings.timeout:g} s."
-        return with_commands(f"{message} If it is only slow, allow more time:", "%config Accel.timeout = 30")
+        return Advice(f"{message} If it is only slow, allow more time:", setting("timeout", 30))
 
     def _is_wanted(self) -> bool:
         return bool(self._viewers) or time.monotonic() < self._wanted_until
@@ -175,7 +176,7 @@ class ClusterWatcher:
             self._loop()
         except Exception as error:  # It must not show in a cell, nor leave a command waiting.
             log.swallowed()
-            self._state = ClusterState("", (), f"Reading the cluster failed: {in_short(error)}.")
+            self._state = ClusterState("", (), (f"Reading the cluster failed: {in_short(error)}.",))
             self._served = self._round = max(self._round, self._commanded)
             self._viewers, self._wanted_until = set(), -math.inf
         with log.suppress(Exception):
@@ -242,7 +243,7 @@ class ClusterWatcher:
             self._nodes = self._nodes or Nodes(self._engine_for(joined), self._state.nodes)
         except ClusterError as refusal:
             log.swallowed()
-            self._state = ClusterState(joined.engine, (), str(refusal))
+            self._state = ClusterState(joined.engine, (), refusal.messages)
             return
         try:
             self._joined, self._listing_since = joined, time.monotonic()
@@ -252,7 +253,7 @@ class ClusterWatcher:
             self._leave()
             problem = f"{joined.engine} did not list its nodes: {in_short(error)}."
             is_slow = isinstance(error, concurrent.futures.TimeoutError)
-            self._state = ClusterState(joined.engine, (), self._no_list_in_time() if is_slow else problem)
+            self._state = ClusterState(joined.engine, (), (self._no_list_in_time() if is_slow else problem,))
         finally:
             self._listing_since = math.inf
 

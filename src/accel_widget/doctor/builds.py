@@ -14,6 +14,8 @@ from accel_widget.frameworks.torch_build import torch_build
 from accel_widget.model import Finding, PinError
 from accel_widget.system import libraries
 from accel_widget.system.processes import launch_environment
+from accel_widget.text.advice import Message
+from accel_widget.text.host import this_kernel
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
 
@@ -56,8 +58,8 @@ def _plain_mask(report: DriverReport) -> Mapping[str, str | None]:
     return {}
 
 
-def started_on_cpu(check: Check, hardware: Hardware, fix: str) -> Finding:
-    message = f"{check.title} started in this kernel without the {hardware.noun}, and keeps to the CPU."
+def started_on_cpu(check: Check, hardware: Hardware, fix: Message) -> Finding:
+    message = f"{check.title} started in {this_kernel()} without the {hardware.noun}, and keeps to the CPU."
     return Finding("framework.started-on-cpu", "warning", message, fix)
 
 

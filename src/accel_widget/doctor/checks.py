@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 
 from accel_widget import log
 from accel_widget.doctor import companions, launching, shadows, starts, wheels
 from accel_widget.doctor.installed import InstalledFrameworks, read_installed
-from accel_widget.model import Device, Finding, changed, printable, printable_lines
+from accel_widget.model import Device, Finding, changed
 from accel_widget.state import VendorState
 from accel_widget.system import packages
+from accel_widget.text.advice import Advice, accel
+from accel_widget.text.outside import printable
 from accel_widget.vendors.readings import DriverReport
-from accel_widget.wording import with_commands
 
 _ORDER = ("error", "warning", "info")
 
@@ -67,10 +67,8 @@ def gather(*checks: Iterable[Finding]) -> list[Finding]:
     found = []
     for check in checks:
         try:
-            for finding in check:
-                found.append(
-                    replace(finding, message=printable(finding.message), fix=printable_lines(finding.fix))
-                )
+            for finding in check:  # One at a time, so that those before a failure stand.
+                found.append(finding)
         except Exception as error:
             log.swallowed()
             found.append(failure(error))
@@ -82,9 +80,9 @@ def failure(error: Exception) -> Finding:
         "doctor.check-failed",
         "warning",
         printable(f"One check could not be made ({type(error).__name__}: {error})."),
-        with_commands(
+        Advice(
             "The other findings stand. If it happens again, send us what this prints:",
-            "%accel doctor --report",
+            accel("doctor", report=True),
         ),
     )
 

@@ -10,7 +10,8 @@ from accel_widget.frameworks.torch_install import Companion, installed_companion
 from accel_widget.model import Finding
 from accel_widget.system import packages
 from accel_widget.system.packages import dotted, release
-from accel_widget.wording import RESTART, then_restart
+from accel_widget.text.advice import Message, pip, then_restart
+from accel_widget.text.host import the_kernel
 
 # The findings whose fix replaces torch, and its companions with it.
 _REPLACING = ("torch.cpu-build", "torch.wrong-vendor", "torch.driver-too-old")
@@ -25,7 +26,7 @@ def findings(torch: TorchBuild | None, others: Sequence[Finding]) -> Iterator[Fi
     """`others` may already say how to replace torch, and a second command would undo that."""
     if torch is None:
         return
-    fixes = (f.fix for f in others if f.code in _REPLACING and f.severity != "info" and f.command)
+    fixes = (f.advice for f in others if f.code in _REPLACING and f.severity != "info" and f.advice.actions)
     replacement = next(fixes, None)
     for companion, version in installed_companions().items():
         if clash := _other_torch(companion, torch) or _other_build(companion, version, torch):
@@ -66,12 +67,13 @@ def _label(version: str) -> str | None:
     return match[1] if match else None
 
 
-def fix_for(companion: Companion, torch: TorchBuild) -> str:
+def fix_for(companion: Companion, torch: TorchBuild) -> Message:
     index, goal = _label(torch.version), f"Install the {companion.name} that goes with this torch"
     # A nightly, a container's own build or conda's: PyPI has no partner for those.
     if index is None and (torch.toolkit or not re.fullmatch(r"[\d.]+", torch.version)):
-        return f"{goal}, from where that torch came, and {RESTART}"
+        return f"{goal}, from where that torch came, and then restart {the_kernel()}."
     # Without --no-deps, torch would be installed again too.
-    command = f"%pip install --force-reinstall --no-deps {companion.requirement(release(torch.version))}"
-    source = f" --index-url {WHEEL_INDEX}/{index}" if index else ""
-    return then_restart(goal, command + source)
+    arguments = ["--force-reinstall", "--no-deps", companion.requirement(release(torch.version))]
+    if index:
+        arguments += ["--index-url", f"{WHEEL_INDEX}/{index}"]
+    return then_restart(goal, pip("install", *arguments))

@@ -11,14 +11,16 @@ from accel_widget.model import Device
 from accel_widget.notes import AboutOthers, Note, holder_lines, move_to, pin_first, roomiest
 from accel_widget.state import MachineState, VendorState
 from accel_widget.system.processes import is_held_here
-from accel_widget.wording import count_devices, listed, size, with_commands
+from accel_widget.text.advice import Advice, Message, accel
+from accel_widget.wording import count_devices, listed, size
 
 _MOST_DEVICES = 8
 
 
 def what_is_known(machine: MachineState, error: KnownError | None) -> Note:
     """For a device's error that no finding explains."""
-    headline, advice = "The cause of this device error cannot be told from here.", [ASK_THE_DOCTOR]
+    headline = "The cause of this device error cannot be told from here."
+    advice: list[Message] = [ASK_THE_DOCTOR]
     kind = error and error.torch_type
     devices = [d for d in machine.snapshot.devices if d.visible is not False]
     if silent := unheard(machine):
@@ -97,6 +99,7 @@ def busy(vendor: str, machine: MachineState, about_others: AboutOthers) -> Note 
         return note._replace(advice=(*about_others([device.id for device in in_use]), *note.advice))
     verb = "serves" if len(taken) == 1 else "each serve"
     headline = f"{listed(d.id for d in taken)} {verb} one process at a time, and {_is(taken)} taken."
+    advice: Message
     if all(map(is_held_here, taken)):
         advice = (
             "Only a restart releases it. Restart the kernel, and start other processes before using it here."
@@ -104,9 +107,9 @@ def busy(vendor: str, machine: MachineState, about_others: AboutOthers) -> Note 
     elif not state.vendor.variables:
         advice = "End that process or wait for it. Then restart the kernel."
     elif spare := roomiest(state, machine.claims):
-        advice = f"{spare.id} is free. {move_to(spare, state)}"
+        advice = move_to(spare, state).after(f"{spare.id} is free.")
     else:
-        advice = pin_first("%accel pin auto --wait 10m", "waits for a free device", state)
+        advice = pin_first(accel("pin", "auto", wait="10m"), "waits for a free device", state)
     again = ("If the error then repeats, restart the kernel: a runtime can remember a failed start.",)
     forgotten = about_others([device.id for device in taken])
     return Note(headline, _who_holds(taken, state), (*forgotten, advice, *(() if state.runtime else again)))
@@ -121,9 +124,9 @@ def _refused_though_shared(in_use: Sequence[Device], state: VendorState, machine
         headline = f"{ids} {_is(in_use)} in use. The driver does not say whether that keeps others out."
     down = [d for d in state.devices if d.state == "unavailable" and d.visible is not False]
     down = [device for device in down if not state.readings[device.id].split]
-    advice = ["A device that has a fault gives the same error.", ASK_THE_DOCTOR]
+    advice: list[Message] = ["A device that has a fault gives the same error.", ASK_THE_DOCTOR]
     if spare := roomiest(state, machine.claims):
-        advice.append(f"{spare.id} is free. {move_to(spare, state)}")
+        advice.append(move_to(spare, state).after(f"{spare.id} is free."))
     return Note(headline, _who_holds([*in_use, *down], state), tuple(advice))
 
 
@@ -166,17 +169,17 @@ def too_few(launch: LauncherCall, machine: MachineState) -> Note | None:
         inherited = "This kernel's environment" if state.pin is None else "The pin"
         limit = "The command's mask" if own_mask else inherited
         facts = (f"{limit} allows {listed(device.id for device in reach)}", *facts)
-    advice = [f"To run on what is left, use `{launch.option} {left}`."] if left else []
+    advice: list[Message] = [f"To run on what is left, use `{launch.option} {left}`."] if left else []
     mine = [device for device in taken if is_held_here(device)]
     possible = [d for d in state.devices if d.allocated and d.state != "unavailable"]
     if mine:
         advice.append(_let_go(mine))
     if launch.count > left + len(mine) and launch.count <= len(possible) and not own_mask:
-        line = f"%accel pin auto -n {launch.count} --wait 10m"
+        line = accel("pin", "auto", count=launch.count, wait="10m")
         advice.append(pin_first(line, f"gets {count_devices(launch.count)}", state))
     rest = f"{left or 'none'} {'are' if left > 1 else 'is'} left for it"
     headline = f"{launch.launcher} asked for {count_devices(launch.count)}, and {rest}."
-    return Note(headline, facts, tuple(advice) or (with_commands("To see every device:", "%accel info"),))
+    return Note(headline, facts, tuple(advice) or (Advice("To see every device:", accel("info")),))
 
 
 def _is_taken(device: Device, state: VendorState) -> bool:
@@ -188,22 +191,24 @@ def _is_taken(device: Device, state: VendorState) -> bool:
     return device.state == "busy" and (bool(device.exclusive) or crowded)
 
 
-def _let_go(mine: Sequence[Device]) -> str:
+def _let_go(mine: Sequence[Device]) -> Message:
     ids = listed(device.id for device in mine)
     if any(device.exclusive for device in mine):
         return f"Only a restart releases {ids}. Restart the kernel, and launch before any cell uses a device."
-    return with_commands(f"To release what can be of this kernel's memory on {ids}:", "%accel free")
+    return Advice(f"To release what can be of this kernel's memory on {ids}:", accel("free"))
 
 
-def _who_holds(devices: Sequence[Device], state: VendorState) -> tuple[str, ...]:
-    def who(device: Device) -> str:
+def _who_holds(devices: Sequence[Device], state: VendorState) -> tuple[Message, ...]:
+    facts: list[Message] = []
+    for device in devices[:_MOST_DEVICES]:
         if device.state == "unavailable":
-            return state.why_unavailable(device)
-        names = "; ".join(holder_lines(state.readings[device.id]))
-        return f"{device.id}: {names or 'a process that cannot be seen from here'}"
-
-    more = [f"and {len(devices) - _MOST_DEVICES} more"] if len(devices) > _MOST_DEVICES else []
-    return (*map(who, devices[:_MOST_DEVICES]), *more)
+            facts += state.why_unavailable(device)
+        else:
+            names = "; ".join(holder_lines(state.readings[device.id]))
+            facts.append(f"{device.id}: {names or 'a process that cannot be seen from here'}")
+    if len(devices) > _MOST_DEVICES:
+        facts.append(f"and {len(devices) - _MOST_DEVICES} more")
+    return tuple(facts)
 
 
 def _is(devices: Sequence[Device]) -> str:

@@ -13,9 +13,11 @@ from accel_widget.doctor.installed import InstalledFrameworks, read_installed
 from accel_widget.doctor.past_cells import past_cells
 from accel_widget.doctor.uses import Diagnosis, FrameworkUse
 from accel_widget.frameworks import all_checks
-from accel_widget.model import Finding, changed, printable
+from accel_widget.model import Finding, changed
 from accel_widget.state import MachineState
 from accel_widget.system import packages
+from accel_widget.text.advice import Advice, as_advice
+from accel_widget.text.outside import printable
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
 
@@ -116,10 +118,14 @@ def _plugins(
 def _sparing_the_driver(finding: Finding, one: Examined, examined: Mapping[str, Examined]) -> Finding:
     """A reboot is no fix for devices that another framework finds."""
     finders = [o.use.name for o in examined.values() if o.attempt.found and o.asked_for == one.asked_for]
-    if one.asked_for and finders and finding.fix == VENDORS[one.asked_for].software.no_device_fix:
+    if one.asked_for and finders and finding.advice == _driver_fix(one.asked_for):
         fix = f"{finders[0]} finds them, so the driver works. {failures.another_build(one.use.name)}"
-        return changed(finding, fix=fix)
+        return replace(finding, advice=Advice(fix))
     return finding
+
+
+def _driver_fix(vendor: str) -> Advice:
+    return as_advice(VENDORS[vendor].software.no_device_fix or "")
 
 
 def _weighed(

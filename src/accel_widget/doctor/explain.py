@@ -6,17 +6,20 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from accel_widget.doctor import checks, device_notes, errors, launching, room, shadows, starts, wheels
 from accel_widget.doctor.installed import InstalledFrameworks, read_installed
 from accel_widget.doctor.past_cells import Failure, past_cells
 from accel_widget.frameworks.contract import KnownError
-from accel_widget.model import Finding, changed
+from accel_widget.model import Finding
 from accel_widget.notes import AboutOthers, Note, no_such_device, pin_first
 from accel_widget.state import MachineState, VendorState
+from accel_widget.text.advice import Advice, accel, as_advice, joined, python
+from accel_widget.text.host import the_kernel, this_kernel
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
-from accel_widget.wording import listed, with_commands
+from accel_widget.wording import listed
 
 _SHADOWED = r"(?:cannot import name '\w+' from|module|No module named) '(torch|jax|accelerate|datasets)['.]"
 # The problems whose text can hold a runtime's reason for not starting.
@@ -49,23 +52,23 @@ def spoiled_context(
     if failure.worker:
         if row := errors.spoiling(failure.text):
             headline = f"This error came from {failure.worker.title}. That process must start again."
-            return Note(headline, (), ("This kernel need not restart.", row.usual_cause))
+            return Note(headline, (), (f"{this_kernel().capitalize()} need not restart.", row.usual_cause))
         return None
     first = earlier or failure
     row = errors.spoiling(first.text)
     if row is None:
         return None
-    why = "after this error, every call on the device fails in this kernel"
+    why = f"after this error, every call on the device fails in {this_kernel()}"
     if earlier:
         why = f"the device has been unusable since the error in {earlier.cell.title}"
     return Note(f"Only a restart helps: {why}.", (), (restart(first.text, row, look),))
 
 
-def restart(text: str, row: KnownError, look: Callable[[], MachineState]) -> str:
+def restart(text: str, row: KnownError, look: Callable[[], MachineState]) -> Advice:
     """The advice for a spoiled context, with its cause."""
     if row.causes and (finding := matching_finding(text, look)):
-        return f"Restart the kernel. {finding.message} {finding.fix}"
-    return f"Restart the kernel. {row.usual_cause} {row.fix}"
+        return finding.with_advice.after(f"Restart {the_kernel()}.")
+    return as_advice(row.fix).after(f"Restart {the_kernel()}. {row.usual_cause}")
 
 
 def _about_refusal(
@@ -84,7 +87,7 @@ def _about_refusal(
 
 def cause_note(text: str, look: Callable[[], MachineState]) -> Note | None:
     finding = matching_finding(text, look)
-    return Note(finding.message, advice=(finding.fix,) if finding.fix else ()) if finding else None
+    return Note(finding.message, advice=joined(finding.advice)) if finding else None
 
 
 def matching_finding(text: str, look: Callable[[], MachineState]) -> Finding | None:
@@ -153,8 +156,8 @@ def _of_the_mask(state: VendorState) -> Iterator[Finding]:
     """Advice to set the variable would go behind the pin's back."""
     for finding in state.current.findings:
         if finding.code == "mask.hides-all" and state.pin is not None:
-            message = f"A pin of none has hidden the {state.vendor.noun} from this kernel."
-            finding = changed(finding, message=message, fix=pin_first("%accel unpin", "shows them", state))
+            message = f"A pin of none has hidden the {state.vendor.noun} from {this_kernel()}."
+            finding = replace(finding, message=message, advice=pin_first(accel("unpin"), "shows them", state))
         yield finding
 
 
@@ -196,5 +199,5 @@ def _not_imported(installed: InstalledFrameworks, torch_type: str | None) -> Ite
                 "torch.plugin-not-loaded",
                 "error",
                 f"torch has the device {torch_type!r} only once {plugin.distribution} has been imported.",
-                with_commands("Run this first:", f"import {plugin.module}"),
+                Advice("Run this first:", python(f"import {plugin.module}")),
             )

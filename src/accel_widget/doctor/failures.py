@@ -12,21 +12,22 @@ from accel_widget.frameworks import all_frameworks, checking, cuda_libraries
 from accel_widget.frameworks.checking import Setup
 from accel_widget.model import Finding, changed
 from accel_widget.system import libraries
+from accel_widget.text.advice import Message, as_advice, then_restart
+from accel_widget.text.host import the_kernel
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
-from accel_widget.wording import RESTART, then_restart
 
 
-def of_import(module: str, attempt: Attempt, repair: str) -> Finding:
+def of_import(module: str, attempt: Attempt, repair: Message) -> Finding:
     message = _quoting(f"Importing {module} {attempt.fault}", attempt)
     if attempt.has_hung:
-        fix = f"Try again, since a network disk is slow the first time. Else: {repair}"
+        fix = as_advice(repair).after("Try again, since a network disk is slow the first time. Else:")
         return Finding("framework.import-hangs", "error", message, fix)
     return Finding("framework.import-fails", "error", message, repair)
 
 
 def another_build(title: str) -> str:
-    return f"Install a build of {title} for these devices, with its libraries, {RESTART}"
+    return f"Install a build of {title} for these devices, with its libraries, then restart {the_kernel()}."
 
 
 def explain(
@@ -67,8 +68,11 @@ def explain(
     if fix is None:
         fix = next((row.fix for row, _ in errors.recognised(attempt.said) if row.fix), None)
     if fix is None and attempt.imported:
-        fix = f"Install the versions of those libraries that {check.title} is built for, {RESTART}"
-    return Finding(general.code, general.severity, general.message, fix or general.fix)
+        fix = (
+            f"Install the versions of those libraries that {check.title} is built for, then restart "
+            f"{the_kernel()}."
+        )
+    return Finding(general.code, general.severity, general.message, fix or general.advice)
 
 
 def _among_libraries(

@@ -12,6 +12,7 @@ from accel_widget.doctor.uses import FrameworkUse, State
 from accel_widget.frameworks.checking import Setup
 from accel_widget.model import Finding
 from accel_widget.system import packages
+from accel_widget.text.host import the_kernel, this_kernel
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
 
@@ -67,7 +68,7 @@ def examine_one(
         state, detail = "cpu", "runs on the CPU, as a variable tells it to"
     elif in_sight and check.has_fallen_back():
         findings.append(started_on_cpu(check, hardware_of(in_sight[0]), _advice_in_kernel(attempt)))
-        state, detail = "cpu", f"runs on the CPU in this kernel: {_BELOW}"
+        state, detail = "cpu", f"runs on the CPU in {this_kernel()}: {_BELOW}"
     elif sought and attempt.found:
         state, detail = "accelerator", f"can use the {VENDORS[sought.vendor].noun}"
     elif unread:
@@ -106,8 +107,8 @@ def _try(
 
 def _advice_in_kernel(attempt: Attempt) -> str:
     if attempt.found:
-        return "A new process finds them. Unless your code chose the CPU, restart the kernel."
-    return "Unless your code chose the CPU, restart the kernel, and read what it prints as it starts."
+        return f"A new process finds them. Unless your code chose the CPU, restart {the_kernel()}."
+    return f"Unless your code chose the CPU, restart {the_kernel()}, and read what it prints as it starts."
 
 
 def _suited(framework: Installed, reports: Sequence[DriverReport], setup: Setup) -> list[DriverReport]:

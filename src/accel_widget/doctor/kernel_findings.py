@@ -26,10 +26,13 @@ from accel_widget.model import Finding, Snapshot, changed
 from accel_widget.notes import Note
 from accel_widget.state import MachineState
 from accel_widget.system import packages
-from accel_widget.wording import RESTART, joined, with_commands
+from accel_widget.text.advice import Advice, Message, accel, joined
+from accel_widget.text.host import the_kernel, this_kernel
 
 _UNTIL = "This finding goes once that code has run without an error."
-_NOTHING_TO_TRY = "Read that cell's traceback. If it shows no cause, restart the kernel and run it again."
+_NOTHING_TO_TRY = (
+    f"Read that cell's traceback. If it shows no cause, restart {the_kernel()} and run it again."
+)
 
 
 def findings(past: PastCells, machine: MachineState) -> Iterator[Finding]:
@@ -66,7 +69,9 @@ def _of_the_context(past: PastCells, machine: MachineState) -> Iterator[Finding]
     else:
         text, cause = context_error() or "", "The error was caught, or is still to be raised"
     if row := errors.spoiling(text):
-        message = f"Only a restart helps: this kernel can no longer use its device. {cause}: {_quoted(text)}"
+        message = (
+            f"Only a restart helps: {this_kernel()} can no longer use its device. {cause}: {_quoted(text)}"
+        )
         yield Finding("kernel.restart-needed", "error", message, explain.restart(text, row, lambda: machine))
 
 
@@ -74,14 +79,15 @@ def _of_import(module: str, failure: Failure, machine: MachineState) -> Finding:
     message = f"Importing {module} failed in {failure.cell.title}: {_quoted(failure.text, *failure.phrases)}"
     package, torch = module.partition(".")[0], torch_build()
     companion = next((each for each in installed_companions() if each.name == package), None)
+    fix: Message
     if cause := explain.matching_finding(failure.text, lambda: machine):
-        message, fix = f"{message} {cause.message}", cause.fix
+        message, fix = f"{message} {cause.message}", cause.advice
     elif failure.text.startswith("ModuleNotFoundError"):
         fix = "Install the module that is missing, or a release of the package that does without it."
     elif companion and torch:
         fix = companions.fix_for(companion, torch)
     else:
-        fix = f"Install a release of it that suits the other packages here, {RESTART}"
+        fix = f"Install a release of it that suits the other packages here, then restart {the_kernel()}."
     return Finding("kernel.import-failed", "warning", message, fix)
 
 
@@ -90,18 +96,10 @@ def _of_last(failure: Failure, machine: MachineState) -> Finding:
     message = f"The last device error was in {failure.cell.title}: {_quoted(failure.text)}"
     if failure.worker and failure.worker.title not in note.headline:
         message += f" It came from {failure.worker.title}."
-    # A fix is one line of prose, and then commands.
-    prose, *commands = (joined(*_up_to_first_command(note)) or _NOTHING_TO_TRY).split("\n")
-    fix = with_commands(prose, *commands)
+    # A fix is one paragraph.
+    paragraphs = joined(*(advice for advice in note.advice if advice != ASK_THE_DOCTOR))
+    fix = paragraphs[0] if paragraphs else _NOTHING_TO_TRY
     return Finding("kernel.last-error", "warning", f"{message} {note.headline} {_UNTIL}", fix)
-
-
-def _up_to_first_command(note: Note) -> Iterator[str]:
-    for advice in note.advice:
-        if advice != ASK_THE_DOCTOR:
-            yield advice
-            if "\n" in advice:
-                return
 
 
 def _explained(failure: Failure, machine: MachineState) -> Note:
@@ -117,7 +115,7 @@ def _explained(failure: Failure, machine: MachineState) -> Note:
             return note
     if failed or failure.room is not None:
         out = "It ran out" if failed and failed.is_certain else "It probably ran out"
-        advice = with_commands("Use a smaller batch, or release memory:", "%accel free")
+        advice = Advice("Use a smaller batch, or release memory:", accel("free"))
         return Note(f"{out} of device memory.", (), (advice,))
     note = explain.note_for(text, lambda: machine) or Note("Its cause is not known.")
     if worker:

@@ -12,15 +12,17 @@ from accel_widget.model import Finding
 from accel_widget.notes import Note
 from accel_widget.state import VendorState
 from accel_widget.system import container, packages
+from accel_widget.text.advice import Advice, Message, terminal, unset_variable
+from accel_widget.text.host import the_kernel, this_kernel
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
-from accel_widget.wording import GIB, MIB, size, unset_command, with_commands
+from accel_widget.wording import GIB, MIB, size
 
 # Each of them forks its workers when it runs in a notebook.
 _LAUNCHERS = ("accelerate", "lightning", "pytorch-lightning", "torch-xla")
 # Docker and Kubernetes give 64 MiB. One batch of 256 images of 224 × 224 floats takes 147 MiB.
 _ENOUGH_SHARED_MEMORY = 256 * MIB
-_UNSET_RANK = unset_command("LOCAL_RANK")
+_UNSET_RANK = unset_variable("LOCAL_RANK")
 
 
 def rank(reports: Sequence[DriverReport], environ: Mapping[str, str]) -> Iterator[Finding]:
@@ -31,7 +33,7 @@ def rank(reports: Sequence[DriverReport], environ: Mapping[str, str]) -> Iterato
         message = (
             f"LOCAL_RANK={environ['LOCAL_RANK']!r} is not a number, which launchers and trainers reject."
         )
-        fix = with_commands("Correct it where it is set. Outside a launcher, remove it:", _UNSET_RANK)
+        fix = Advice("Correct it where it is set. Outside a launcher, remove it:", _UNSET_RANK)
         yield Finding("rank.invalid", "warning", message, fix)
         return
     counts = [_rank_count(report) for report in [r for r in reports if not r.integrated] or reports]
@@ -43,7 +45,7 @@ def rank(reports: Sequence[DriverReport], environ: Mapping[str, str]) -> Iterato
             "rank.past-devices",
             "error",
             f"LOCAL_RANK={number} is past the visible devices, which are numbered up to {count - 1}.",
-            with_commands(
+            Advice(
                 f"Launch at most {count} {'process' if count == 1 else 'processes'} on this machine, or make "
                 "more devices visible. Outside a launcher, remove the variable:",
                 _UNSET_RANK,
@@ -69,10 +71,10 @@ def forking(states: Sequence[VendorState]) -> Iterator[Finding]:
         yield Finding(
             "fork.runtime-started",
             "warning" if several and any(map(packages.distribution, _LAUNCHERS)) else "info",
-            f"{state.vendor.pinning.runtime_name} has started in this kernel, so processes that it forks, "
-            "as notebook_launcher does, cannot use a device.",
-            "An import alone can start it. To launch, restart the kernel, and move the code that started it "
-            "into the launched function. Or use torchrun.",
+            f"{state.vendor.pinning.runtime_name} has started in {this_kernel()}, so processes that it "
+            "forks, as notebook_launcher does, cannot use a device.",
+            f"An import alone can start it. To launch, restart {the_kernel()}, and move the code that "
+            "started it into the launched function. Or use torchrun.",
         )
 
 
@@ -111,7 +113,7 @@ def out_of_shared_memory(text: str) -> Note:
     headline = "Out of shared memory: /dev/shm is full. That is host memory, and not the device's."
     if total:
         headline = f"Out of shared memory: /dev/shm holds {size(total)}. That is not the device's memory."
-    advice = []
+    advice: list[Message] = []
     if "nccl" not in text.lower():
         advice.append(
             "DataLoader workers pass their batches through it. Use a lower `num_workers` or "
@@ -120,5 +122,5 @@ def out_of_shared_memory(text: str) -> Note:
     if container.in_pid_namespace():
         advice.append(_larger_shared_memory(total))
     else:
-        advice.append(with_commands("To see what else fills it, in a terminal:", "du -sh /dev/shm/*"))
+        advice.append(Advice("To see what else fills it, in a terminal:", terminal("du -sh /dev/shm/*")))
     return Note(headline, (), tuple(advice))

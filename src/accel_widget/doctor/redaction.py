@@ -18,6 +18,7 @@ from types import CodeType
 from accel_widget import log
 from accel_widget.doctor import errors
 from accel_widget.masking import LEFT_OUT
+from accel_widget.text.host import the_kernel
 from accel_widget.vendors import VENDORS
 
 Span = tuple[int, int]
@@ -84,8 +85,6 @@ _OF_THE_SYSTEM = (
     "has no attribute",
     "No module named",
 )
-# What a script is told in place of "restart the kernel".
-_FOR_A_SCRIPT = ("Restart Python", "restart Python", "restarting Python")
 _PHRASE_OR_VARIABLE = r" |^[A-Z]+_[A-Z_]+$"
 # A finding quotes after a colon, in brackets or in quotation marks.
 _CLAUSE = re.compile(r"""(?:[^'"():]|:(?=\S)|(?<=\w)'(?=\w))+""")
@@ -198,12 +197,17 @@ def _own_pairs() -> frozenset[str]:
 @functools.cache
 def _literals() -> frozenset[str]:
     """From the files, since a probe's modules are never imported here."""
-    texts = {*_OF_THE_SYSTEM, *_FOR_A_SCRIPT, *map(os.strerror, errno.errorcode)}
+    texts = {*_OF_THE_SYSTEM, *_across_blanks(), *map(os.strerror, errno.errorcode)}
     for file in _PACKAGE.rglob("*.py"):
         if not file.name.startswith(("demo", "simulation")):  # They make up users and notebooks.
             with log.suppress(OSError, ImportError, SyntaxError):
                 texts.update(_strings(SourceFileLoader(file.stem, str(file)).get_code(file.stem)))
     return frozenset(part.strip() for text in texts for part in re.split(r"\n|\{[^{}]*\}", text))
+
+
+def _across_blanks() -> list[str]:
+    """Phrases of ours that the source has only in parts."""
+    return [f"{verb} {the_kernel()}" for verb in ("Restart", "restart")]
 
 
 def _strings(value: object) -> Iterator[str]:

@@ -9,8 +9,10 @@ from collections.abc import Mapping, Sequence
 from accel_widget.doctor import redaction, uses
 from accel_widget.doctor.installed import versions
 from accel_widget.frameworks import all_frameworks, torch_tpu, torch_xla
-from accel_widget.model import Device, Snapshot, printable
+from accel_widget.model import Device, Snapshot
 from accel_widget.system import container, packages
+from accel_widget.text.commands import spell
+from accel_widget.text.outside import printable
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.wording import size
@@ -39,7 +41,8 @@ def markdown(
 
     findings = []
     for finding in snapshot.findings:
-        fix, *commands = (clean(line, redaction.in_fix) for line in finding.fix.split("\n"))
+        sentence, commands = spell(finding.advice, with_paths=False)
+        fix, *commands = (clean(line, redaction.in_fix) for line in (sentence, *commands))
         prose = _escaped(f"{clean(finding.message, redaction.in_message)} {fix}")
         findings += [f"- **{finding.severity}** `{finding.code}`: {prose}", *_as_code(commands)]
     parts = {

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from accel_widget.model import Finding
 from accel_widget.system import packages
-from accel_widget.wording import RESTART, then_restart
+from accel_widget.text.advice import pip, then_restart
+from accel_widget.text.host import the_kernel
 
 # Each package, and its owner where another project is known to have used the name.
 OWNERS = {"torch": None, "jax": None, "accelerate": "huggingface", "datasets": "huggingface"}
@@ -27,17 +28,20 @@ def of(name: str) -> Iterator[Finding]:
                 "package.shadowed",
                 "info",
                 f"An import of {name} loads '{place}', and the package of that name is not installed.",
-                then_restart(f"If you want the package, {first}install it", f"%pip install {name}"),
+                then_restart(f"If you want the package, {first}install it", pip("install", name)),
             )
     elif other := packages.shadow(name):
         message = f"An import of {name} loads '{other}', and not the installed package."
         yield Finding(
-            "package.shadowed", "warning" if owner else "error", message, f"Rename it, and {RESTART}"
+            "package.shadowed",
+            "warning" if owner else "error",
+            message,
+            f"Rename it, and then restart {the_kernel()}.",
         )
     elif owner and not packages.is_owned(installed, owner):
         yield Finding(
             "package.namesake",
             "warning",
             f"The installed {name} is not Hugging Face's, but another package of that name.",
-            then_restart("Replace it", f"%pip uninstall -y {name}", f"%pip install {name}"),
+            then_restart("Replace it", pip("uninstall", "-y", name), pip("install", name)),
         )

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from accel_widget.doctor import wheels
 from accel_widget.doctor.installed import InstalledFrameworks
 from accel_widget.frameworks import torch_tpu
 from accel_widget.frameworks.torch_xla import XLA_PLUGIN
-from accel_widget.model import Finding, changed
+from accel_widget.model import Finding
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
 
@@ -22,7 +23,7 @@ def with_cause(finding: Finding, reports: Sequence[DriverReport]) -> Finding:
     """A failed import is quoted in its finding, and a vendor may know those words."""
     for report in reports if finding.code == "framework.import-fails" else ():
         if cause := VENDORS[report.vendor].software.why_no_start(finding.message, report):
-            return changed(finding, message=f"{finding.message} {cause.message}", fix=cause.fix)
+            return replace(finding, message=f"{finding.message} {cause.message}", advice=cause.advice)
     return finding
 
 

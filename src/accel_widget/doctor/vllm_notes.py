@@ -10,6 +10,7 @@ from accel_widget.frameworks.vllm_start import Demand
 from accel_widget.model import Device
 from accel_widget.notes import FailedAllocation, Note, move_to, roomiest
 from accel_widget.state import MachineState
+from accel_widget.text.advice import Message, as_advice
 from accel_widget.wording import GIB, size
 
 # The engine measures what is free once its own context is on the device.
@@ -37,14 +38,15 @@ def short_of_memory(
         return note
     needed = round(demand.share * total)
     fact = f"vLLM starts only with {size(needed)} free (gpu_memory_utilization={demand.share:g})"
-    more = []
+    more: list[Message] = []
     if (fitting := math.floor(100 * (free - _CONTEXT) / total) / 100) >= 0.05:
         more.append(f"To use only what is free, give vLLM `gpu_memory_utilization={fitting:g}`.")
     state = next(state for state in machine.vendors if device.id in state.readings)
     spare = roomiest(state, [device.id, *machine.claims])
-    is_said = any("%accel pin" in advice for advice in note.advice)
+    actions = [action for advice in note.advice for action in as_advice(advice).actions]
+    is_said = any(action.words[0] == "pin" for action in actions)
     if spare and len(demand.ordinals) == 1 and not is_said and not _is_short(spare, demand.share):
-        more.append(f"{spare.id} is free. {move_to(spare, state)}")
+        more.append(move_to(spare, state).after(f"{spare.id} is free."))
     return Note(note.headline, (fact, *note.facts), (*note.advice, *more))
 
 

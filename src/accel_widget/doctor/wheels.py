@@ -12,11 +12,13 @@ from accel_widget.frameworks.torch_install import install_torch, is_newer_than_t
 from accel_widget.frameworks.torch_xla import XLA_PLUGIN
 from accel_widget.model import Finding, Severity
 from accel_widget.system.packages import dotted, release
+from accel_widget.text.advice import Advice, Message, accel, pip, then_restart
+from accel_widget.text.host import the_kernel, this_kernel
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.software import severity_for
 from accel_widget.vendors.vendor import Vendor
-from accel_widget.wording import listed, then_restart, with_commands
+from accel_widget.wording import listed
 
 
 def findings(
@@ -25,8 +27,10 @@ def findings(
     torch, jax, loaded = installed.torch, installed.jax, installed.loaded
     if torch and loaded and not loaded.is_same_as(torch):
         old, new = (f"{build.version} ({build.toolkit or 'CPU'})" for build in (loaded, torch))
-        message = f"This kernel still runs torch {old}, though {new} has been installed since."
-        yield Finding("torch.restart-needed", "error", message, "Restart the kernel.")
+        message = (
+            f"{this_kernel().capitalize()} still runs torch {old}, though {new} has been installed since."
+        )
+        yield Finding("torch.restart-needed", "error", message, f"Restart {the_kernel()}.")
     served = [report for report in reports if torch and VENDORS[report.vendor].software.works_with(torch)]
     for report in reports:
         vendor = VENDORS[report.vendor]
@@ -70,7 +74,7 @@ def _missing_code(
         severity: Severity = "info" if in_sight.isdisjoint(ids) else "warning" if others else "error"
         if report.integrated and severity == "error":
             severity = "warning"
-        pin = with_commands("Keep to the others:", f"%accel pin {','.join(sorted(others))}")
+        pin = Advice("Keep to the others:", accel("pin", ",".join(sorted(others))))
         yield Finding(
             "torch.missing-architecture",
             severity,
@@ -109,14 +113,14 @@ def plugins_against_torch(installed: InstalledFrameworks) -> Iterator[Finding]:
         yield Finding("torch.plugin-mismatch", "error", message, _match(plugin, installed))
 
 
-def _match(plugin: TorchPlugin, installed: InstalledFrameworks) -> str:
+def _match(plugin: TorchPlugin, installed: InstalledFrameworks) -> Message:
     needs = installed.plugins[plugin].torch
     if plugin.mismatch_fix:
         return plugin.mismatch_fix.format(torch=dotted(needs))
     if is_newer_than_tables(installed.torch):
         have = dotted(minor_release(installed.torch))
         goal = f"Install the {plugin.distribution} for this torch, if there is one by now"
-        return then_restart(goal, f"%pip install '{plugin.distribution}=={have}.*'")
+        return then_restart(goal, pip("install", f"{plugin.distribution}=={have}.*"))
     return install_torch("Install the torch that it needs", installed.torch, needs)
 
 

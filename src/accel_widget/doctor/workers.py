@@ -12,7 +12,7 @@ from accel_widget.doctor import errors
 from accel_widget.frameworks.torch_build import context_error
 from accel_widget.notes import Note
 from accel_widget.state import MachineState
-from accel_widget.wording import with_commands
+from accel_widget.text.advice import Advice, accel
 
 Kind = Literal["ray", "dask", "loader", "process"]
 
@@ -87,7 +87,7 @@ def naming(worker: Worker, note: Note, text: str) -> Note:
 def in_a_cluster(worker: Worker, text: str, machine: MachineState) -> Note:
     """This kernel's devices, pin and variables say nothing of such a worker's."""
     start = f"This error came from {worker.title}"
-    nodes = with_commands("To see the devices of each node:", "%accel cluster")
+    nodes = Advice("To see the devices of each node:", accel("cluster"))
     if errors.failed_allocation(text):
         advice = "Use a smaller batch, or let fewer tasks share a device."
         return Note(f"{start}, which ran out of memory.", (), (advice, nodes))

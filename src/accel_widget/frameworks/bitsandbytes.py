@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterator
 
 from accel_widget import system
-from accel_widget.frameworks.checking import Build, Check, Setup, pip
+from accel_widget.frameworks.checking import Build, Check, Setup
 from accel_widget.frameworks.contract import Framework, KnownError
 from accel_widget.frameworks.torch_build import WRONG_BUILD
 from accel_widget.model import Finding
 from accel_widget.system import packages
-from accel_widget.wording import RESTART, then_restart
+from accel_widget.text.advice import pip, then_restart
 
 _OVERRIDE = "BNB_CUDA_VERSION"
 # Up to here it loads only the binary of torch's very CUDA. 0.50 takes any of the same major version.
@@ -36,7 +36,7 @@ def _findings(build: Build, setup: Setup) -> Iterator[Finding]:
     elif setup.on("CUDA") and len(cuda) == 2 and (override := setup.environ.get(_OVERRIDE)):
         if override not in binaries:
             lack = f"{_OVERRIDE}={override!r}"
-            fix = f"Remove {_OVERRIDE} where it is set, {RESTART}"
+            fix = then_restart(f"Remove {_OVERRIDE} where it is set")
     elif setup.on("CUDA") and len(cuda) == 2 and f"{cuda[0]}{cuda[1]}" not in binaries:
         is_exact = packages.release(build.version)[:2] <= _EXACT_UNTIL
         if is_exact or not any(binary.startswith(str(cuda[0])) for binary in binaries):

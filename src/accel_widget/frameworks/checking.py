@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from accel_widget.frameworks.torch_build import TorchBuild
 from accel_widget.model import Finding, Severity
 from accel_widget.system.packages import Package
+from accel_widget.text.advice import Action, Message, pip
 
 
 class Build(NamedTuple):
@@ -82,23 +82,19 @@ class Check(NamedTuple):
     # The worst that it is to find no device.
     severity: Severity = "error"
     # How to get the libraries that it needs, if it has a way.
-    libraries_fix: Callable[[Build, Setup], str | None] = lambda build, setup: None
+    libraries_fix: Callable[[Build, Setup], Message | None] = lambda build, setup: None
     # In the kernel: whether the user's code has started it, and it has only the CPU.
     has_fallen_back: Callable[[], bool] = lambda: False
     # In the kernel, for the note under an error: what it can tell of a start that has failed.
     failed_start: Callable[[Build, Setup], Iterable[Finding]] = lambda build, setup: ()
 
 
-def pip(*arguments: str) -> str:
-    return f"%pip {shlex.join(arguments)}"
-
-
-def replace_with(build: Build, requirement: str) -> tuple[str, str]:
+def replace_with(build: Build, requirement: str) -> tuple[Action, Action]:
     """Removing one of several that share a folder deletes the others' files, so all of them must go."""
     return pip("uninstall", "-y", *(package.name for package in build.providers)), pip("install", requirement)
 
 
-def reinstall(build: Build) -> str:
+def reinstall(build: Build) -> Action:
     return pip("install", "--force-reinstall", f"{build.distribution}=={public(build.version)}")
 
 

@@ -8,9 +8,10 @@ from typing import Any, Literal, NamedTuple
 
 from accel_widget import log
 from accel_widget.system import packages
-from accel_widget.wording import GIB, with_commands
+from accel_widget.text.advice import Advice, Message, accel
+from accel_widget.wording import GIB
 
-ASK_THE_DOCTOR = with_commands("To look further:", "%accel doctor")
+ASK_THE_DOCTOR = Advice("To look further:", accel("doctor"))
 # What most often spoils a context, on any GPU.
 BAD_INDEX = (
     "The usual cause is a label or an index out of range, such as a class that the model does not have, or a "
@@ -52,7 +53,7 @@ class KnownError(NamedTuple):
     causes: tuple[str, ...] = ()
     # What most often lies behind it, where neither a finding nor a full device does, and what to do then.
     usual_cause: str = ""
-    fix: str = ""
+    fix: Message = ""
 
 
 class Counters(NamedTuple):
@@ -199,7 +200,7 @@ class Framework(NamedTuple):
     # The classes that hold its memory: the module, the name, and how to look inside an object.
     classes: tuple[tuple[str, str, Callable[[Any], Any]], ...] = ()
     # What to do if it cannot be imported.
-    repair: str = ""
+    repair: Message = ""
     # As `allocator`, for a pool of which only the tensors can be counted.
     unsized_allocator: Callable[[str | None], Allocator | None] = lambda platform: None
     # As `allocator`, for the reader thread, while the user's code may be running. Only where the framework's
@@ -218,7 +219,7 @@ class TorchPlugin(NamedTuple):
     # The file in its package that names its torch. Without one, its own version does.
     version_file: str | None = None
     # What to do if it cannot be imported, and if it needs another torch that PyPI does not have.
-    repair: str = ""
+    repair: Message = ""
     mismatch_fix: str = ""
 
     def release_for(self, torch_version: str) -> str:

@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from accel_widget import log, system
-from accel_widget.frameworks.checking import NoDeviceError, Setup, pip
+from accel_widget.frameworks.checking import NoDeviceError, Setup
 from accel_widget.frameworks.contract import Framework, KnownError
 from accel_widget.model import Finding
 from accel_widget.system import libraries, packages
 from accel_widget.system.packages import Package
-from accel_widget.wording import with_commands
+from accel_widget.text.advice import Action, Advice, Message, pip, terminal
+from accel_widget.text.host import the_kernel
 
 DRIVER = "libcuda.so.1"
 CAUSES = ("cuda.wheel-overwritten", "cuda.library-shadowed")
@@ -81,8 +82,8 @@ def overwritten(title: str, cuda: int, installed: Sequence[Wheel], said: str) ->
         "cuda.wheel-overwritten",
         "warning",
         f"{title} needs the libraries of {names}, which {fate}.",
-        with_commands(
-            f"Put them back, then restart the kernel.{apart}",
+        Advice(
+            f"Put them back, then restart {the_kernel()}.{apart}",
             pip("install", "--force-reinstall", "--no-deps", *(f"{p.name}=={p.version}" for p in damaged)),
         ),
     )
@@ -116,10 +117,10 @@ def shadowing(cuda: int, installed: Sequence[Wheel], environ: Mapping[str, str])
     return [folder for folder in dict.fromkeys(path) if folder in found]
 
 
-def path_fix(path: Sequence[str]) -> str:
+def path_fix(path: Sequence[str]) -> Message:
     """%env comes too late, since the loader reads its path when a process starts."""
     command = f"export {libraries.PATH}={shlex.quote(':'.join(path))}" if path else f"unset {libraries.PATH}"
-    return with_commands("Run this in a terminal, and start Jupyter or your program from there:", command)
+    return Advice("Run this in a terminal, and start Jupyter or your program from there:", terminal(command))
 
 
 def suspects(title: str, cuda: int, environ: Mapping[str, str], said: str) -> Iterator[Finding]:
@@ -133,7 +134,7 @@ def suspects(title: str, cuda: int, environ: Mapping[str, str], said: str) -> It
         yield Finding("cuda.library-shadowed", "warning", message, path_fix(list(path)))
 
 
-def install_fix(requirement: str, cuda: int | None, setup: Setup, *before: str) -> str:
+def install_fix(requirement: str, cuda: int | None, setup: Setup, *before: Action) -> Message:
     """For a requirement that brings NVIDIA's wheels with it. `before` are commands that clear the way."""
     theirs = packages.release(setup.torch.cuda)[:1] if setup.torch else ()
     if cuda and theirs and theirs != (cuda,):
@@ -141,8 +142,8 @@ def install_fix(requirement: str, cuda: int | None, setup: Setup, *before: str) 
             f"Install {requirement} in an environment of its own. Here, its libraries for CUDA {cuda} would "
             f"overwrite those of torch, which are for CUDA {theirs[0]}."
         )
-    prose = "Install it with its CUDA libraries, then restart the kernel:"
-    return with_commands(prose, *before, pip("install", requirement))
+    prose = f"Install it with its CUDA libraries, then restart {the_kernel()}:"
+    return Advice(prose, *before, pip("install", requirement))
 
 
 def needed_by(package: Package) -> int | None:

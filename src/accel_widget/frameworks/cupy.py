@@ -18,7 +18,8 @@ from accel_widget.frameworks.classes import is_a, loaded_class
 from accel_widget.frameworks.contract import Allocator, Framework, KnownError, Pool, pool
 from accel_widget.model import Finding
 from accel_widget.system import packages
-from accel_widget.wording import RESTART, then_restart
+from accel_widget.text.advice import Message, pip, then_restart
+from accel_widget.text.host import the_kernel
 
 # The class, written in Cython, that has a CuPy array's fields.
 CUPY_ARRAY = ("cupy._core.core", "_ndarray_base")
@@ -89,7 +90,7 @@ def _findings(build: Build, setup: Setup) -> Iterator[Finding]:
         yield Finding("cupy.driver-too-old", "warning", message, _replace(build, setup))
 
 
-def _replace(build: Build, setup: Setup) -> str:
+def _replace(build: Build, setup: Setup) -> Message:
     """Best is the wheel for torch's CUDA, whose libraries it can share."""
     gpus = setup.on("CUDA")
     fitting = [major for major in _WHEELS if gpus and gpus.toolkit and major <= gpus.toolkit]
@@ -110,14 +111,14 @@ def _look(cupy: Any, hardware: Hardware) -> bool:
     return bool(found)
 
 
-def _libraries_fix(build: Build, setup: Setup) -> str | None:
+def _libraries_fix(build: Build, setup: Setup) -> Message | None:
     if build.cuda is None:
         return None
     # The extra has no cuDNN and no NCCL, so it overwrites nothing of another CUDA's.
     if packages.release(build.version) >= (14,):
-        install = checking.pip("install", f"{build.distribution}[ctk]=={build.version}")
+        install = pip("install", f"{build.distribution}[ctk]=={build.version}")
         return then_restart("Install its CUDA libraries", install)
-    return f"Install the CUDA {build.cuda} toolkit as {_INSTALL_PAGE} describes, {RESTART}"
+    return f"Install the CUDA {build.cuda} toolkit as {_INSTALL_PAGE} describes, then restart {the_kernel()}."
 
 
 _WRONG_BUILD = ("cupy.packages-clash", "cupy.wrong-vendor", "cupy.driver-too-old")

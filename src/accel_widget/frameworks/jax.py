@@ -12,7 +12,7 @@ from accel_widget.frameworks.blocks import HOST, Block, Contents
 from accel_widget.frameworks.contract import Allocator, Counters, Framework, KnownError, Pool, pool
 from accel_widget.frameworks.torch_xla import PLATFORMS_WITH_FIGURES
 from accel_widget.system import packages
-from accel_widget.wording import then_restart
+from accel_widget.text.advice import pip, then_restart
 
 # The words of XLA's CPU backend.
 _ON_THE_HOST = r" Out of memory allocating \d+ bytes"
@@ -123,5 +123,5 @@ FRAMEWORK = Framework(
     ),
     _allocator,
     (("jax._src.array", "ArrayImpl", _open_array),),
-    then_restart("Upgrade it", "%pip install -U jax jaxlib"),
+    then_restart("Upgrade it", pip("install", "-U", "jax", "jaxlib")),
 )

@@ -12,12 +12,13 @@ from typing import Any
 
 from accel_widget import log
 from accel_widget.frameworks import cuda_libraries
-from accel_widget.frameworks.checking import Build, Check, Hardware, NoDeviceError, Setup, pip, public
+from accel_widget.frameworks.checking import Build, Check, Hardware, NoDeviceError, Setup, public
 from accel_widget.frameworks.contract import ASK_THE_DOCTOR
 from accel_widget.frameworks.jax import jax_build, started_backends
 from accel_widget.model import Finding, Severity
 from accel_widget.system import packages
-from accel_widget.wording import then_restart, with_commands
+from accel_widget.text.advice import Advice, Message, pip, set_variable, then_restart
+from accel_widget.text.host import the_kernel
 
 # By a word in a plugin's name.
 _PLATFORMS = {"cuda": "CUDA", "rocm": "ROCM", "tpu": "TPU", "oneapi": "XPU", "intel": "XPU", "metal": "MPS"}
@@ -82,9 +83,9 @@ def _platform_variables(build: Build, setup: Setup) -> Iterator[Finding]:
             severity, effect = "warning", f"keep to the CPU, though it has a plugin for the {usable[0].noun}"
         else:
             continue
-        prose = "To let JAX choose, restart the kernel, and run this before you import it:"
+        prose = f"To let JAX choose, restart {the_kernel()}, and run this before you import it:"
         message = f"{variable}={value!r} makes JAX {effect}."
-        yield Finding("jax.platforms", severity, message, with_commands(prose, f"%env {variable}="))
+        yield Finding("jax.platforms", severity, message, Advice(prose, set_variable(variable, "")))
 
 
 def _look(jax: Any, hardware: Hardware) -> bool | None:
@@ -141,7 +142,7 @@ def _failed_start(build: Build, setup: Setup) -> Iterator[Finding]:
         yield Finding("jax.plugin-fails", "error", message, ASK_THE_DOCTOR)
 
 
-def _libraries_fix(build: Build, setup: Setup) -> str | None:
+def _libraries_fix(build: Build, setup: Setup) -> Message | None:
     requirement = f"jax[cuda{build.cuda}]=={public(build.version)}"
     return cuda_libraries.install_fix(requirement, build.cuda, setup) if build.cuda else None
 

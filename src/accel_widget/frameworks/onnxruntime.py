@@ -14,7 +14,7 @@ from accel_widget.frameworks.checking import Build, Check, Hardware, NoDeviceErr
 from accel_widget.frameworks.contract import Framework, KnownError
 from accel_widget.model import Finding, Severity
 from accel_widget.system import libraries, packages
-from accel_widget.wording import then_restart
+from accel_widget.text.advice import Message, as_advice, then_restart
 
 _DISTRIBUTIONS = r"onnxruntime(-(gpu|rocm|migraphx|openvino|directml|cann|qnn|training|silicon))?"
 # The platform of each execution provider, and the distribution that has it.
@@ -84,7 +84,7 @@ def _findings(build: Build, setup: Setup) -> Iterator[Finding]:
         )
 
 
-def _replace(build: Build, name: str, setup: Setup) -> str:
+def _replace(build: Build, name: str, setup: Setup) -> Message:
     """The build must run on the driver, and is best for torch's CUDA, whose libraries it can share."""
     gpus, goal = setup.on("CUDA"), f"To use the devices, replace it with {name}"
     torch = packages.release(setup.torch.cuda)[:1] if setup.torch else ()
@@ -111,12 +111,14 @@ def _look(onnxruntime: Any, hardware: Hardware) -> bool | None:
     return cuda_libraries.has_device() if files and hardware.platform == "CUDA" else None
 
 
-def _libraries_fix(build: Build, setup: Setup) -> str | None:
+def _libraries_fix(build: Build, setup: Setup) -> Message | None:
     # The extras came with preload_dlls(), which the provider needs in order to find what they install.
     if build.distribution != "onnxruntime-gpu" or packages.release(build.version) < (1, 21):
         return None
     fix = cuda_libraries.install_fix(f"onnxruntime-gpu[cuda,cudnn]=={build.version}", build.cuda, setup)
-    return f"Your code must load the libraries with preload_dlls before it makes a session. {fix}"
+    return as_advice(fix).after(
+        "Your code must load the libraries with preload_dlls before it makes a session."
+    )
 
 
 _NO_PROVIDER = ("onnxruntime.packages-clash", "onnxruntime.cpu-build")

@@ -16,7 +16,8 @@ from accel_widget.frameworks.checking import Build, Check, Hardware, Setup
 from accel_widget.frameworks.contract import Allocator, Counters, Framework, KnownError, Pool, pool
 from accel_widget.model import Finding
 from accel_widget.system import packages
-from accel_widget.wording import then_restart, with_commands
+from accel_widget.text.advice import Advice, Message, pip, then_restart
+from accel_widget.text.host import the_kernel
 
 _BUILDS = {"CUDA": "is_cuda_build", "ROCM": "is_rocm_build"}
 # Not tensorflow-intel, -macos and -cpu-aws, which the plain one installs on Windows, macOS and Arm.
@@ -126,7 +127,7 @@ def _findings(build: Build, setup: Setup) -> Iterator[Finding]:
         )
 
 
-def _fix(build: Build, hardware: Hardware, setup: Setup) -> str | None:
+def _fix(build: Build, hardware: Hardware, setup: Setup) -> Message | None:
     """How to get a build for this hardware. None where there is none, or where it is as well to have none."""
     remove, _ = checking.replace_with(build, "tensorflow")
     match hardware.platform:
@@ -139,9 +140,7 @@ def _fix(build: Build, hardware: Hardware, setup: Setup) -> str | None:
             cuda = 12 if (2, 15) <= packages.release(build.version)[:2] <= (2, 22) else None
             return cuda_libraries.install_fix(_with_cuda(build), cuda, setup, remove)
         case "ROCM":
-            return with_commands(
-                "Remove it, and install AMD's tensorflow-rocm for your ROCm instead:", remove
-            )
+            return Advice("Remove it, and install AMD's tensorflow-rocm for your ROCm instead:", remove)
         case "MPS":
             return "Install tensorflow-metal, with a release of TensorFlow that its page on PyPI lists."
         case "XPU":
@@ -187,14 +186,16 @@ def _failed_start(build: Build, setup: Setup) -> Iterator[Finding]:
     """It lists a GPU without libdevice, and fails when it first compiles (tensorflow/tensorflow#58681)."""
     if build.cuda is None or "tensorflow" not in sys.modules:
         return
-    fix = "Restart the kernel, and first set XLA_FLAGS to --xla_gpu_cuda_data_dir=DIR, where DIR has nvvm."
+    fix: Message = (
+        f"Restart {the_kernel()}, and first set XLA_FLAGS to --xla_gpu_cuda_data_dir=DIR, where DIR has nvvm."
+    )
     if build.cuda == 12 and not packages.matching("nvidia-cuda-nvcc-cu12"):
-        fix = then_restart("Install the wheel that has it", "%pip install nvidia-cuda-nvcc-cu12")
+        fix = then_restart("Install the wheel that has it", pip("install", "nvidia-cuda-nvcc-cu12"))
     message = "TensorFlow cannot find libdevice, the part of CUDA's toolkit with which it compiles for a GPU."
     yield Finding("tensorflow.no-libdevice", "error", message, fix)
 
 
-def _libraries_fix(build: Build, setup: Setup) -> str | None:
+def _libraries_fix(build: Build, setup: Setup) -> Message | None:
     return cuda_libraries.install_fix(_with_cuda(build), build.cuda, setup) if build.cuda else None
 
 

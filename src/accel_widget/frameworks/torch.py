@@ -8,7 +8,8 @@ from accel_widget.frameworks import torch_allocator, torch_models, torch_tensors
 from accel_widget.frameworks.blocks import Use
 from accel_widget.frameworks.contract import Framework, KnownError
 from accel_widget.frameworks.torch_build import INSTALL_PAGE, NO_DEVICE, WRONG_BUILD, WRONG_PLUGIN
-from accel_widget.wording import RESTART, with_commands
+from accel_widget.text.advice import Advice, set_variable
+from accel_widget.text.host import the_kernel
 
 _ERRORS = (
     KnownError(r"DefaultCPUAllocator: (?:can't allocate|not enough) memory", "cpu", "out of memory"),
@@ -33,16 +34,16 @@ _ERRORS = (
         "cuda",
         causes=("cuda.wheel-overwritten", "cuda.library-shadowed"),
         usual_cause="cuDNN 9.11 and later do not run on GPUs before Turing, such as the V100 and the P100.",
-        fix=f"Pin a newer GPU, if there is one. Otherwise reinstall torch for CUDA 12.6, with its own cuDNN, "
-        f"by the command that {INSTALL_PAGE} gives, and {RESTART}",
+        fix="Pin a newer GPU, if there is one. Otherwise reinstall torch for CUDA 12.6, with its own cuDNN, "
+        f"by the command that {INSTALL_PAGE} gives, and then restart {the_kernel()}.",
     ),
     KnownError(
         r"GPUTooOldForTriton|too old to be supported by the triton GPU compiler",
         "cuda",
         usual_cause="torch.compile needs Triton, which does not run on GPUs before Volta, such as the P100.",
-        fix=with_commands(
-            "Use a newer GPU, or turn compiling off. Restart the kernel, and run this first:",
-            "%env TORCHDYNAMO_DISABLE=1",
+        fix=Advice(
+            f"Use a newer GPU, or turn compiling off. Restart {the_kernel()}, and run this first:",
+            set_variable("TORCHDYNAMO_DISABLE", "1"),
         ),
     ),
     KnownError(
@@ -65,7 +66,8 @@ _ERRORS = (
         r"|Could not load this library: .{0,300}torchaudio",
         causes=("torch.restart-needed", "torch.companion-mismatch"),
         usual_cause="torchvision or torchaudio was built for another torch, or for another CUDA.",
-        fix=f"Install the release that goes with this torch, from the same index, {RESTART}",
+        fix="Install the release that goes with this torch, from the same index, then restart "
+        f"{the_kernel()}.",
     ),
     KnownError(r"Duplicate GPU detected : rank", "cuda", causes=("rank.past-devices",)),
     KnownError(r"Cannot re-initialize \w+ in forked subprocess", causes=("fork.runtime-started",)),
@@ -92,6 +94,6 @@ FRAMEWORK = Framework(
         ("torch.optim", "Optimizer", torch_models.open_optimizer),
         ("torch._C", "ScriptModule", torch_models.open_script_module),
     ),
-    f"Reinstall it, with any torchvision and torchaudio, by the command that {INSTALL_PAGE} gives, "
-    f"and {RESTART}",
+    f"Reinstall it, with any torchvision and torchaudio, by the command that {INSTALL_PAGE} gives, and "
+    f"then restart {the_kernel()}.",
 )

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from accel_widget.frameworks.torch_build import INSTALL_PAGE, WHEEL_INDEX, TorchBuild, version_in
 from accel_widget.system import packages
 from accel_widget.system.packages import dotted
-from accel_widget.wording import RESTART, with_commands
+from accel_widget.text.advice import Advice, pip
+from accel_widget.text.host import the_kernel
 
 # The newest torch when the tables of wheels and plugins were written. Of a later one they say nothing.
 NEWEST_KNOWN = (2, 16)
@@ -31,12 +32,12 @@ class Companion(NamedTuple):
         if (1, 7) <= torch[:2] < (2, 0):
             # Up to torch 1.10, their last numbers do not always agree.
             last = str(torch[2]) if torch[2:] and torch[1] > 10 else "*"
-            return f"'{self.name}==0.{torch[1] + self.ahead_of_torch_1}.{last}'"
+            return f"{self.name}==0.{torch[1] + self.ahead_of_torch_1}.{last}"
         if not (2, 0) <= torch[:2] < self.stable_from:
             return self.name
         release = f"{self.first[0]}.{self.first[1] + torch[1]}"
         # Their last numbers agree too, except for torch 2.0.
-        return f"'{self.name}=={release}.{torch[2] if torch[2:] and torch[1] else '*'}'"
+        return f"{self.name}=={release}.{torch[2] if torch[2:] and torch[1] else '*'}"
 
 
 COMPANIONS = (Companion("torchvision", (0, 15), (2, 14), 1), Companion("torchaudio", (2, 0), (2, 11), 0))
@@ -68,28 +69,31 @@ def is_linux_x86() -> bool:
 
 def install_torch(
     goal: str, installed: TorchBuild | None, release: tuple[int, ...], *others: str, index: str | None = None
-) -> str:
+) -> Advice:
     """The fix that installs a minor release of torch, and the torchvision and torchaudio to go with it.
 
-    `goal` begins the sentence, as in "Install torch-npu". `others` are further requirements, quoted for a
-    shell. `index` names one of PyTorch's own, as in cu126.
+    `goal` begins the sentence, as in "Install torch-npu". `others` are further requirements.
+    `index` names one of PyTorch's own, as in cu126.
     """
     have = minor_release(installed)
     if release < have and is_newer_than_tables(installed):
-        return f"{goal} for torch {dotted(have)}, if its makers have one by now, and {RESTART}"
-    names = [f"'torch=={dotted(release)}.*'", *others]
+        return Advice(
+            f"{goal} for torch {dotted(have)}, if its makers have one by now, and then restart "
+            f"{the_kernel()}."
+        )
+    names = [f"torch=={dotted(release)}.*", *others]
     names += [companion.requirement(release) for companion in installed_companions()]
     # Without the flag, the installed build of the same release would count as good enough.
-    words = ["--force-reinstall", *names, f"--index-url {WHEEL_INDEX}/{index}"] if index else names
-    prose = f"{goal}, then restart the kernel"
+    words = ["--force-reinstall", *names, "--index-url", f"{WHEEL_INDEX}/{index}"] if index else names
+    prose = f"{goal}, then restart {the_kernel()}"
     if installed and have and release != have:
         change = "a downgrade" if release < have else "an upgrade"
         prose += f". This is {change}, from torch {installed.version} to {dotted(release)}"
-    return with_commands(f"{prose}:", f"%pip install {' '.join(words)}")
+    return Advice(f"{prose}:", pip("install", *words))
 
 
 def install_from_page(goal: str) -> str:
     """Where no table of ours gives the command."""
     names = " and ".join(companion.name for companion in installed_companions())
     also = f", with {names}," if names else ""
-    return f"{goal}{also} by the command that {INSTALL_PAGE} gives, and {RESTART}"
+    return f"{goal}{also} by the command that {INSTALL_PAGE} gives, and then restart {the_kernel()}."

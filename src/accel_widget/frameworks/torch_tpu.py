@@ -18,7 +18,8 @@ from accel_widget.frameworks.torch_xla import XLA_PLUGIN, last_error_says
 from accel_widget.model import Finding
 from accel_widget.system import packages
 from accel_widget.system.packages import dotted, release
-from accel_widget.wording import then_restart, with_commands
+from accel_widget.text.advice import Action, Advice, Message, pip, set_variable, then_restart
+from accel_widget.text.host import the_kernel
 
 DISTRIBUTION, MODULE, TYPE, PLATFORM = "torch-tpu", "torch_tpu", "tpu", "TPU"
 AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
@@ -78,22 +79,21 @@ def is_best(torch: TorchBuild, models: Collection[str | None]) -> bool:
 
 def in_place_of_xla(xla_version: str, torch: TorchBuild) -> Finding:
     message = f"torch-xla {xla_version} does not work with torch {torch.version}."
-    remove = "%pip uninstall -y torch-xla"
+    remove = pip("uninstall", "-y", "torch-xla")
     if installed() is None:
         return Finding("torch.plugin-mismatch", "error", message, install(torch, after=(remove,)))
-    fix = with_commands("TorchTPU has taken its place, with the device 'tpu'. Remove torch-xla:", remove)
+    fix = Advice("TorchTPU has taken its place, with the device 'tpu'. Remove torch-xla:", remove)
     return Finding("torch.plugin-mismatch", "warning", message, fix)
 
 
-def install(torch: TorchBuild, *, after: tuple[str, ...] = ()) -> str:
+def install(torch: TorchBuild, *, after: tuple[Action, ...] = ()) -> Message:
     """The fix that brings it and a torch that suits it, `after` some other commands."""
     goal, have = "Install TorchTPU, which calls the device 'tpu'", minor_release(torch)
     if sys.version_info < _OLDEST_PYTHON:
         goal += f" and needs Python {dotted(_OLDEST_PYTHON)} or later"
     if LATEST.oldest_torch <= have <= LATEST.newest_torch:
-        return then_restart(goal, *after, f"%pip install {DISTRIBUTION}")
-    prose, *commands = install_torch(goal, torch, LATEST.newest_torch, DISTRIBUTION).split("\n")
-    return with_commands(prose, *(after if commands else ()), *commands)
+        return then_restart(goal, *after, pip("install", DISTRIBUTION))
+    return install_torch(goal, torch, LATEST.newest_torch, DISTRIBUTION).preceded_by(*after)
 
 
 def check(torch: TorchBuild | None, environ: Mapping[str, str]) -> Iterator[Finding]:
@@ -109,15 +109,15 @@ def check(torch: TorchBuild | None, environ: Mapping[str, str]) -> Iterator[Find
     elif () < build.newest_torch < have:
         message = f"{name} is built for torch up to {dotted(build.newest_torch)}, but {there}."
         if release(build.version) < release(LATEST.version) or is_newer_than_tables(torch):
-            update = f"%pip install -U {DISTRIBUTION} 'torch=={dotted(have)}.*'"
-            fix = then_restart("Install its release for this torch, if there is one by now", update)
+            upgrade = pip("install", "-U", DISTRIBUTION, f"torch=={dotted(have)}.*")
+            fix = then_restart("Install its release for this torch, if there is one by now", upgrade)
         else:
             fix = install_torch(
                 "If it fails, install a torch that it is built for", torch, build.newest_torch
             )
         yield Finding("torch.plugin-mismatch", "warning", message, fix)
     libtpu = packages.version("libtpu")
-    update = then_restart("Install a current libtpu", "%pip install -U libtpu")
+    update = then_restart("Install a current libtpu", pip("install", "-U", "libtpu"))
     if not packages.module_spec("libtpu") and not environ.get("TPU_LIBRARY_PATH"):
         message = f"{name} finds no libtpu, so an import of torch crashes the kernel."
         yield Finding("torch.no-libtpu", "error", message, update)
@@ -129,8 +129,8 @@ def check(torch: TorchBuild | None, environ: Mapping[str, str]) -> Iterator[Find
 def switched_off(environ: Mapping[str, str]) -> Iterator[Finding]:
     if (value := environ.get(AUTOLOAD, "1")) != "1" and installed():
         message = f"{AUTOLOAD}={value!r} keeps TorchTPU from adding the device 'tpu', even if it is imported."
-        fix = with_commands(
-            "Restart the kernel, and run this before torch is imported:", f"%env {AUTOLOAD}=1"
+        fix = Advice(
+            f"Restart {the_kernel()}, and run this before torch is imported:", set_variable(AUTOLOAD, "1")
         )
         yield Finding("torch.plugin-not-loaded", "warning", message, fix)
 

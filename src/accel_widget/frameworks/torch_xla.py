@@ -26,7 +26,8 @@ from accel_widget.frameworks.contract import (
 from accel_widget.frameworks.torch_build import WRONG_BUILD, WRONG_PLUGIN, torch_build
 from accel_widget.model import Finding
 from accel_widget.system import descriptors, packages
-from accel_widget.wording import then_restart, with_commands
+from accel_widget.text.advice import Advice, Message, pip, set_variable, then_restart
+from accel_widget.text.host import this_kernel
 
 if TYPE_CHECKING:
     from importlib.metadata import Distribution
@@ -53,7 +54,7 @@ PLATFORMS_WITH_FIGURES = ("CUDA", "ROCM", "TPU", "NEURON")
 _NODES = {"TPU": r"/dev/(accel|vfio/)\d+", "NEURON": r"/dev/neuron\d+"}
 _REJECTED = r"No PjRtPlugin registered for|Unknown PJRT_DEVICE|PJRT_DEVICE is not set"
 _MOST_CAUSES = 10
-_RESTART = "after a restart if this kernel has used an XLA device"
+_RESTART = f"after a restart if {this_kernel()} has used an XLA device"
 
 
 class XlaBuild(NamedTuple):
@@ -180,14 +181,14 @@ def _rejected(value: str | None, installed: XlaBuild) -> Finding:
         message = f"{DEVICE}=GPU is the old spelling of CUDA, which {name} rejects."
         return Finding("xla.old-gpu-spelling", "error", message, _set(DEVICE, "CUDA"))
     message = f"{name} rejects {DEVICE}={value!r}."
-    fix = f"Set {DEVICE} to one of {', '.join(accepted)}, {_RESTART}."
+    fix: Message = f"Set {DEVICE} to one of {', '.join(accepted)}, {_RESTART}."
     if value is None:
         message = f"{name} has no device: {DEVICE} is unset, and PJRT_SELECT_DEFAULT_DEVICE=0."
     elif right:
         fix = _set(DEVICE, right)
     elif tidy in ("GPU", *_GPU_TYPES):
         message = f"{name} has no backend for {DEVICE}={value!r}."
-        fix = f"Use the GPU through torch's own 'cuda' device. {_set(DEVICE, 'CPU')}"
+        fix = _set(DEVICE, "CPU").after("Use the GPU through torch's own 'cuda' device.")
     return Finding("xla.device-rejected", "error", message, fix)
 
 
@@ -198,9 +199,9 @@ def _no_cuda(value: str | None, installed: XlaBuild) -> Finding:
         "xla.no-cuda-build",
         "warning",
         f"The standard wheel of torch-xla {installed.version} has no CUDA backend, but {asks}.",
-        with_commands(
+        Advice(
             f"Use a CUDA build of it{spelling}, or use torch's own 'cuda' device and run:",
-            f"%env {DEVICE}=CPU",
+            set_variable(DEVICE, "CPU"),
         ),
     )
 
@@ -218,7 +219,7 @@ def _doubts(
         yield Finding("xla.device-deprecated", "warning", message, "Move to torch's own 'cuda' device.")
     if value is None and device_type != "TPU" and visible.get("TPU"):
         message = f"{name} will choose {device_type} over the TPU, because libtpu is not installed."
-        command = f"%pip install 'torch-xla[tpu]=={installed.version.partition('+')[0]}'"
+        command = pip("install", f"torch-xla[tpu]=={installed.version.partition('+')[0]}")
         fix = then_restart("Install it", command)
         yield Finding("xla.no-libtpu", "warning", message, fix)
     # It is read with atoi, so 2x is 2.
@@ -238,12 +239,12 @@ def _doubts(
             "info" if count is not None and 0 < count < seen else "warning",
             f"{GPU_COUNT}={environ[GPU_COUNT]!r} is how many GPUs {name} spawns processes for, "
             f"but the number visible is {seen}.",
-            with_commands("Set it to that number:", f"%env {GPU_COUNT}={seen}"),
+            Advice("Set it to that number:", set_variable(GPU_COUNT, seen)),
         )
 
 
-def _set(variable: str, value: str) -> str:
-    return with_commands(f"Run this, {_RESTART}:", f"%env {variable}={value}")
+def _set(variable: str, value: str) -> Advice:
+    return Advice(f"Run this, {_RESTART}:", set_variable(variable, value))
 
 
 def _started() -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from accel_widget.frameworks.contract import Framework, KnownError
 from accel_widget.frameworks.torch_build import NO_DEVICE
+from accel_widget.text.host import the_kernel, this_kernel
 
 _LIGHTNING = r"Accelerator`? can not run on your system"
 _ONLY_HAS = r"You requested (?:gpu|GPUs): .{0,200}\s*But your machine only has: "
@@ -34,8 +35,10 @@ FRAMEWORK = Framework(
             r"|the `Accelerator` should only be initialized inside your training function"
             r"|Lightning can't create new processes if CUDA is already initialized",
             causes=("fork.runtime-started",),
-            usual_cause="The launcher forks this kernel, which has already set up a device or its library.",
-            fix="Restart the kernel. Import such libraries, and use devices, only in the launched function.",
+            usual_cause=f"The launcher forks {this_kernel()}, which has already set up a device "
+            "or its library.",
+            fix=f"Restart {the_kernel()}. Import such libraries, and use devices, only in the launched "
+            "function.",
         ),
         KnownError(r"Invalid CUDA 'device=.{0,40}' requested", "cuda", causes=NO_DEVICE),  # Ultralytics
         KnownError(

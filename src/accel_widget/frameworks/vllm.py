@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Iterator
 
-from accel_widget.frameworks.checking import Build, Check, Setup, pip
+from accel_widget.frameworks.checking import Build, Check, Setup
 from accel_widget.frameworks.contract import Framework, KnownError
 from accel_widget.model import Finding
 from accel_widget.system import packages
-from accel_widget.wording import then_restart, with_commands
+from accel_widget.text.advice import Advice, pip, set_variable, then_restart
+from accel_widget.text.host import the_kernel
 
 _MASK = "CUDA_VISIBLE_DEVICES"
 # The releases that read the mask's entries as numbers. Source: vllm-project/vllm#6582, #20939 and #41848.
@@ -34,8 +34,8 @@ def _findings(build: Build, setup: Setup) -> Iterator[Finding]:
         and oldest <= packages.release(build.version)[:2] <= newest
     ):
         if re.fullmatch(r"[\d,]+", gpus.plain_mask.get(_MASK) or ""):
-            lines = (f"%env {name}={shlex.quote(value or '')}" for name, value in gpus.plain_mask.items())
-            fix = with_commands("Restart the kernel, and first name the same GPUs by number:", *lines)
+            lines = (set_variable(name, value or "") for name, value in gpus.plain_mask.items())
+            fix = Advice(f"Restart {the_kernel()}, and first name the same GPUs by number:", *lines)
         else:
             goal = "These devices have no safe numbers. Upgrade vLLM, which may replace torch"
             fix = then_restart(goal, pip("install", "-U", "vllm"))
@@ -58,7 +58,7 @@ def _findings(build: Build, setup: Setup) -> Iterator[Finding]:
             "vllm.cpu-build",
             "warning",
             f"vLLM {build.version} is a CPU build, so it cannot use this machine's {hardware.noun}.",
-            "Install the build for them that https://docs.vllm.ai describes, then restart the kernel.",
+            f"Install the build for them that https://docs.vllm.ai describes, then restart {the_kernel()}.",
         )
 
 

@@ -6,27 +6,26 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 
 from accel_widget.holders.details import Details
-from accel_widget.wording import holder_facts, holder_title, listed, size, with_commands
+from accel_widget.text.advice import Advice, Message, accel
+from accel_widget.wording import holder_facts, holder_title, listed, size
 
 _MOST = 3
 
 
-def forgotten_holders(found: Sequence[Details], devices: Collection[str]) -> Iterator[str]:
+def forgotten_holders(found: Sequence[Details], devices: Collection[str]) -> Iterator[Message]:
     """Advice about those on these devices, largest first."""
     mine = [d for d in found if d.refusal is None and set(d.devices) & set(devices)]
     mine.sort(key=lambda details: -(details.memory or 0))
     shown = [details for details in mine if details.seems_forgotten][:_MOST]
     for details in shown:
         title = f"{described(details)} {what_it_holds(details)}"
-        yield with_commands(
-            f"Your own {title}. If you no longer need it:", f"%accel stop {details.holder.pid}"
-        )
+        yield Advice(f"Your own {title}. If you no longer need it:", accel("stop", details.holder.pid))
     # This notebook's own workers are no news to it.
     if rest := [details for details in mine if details not in shown and not details.holder.own]:
         count = f"{len(rest)} {'more' if shown else 'other'} process{'es' if rest[1:] else ''}"
         where = listed(id_ for id_ in devices if any(id_ in details.devices for details in rest))
         verb = "may be" if not any(details.held for details in rest) else "are" if rest[1:] else "is"
-        yield with_commands(f"{count} of yours {verb} on {where}. To see what runs there:", "%accel ps")
+        yield Advice(f"{count} of yours {verb} on {where}. To see what runs there:", accel("ps"))
 
 
 def described(details: Details) -> str:

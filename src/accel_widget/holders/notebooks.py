@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from accel_widget import log
 from accel_widget.holders.kernels import Kernel, Server, as_kernel, kernel_behind, server_of
-from accel_widget.masking import has_visitors
 from accel_widget.model import Device, Holder, changed
+from accel_widget.text.host import has_visitors
 from accel_widget.vendors.readings import DriverReport
 
 if TYPE_CHECKING:

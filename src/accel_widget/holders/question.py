@@ -12,17 +12,20 @@ from accel_widget.holders.details import Details
 from accel_widget.holders.family import children_of
 from accel_widget.holders.idleness import working_now
 from accel_widget.holders.kernels import as_kernel
-from accel_widget.model import changed, printable
+from accel_widget.model import changed
 from accel_widget.probe.holders import Holders
 from accel_widget.system import command_line, processes
-from accel_widget.wording import age, counted, holder_title, listed, short_folder, size, with_commands
+from accel_widget.text.advice import Advice, accel
+from accel_widget.text.outside import printable
+from accel_widget.text.reply import ReplyError
+from accel_widget.wording import age, counted, holder_title, listed, short_folder, size
 
 # Seconds for which a yes counts. A click can wait behind a running cell.
 LIFETIME = 60.0
 _MOST_NAMED = 8
 
 
-class StopError(Exception):
+class StopError(ReplyError):
     """A process was not stopped, or its memory has not come back."""
 
     def _render_traceback_(self) -> list[str]:
@@ -54,13 +57,13 @@ def question_about(pid: int, found: Sequence[Details], *, kill: bool, birth: int
     if details is None:
         # Not that it holds none: a device may not be answering.
         refusal = f"PID {pid} is not listed on any accelerator, so it was not stopped. To see what is:"
-        raise StopError(with_commands(refusal, "%accel ps"))
+        raise StopError(Advice(refusal, accel("ps")))
     if details.refusal and details.holder.name is None:
         refusal = (
             f"PID {pid} was not stopped: the driver lists it, but it has ended or is a PID from outside this "
             "container. To see which of your processes have the device open:"
         )
-        raise StopError(with_commands(refusal, "%accel ps"))
+        raise StopError(Advice(refusal, accel("ps")))
     if details.refusal:
         raise StopError(f"PID {pid} ({details.holder.name}) was not stopped, since {details.refusal}.")
     descendants = set(children_of(details))

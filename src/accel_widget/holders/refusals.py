@@ -7,13 +7,14 @@ import os
 from accel_widget import log
 from accel_widget.holders.suspects import is_display_server
 from accel_widget.system import processes
+from accel_widget.text.host import the_kernel, this_kernel
 
 
 def why_not_to_stop(pid: int) -> str | None:
     """Completes "It is not stopped, since"."""
     stat = processes.stat(pid)
     if pid == os.getpid():
-        return "it is this kernel. To release its memory, free it or restart the kernel"
+        return f"it is {this_kernel()}. To release its memory, free it or restart {the_kernel()}"
     if stat is None:
         return "it has ended"
     if not processes.is_mine(pid):

@@ -17,8 +17,8 @@ import psutil
 
 from accel_widget import log
 from accel_widget.holders.kernels import Server
-from accel_widget.model import printable
 from accel_widget.system.threads import leave_signals_to_the_user
+from accel_widget.text.outside import printable
 
 _LARGEST_ANSWER = 4 * 2**20
 

@@ -16,8 +16,10 @@ from accel_widget.holders.server import KernelStatus, ServerError, shut_down
 from accel_widget.holders.survey import Survey
 from accel_widget.model import Device
 from accel_widget.system import processes
+from accel_widget.text.advice import Action, Advice, Message, accel
+from accel_widget.text.reply import Reply
 from accel_widget.vendors.readings import DriverReport
-from accel_widget.wording import MIB, holder_title, listed, size, with_commands
+from accel_widget.wording import MIB, holder_title, listed, size
 
 # In seconds: for the process to end, and then for the driver to take its memory back.
 _TO_END, _TO_RELEASE = 10.0, 3.0
@@ -33,7 +35,7 @@ _MOST_NAMED = 4
 Read = Callable[[], Sequence[DriverReport]]
 
 
-def stop(question: Question, read: Read, survey: Survey) -> str:
+def stop(question: Question, read: Read, survey: Survey) -> Reply:
     """`read` asks the drivers afresh. Raises StopError unless the memory has come back."""
     if question.has_expired:
         raise StopError(f"That question is over {LIFETIME:g} s old, so nothing was stopped. Ask again.")
@@ -86,7 +88,7 @@ def _end(question: Question, send: Callable[[int], None]) -> None:
         except ServerError as error:
             if processes.birth(details.holder.pid) == details.birth and not question.kill:
                 refusal = f"The Jupyter server has not shut the kernel down: {error}. To kill the process:"
-                raise StopError(with_commands(refusal, _kill_command(question))) from None
+                raise StopError(Advice(refusal, _kill_command(question))) from None
             log.swallowed()
     try:
         if question.kill:
@@ -101,15 +103,15 @@ def _end(question: Question, send: Callable[[int], None]) -> None:
         raise StopError(refusal) from None
 
 
-def _kill_command(question: Question) -> str:
-    return f"%accel stop {question.details.holder.pid} --kill"
+def _kill_command(question: Question) -> Action:
+    return accel("stop", question.details.holder.pid, kill=True)
 
 
-def _still_runs(name: str, question: Question) -> str:
+def _still_runs(name: str, question: Question) -> Message:
     if question.kill:
         return f"{name} has outlived SIGKILL, so it is stuck in a driver. It may take a reboot."
     late = f"{name} still runs {_TO_END:g} s after it was told to end. It may be saving its work. To kill it:"
-    return with_commands(late, _kill_command(question))
+    return Advice(late, _kill_command(question))
 
 
 def _within(seconds: float, is_done: Callable[[], bool]) -> bool:
@@ -123,7 +125,7 @@ def _by_id(reports: Sequence[DriverReport]) -> dict[str, Device]:
     return {device.id: device for report in reports for device in report.devices}
 
 
-def _outcome(name: str, details: Details, before: dict[str, Device], read: Read, survey: Survey) -> str:
+def _outcome(name: str, details: Details, before: dict[str, Device], read: Read, survey: Survey) -> Reply:
     readings: list[Sequence[DriverReport]] = []
 
     def not_back() -> list[str]:
@@ -140,12 +142,14 @@ def _outcome(name: str, details: Details, before: dict[str, Device], read: Read,
     after, left = _by_id(readings[-1]), not_back()
     if not left:
         back = [id_ for id_ in details.devices if _is_back(details, before[id_], after.get(id_))]
-        return "\n".join([f"Stopped {name}.", *(_gain(before[id_], after[id_]) for id_ in back)])
+        return Reply((f"Stopped {name}.", *(_gain(before[id_], after[id_]) for id_ in back)))
     found = survey.look(readings[-1])
     is_known = all(id_ in after and _fall(before[id_], after[id_]) is not None for id_ in left)
     verdict = "is not back" if is_known else "is not known to be back"
     lines = [f"{name} has ended, but the memory of {listed(left)} {verdict}."]
-    raise StopError("\n".join([*lines, *(_who_has(id_, after.get(id_), found) for id_ in left)]))
+    for id_ in left:
+        lines += _who_has(id_, after.get(id_), found)
+    raise StopError(*lines)
 
 
 def _fall(before: Device, after: Device) -> int | None:
@@ -170,9 +174,9 @@ def _gain(before: Device, after: Device) -> str:
     return f"{after.id} {regained}{now}."
 
 
-def _who_has(id_: str, device: Device | None, found: Sequence[Details]) -> str:
+def _who_has(id_: str, device: Device | None, found: Sequence[Details]) -> list[str]:
     if device is None or device.state == "unavailable":
-        return f"{id_} does not answer."
+        return [f"{id_} does not answer."]
     there = sorted(
         (d for d in found if id_ in d.devices), key=lambda d: (not d.birth, -(d.held.get(id_) or 0))
     )
@@ -184,4 +188,4 @@ def _who_has(id_: str, device: Device | None, found: Sequence[Details]) -> str:
         lines.append(f"  {described(details)}: {share}")
     if there[_MOST_NAMED:]:
         lines.append(f"  {len(there) - _MOST_NAMED} more processes")
-    return "\n".join(lines)
+    return lines

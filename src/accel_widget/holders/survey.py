@@ -18,10 +18,12 @@ from accel_widget.holders.notebooks import Notebooks
 from accel_widget.holders.orphans import is_orphaned
 from accel_widget.holders.refusals import why_not_to_stop
 from accel_widget.holders.suspects import find_suspects, may_have_open
-from accel_widget.masking import has_visitors, shown_commands, split_command
-from accel_widget.model import Device, Holder, changed, printable
+from accel_widget.masking import shown_commands, split_command
+from accel_widget.model import Device, Holder, changed
 from accel_widget.probe.holders import Holders
 from accel_widget.system import container, processes
+from accel_widget.text.host import has_visitors
+from accel_widget.text.outside import printable
 from accel_widget.vendors.readings import DeviceReading, DriverReport
 
 # Seconds. Linux gives a start from its time of boot, which it rounds and which moves with the clock.

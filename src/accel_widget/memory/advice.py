@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from accel_widget.frameworks.blocks import HOST, Use
 from accel_widget.memory.holdings import Holding, Holdings, Name, Share, amount, in_memory, summary, uses_of
 from accel_widget.memory.roots import is_typable
+from accel_widget.text.advice import Action, Advice, Message, accel, python
 from accel_widget.wording import MIB
 
 _MOST_DELETIONS = 5
@@ -20,7 +21,7 @@ _LEAST_GAIN = 64 * MIB
 _LEAST_PART = 0.1
 _SMALL_MODEL = 256 * MIB
 _MOST_SHARERS = 4
-_DROP_OUTPUTS = "%accel free --outputs"
+_DROP_OUTPUTS = accel("free", outputs=True)
 
 
 class _Loss(enum.IntEnum):
@@ -35,7 +36,7 @@ class _Loss(enum.IntEnum):
 @dataclass(frozen=True)
 class _Step:
     what: str
-    commands: tuple[str, ...]
+    commands: tuple[Action, ...]
     # By device.
     gains: Mapping[str, int]
     loss: _Loss = _Loss.NO_VARIABLE
@@ -45,10 +46,10 @@ class _Step:
         return sum(self.gains.values())
 
 
-def advice(left: Holdings) -> Iterator[str]:
+def advice(left: Holdings) -> Iterator[Message]:
     shares = _Shares(left.rows)
     steps = [
-        _Step(f"the gradients of {holder}", (f"{holder}.zero_grad(set_to_none=True)",), sizes)
+        _Step(f"the gradients of {holder}", (python(f"{holder}.zero_grad(set_to_none=True)"),), sizes)
         for holder, sizes in left.gradients.items()
     ]
     steps.append(_Step("the cached results", (_DROP_OUTPUTS,), _by_device(shares.freed_by((), outputs=True))))
@@ -65,10 +66,9 @@ def advice(left: Holdings) -> Iterator[str]:
     for step in steps:
         gains = ", ".join(f"{amount(count)} {where(device)}" for device, count in step.gains.items())
         # Whatever the search missed may hold the same memory.
-        yield f"{'' if left.complete else 'Up to '}{gains} from {step.what}:"
-        yield from (f"    {command}" for command in step.commands)
+        yield Advice(f"{'' if left.complete else 'Up to '}{gains} from {step.what}:", *step.commands)
     if steps:
-        yield from ("After a step, release what it gained:", "    %accel free")
+        yield Advice("After a step, release what it gained:", accel("free"))
     yield from remarks
     if not left.complete:
         yield f"{cut_short(left)} The gains count only what it found, and what it missed may share that."
@@ -112,7 +112,7 @@ def _deletions(left: Holdings, shares: _Shares, on_host: bool) -> tuple[list[_St
     """The largest, and a remark for each large holder whose memory no step frees."""
     rows = [row for row in left.rows if (row.device == HOST) == on_host]
     total = sum(row.size for row in rows)
-    steps: dict[tuple[str, ...], _Step] = {}
+    steps: dict[tuple[Action, ...], _Step] = {}
     remarks = []
     largest = [row for row in rows if row.name.origin == "variable" and row.size >= MIB]
     for row in largest[: 2 * _MOST_DELETIONS]:
@@ -176,7 +176,7 @@ def _deletion(holders: Sequence[Name], shares: _Shares, total: int, on_host: boo
     # Each with what is counted under it, as in %accel vars.
     each = [f"{v.text} ({summary(v, [s for s in freed if s.holders[0] == v])})" for v in variables]
     what = ", ".join([*each, "the cached results"] if outputs else each)
-    deletion = f"del {', '.join(name.text for name in variables)}"
+    deletion = python(f"del {', '.join(name.text for name in variables)}")
     commands = (deletion, _DROP_OUTPUTS) if outputs else (deletion,)
     return _Step(what, commands, _by_device(freed), loss)
 

@@ -20,7 +20,8 @@ from accel_widget.memory.pools import device_ids
 from accel_widget.memory.roots import Origin, Root
 from accel_widget.memory.search import LIMIT
 from accel_widget.memory.sharing import OTHERS, Shares, shares
-from accel_widget.model import Device, printable
+from accel_widget.model import Device
+from accel_widget.text.outside import printable
 from accel_widget.wording import MIB, size
 
 _MOST_ROOTS = 10_000

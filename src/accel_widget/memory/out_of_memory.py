@@ -14,7 +14,8 @@ from accel_widget.model import Device, Memory
 from accel_widget.notes import AboutOthers, FailedAllocation, Note, holder_lines, move_to, pin_first, roomiest
 from accel_widget.state import MachineState, VendorState
 from accel_widget.system.processes import is_held_here, is_this_kernel
-from accel_widget.wording import GIB, MIB, size, with_commands
+from accel_widget.text.advice import Advice, Message, accel
+from accel_widget.wording import GIB, MIB, size
 
 # The note was not asked for, so its search is shorter than that of %accel vars.
 _LIMIT = 1_500_000
@@ -37,7 +38,7 @@ def out_of_memory_note(
     out = "Out" if failed.is_certain else "Probably out"
     if failed.kind == HOST or (failed.kind is None and has_none):
         rows, memory = tuple(row for row in rows if row.device == HOST), machine.snapshot.host_memory
-        advice = (*_too_large(failed, memory), *_tidy(rows, " --device cpu"))
+        advice = (*_too_large(failed, memory), *_tidy(rows, HOST))
         return Note(f"{out} of host memory{_room(memory)}.", (*takers(HOST), *_largest(rows)), advice)
     pools = sample(devices)
     device = _culprit(failed, devices, pools)
@@ -45,7 +46,7 @@ def out_of_memory_note(
         rows = tuple(row for row in rows if row.device != HOST)
         in_sight = [each.id for each in devices if each.visible is not False]
         others = tuple(about_others(in_sight))
-        who = () if others else (with_commands("To see who holds each device:", "%accel info"),)
+        who = () if others else (Advice("To see who holds each device:", accel("info")),)
         advice = (*others, *_tidy(rows), *who)
         return Note(f"{out} of device memory.", _largest(rows), advice)
     state = next(state for state in machine.vendors if device.id in state.readings)
@@ -98,11 +99,11 @@ def _largest(rows: Sequence[Holding]) -> tuple[str, ...]:
     return (f"Largest found: {', '.join(f'{r.name.text} {row_amount(r)}' for r in large)}",) if large else ()
 
 
-def _tidy(rows: Sequence[Holding], option: str = "") -> Iterator[str]:
+def _tidy(rows: Sequence[Holding], device: str | None = None) -> Iterator[Message]:
     stuck = sum(row.unshared for row in rows if row.name.origin == "traceback")
     what = f"the {amount(stuck)} that" if stuck >= MIB else "whatever"
-    yield with_commands(f"To release {what} the failed call holds:", "%accel free")
-    yield with_commands("To list the rest:", f"%accel vars{option}")
+    yield Advice(f"To release {what} the failed call holds:", accel("free"))
+    yield Advice("To list the rest:", accel("vars", device=device))
 
 
 def _too_large(failed: FailedAllocation, memory: Memory) -> Iterator[str]:
@@ -112,7 +113,7 @@ def _too_large(failed: FailedAllocation, memory: Memory) -> Iterator[str]:
 
 def _elsewhere(
     failed: FailedAllocation, device: Device, state: VendorState, pool: Pool | None, spare: Device | None
-) -> Iterator[str]:
+) -> Iterator[Message]:
     """Another device helps only if others hold enough of this one to have made the difference."""
     by_driver = next((h.memory for h in device.holders or () if is_this_kernel(h)), None)
     mine = pool.tensors + pool.cache if by_driver is None and pool and pool.is_sized else by_driver
@@ -124,8 +125,8 @@ def _elsewhere(
     if not state.vendor.variables or others < max(2 * GIB, memory.total / 10) or need > memory.total:
         return
     if spare is not None and (spare.memory.free or 0) > need:
-        yield f"{spare.id} has {size(spare.memory.free)} free. {move_to(spare, state)}"
+        yield move_to(spare, state).after(f"{spare.id} has {size(spare.memory.free)} free.")
     else:
         # What failed is only the next allocation, so ask for more than this device could give.
         wanted = math.ceil(max(need, mine + (memory.free or 0) + GIB) / GIB)
-        yield pin_first(f"%accel pin auto --min-free {wanted}GiB --wait 10m", "waits for room", state)
+        yield pin_first(accel("pin", "auto", min_free=f"{wanted}GiB", wait="10m"), "waits for room", state)

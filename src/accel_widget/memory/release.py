@@ -21,8 +21,12 @@ from accel_widget.memory.advice import advice, where
 from accel_widget.memory.holdings import Holdings, amount, holdings
 from accel_widget.memory.pools import owners, started
 from accel_widget.memory.search import Search
-from accel_widget.model import Device, printable
+from accel_widget.model import Device
 from accel_widget.system.processes import is_held_here
+from accel_widget.text.advice import Message
+from accel_widget.text.host import the_kernel, this_kernel
+from accel_widget.text.outside import printable
+from accel_widget.text.reply import as_text
 from accel_widget.vendors.vendor import Vendor
 from accel_widget.wording import MIB, listed
 
@@ -35,10 +39,10 @@ _ROOM_FOR_WATCH = 360
 class Released:
     # What the devices or their pools got back, and the fall in resident size.
     regained: int
-    lines: tuple[str, ...]
+    lines: tuple[Message, ...]
 
     def __str__(self) -> str:
-        return "\n".join(self.lines)
+        return as_text(self.lines, indent_commands=True)
 
 
 @dataclass(frozen=True)
@@ -114,7 +118,7 @@ def resident() -> int:
 
 
 def release(
-    shell: Any, devices: Sequence[Device], *, outputs: bool, about_others: Sequence[str] = ()
+    shell: Any, devices: Sequence[Device], *, outputs: bool, about_others: Sequence[Message] = ()
 ) -> Released:
     """`shell` is None without IPython. No variable is deleted. `about_others` precedes advice to delete."""
     outputs = outputs and shell is not None
@@ -135,13 +139,13 @@ def release(
     # An error that has outlived the collection belongs to whatever keeps it, such as a variable.
     left = holdings(shell, devices, with_failures=False)
     remarks = [remark for each in emptied for remark in _what_stays(each, left)]
-    lines = [*_gains(changes, host, host_kept), *remarks]
+    lines: list[Message] = [*_gains(changes, host, host_kept), *remarks]
     if had_error:
         debugger = "%debug" if shell else "pdb.pm()"
         lines.append(f"Dropped the last traceback, so {debugger} has nothing to open.")
     if outputs:
         lines.append("Dropped the cached results: Out, _, __ and ___.")
-    lines += [text.replace("\n", "\n    ") for text in about_others]  # Indented as the steps' commands are.
+    lines += about_others
     lines += advice(left)
     lines += _restarts(changes, devices)
     return Released(host + sum(change.returned + change.kept for change in changes), tuple(lines))
@@ -166,7 +170,7 @@ def _empty(
         log.swallowed()
         reason = printable(str(error).strip().partition("\n")[0])
         what = f"The {vendor.torch_type} cache could not be emptied"
-        fault = f"{what} ({reason}). Restart the kernel to release it."
+        fault = f"{what} ({reason}). Restart {the_kernel()} to release it."
     return _Emptied(tuple(_changes(vendor, allocator, before, devices)), fault, why_workspaces_stay)
 
 
@@ -207,7 +211,7 @@ def _what_stays(emptied: _Emptied, left: Holdings) -> Iterator[str]:
             lies = "probably lies" if pool.counters.fragmented is None else "lies"
             yield (
                 f"{amount(rest)} stays cached on {change.device}, because it {lies} between {in_use}. "
-                f"Only {pool.framework} in this kernel can use it."
+                f"Only {pool.framework} in {this_kernel()} can use it."
             )
 
 
@@ -227,8 +231,8 @@ def _gains(changes: Sequence[_Change], host: int, host_kept: int) -> Iterator[st
         yield "There was nothing more to release."
     if host_kept:
         yield (
-            f"Freed {amount(host_kept)} of host arrays for this kernel's own reuse. "
-            "That did not lower its resident size, so other processes gain nothing from it."
+            f"Freed {amount(host_kept)} of host arrays for {this_kernel()}'s own reuse. That did not "
+            "lower its resident size, so other processes gain nothing from it."
         )
 
 
@@ -237,7 +241,7 @@ def _restarts(changes: Sequence[_Change], devices: Sequence[Device]) -> Iterator
     held = [device for device in devices if device.id in in_use or is_held_here(device)]
     whole = [device.id for device in held if device.exclusive]
     if whole:
-        yield f"This kernel keeps {listed(whole)} from other processes until it restarts."
+        yield f"{this_kernel().capitalize()} keeps {listed(whole)} from other processes until it restarts."
     pooled = [c for c in changes if not c.can_shrink and c.after.cache and c.device not in whole]
     for change in pooled:
         pool = change.after

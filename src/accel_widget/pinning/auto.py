@@ -17,6 +17,8 @@ from accel_widget.pinning.reply import PinResult, children_on, held_by, nothing_
 from accel_widget.pinning.saved import SavedPins
 from accel_widget.state import VendorState
 from accel_widget.system.processes import is_held_here, is_this_kernel
+from accel_widget.text.advice import Advice, Message, accel
+from accel_widget.text.host import current_host, the_kernel, this_kernel, this_notebook
 from accel_widget.wording import listed, size
 
 # Sets to try. Only a vendor that refuses nearly all of them, as with MIG slices, comes near it.
@@ -26,10 +28,11 @@ _DRIVERS_SHARE = 0.02
 _AILING, _BROKEN = 1, 2
 # In percent. Smaller differences of load are noise. Another kernel that has pinned a device will load it.
 _LOAD_STEP, _LOAD_OF_A_CLAIM = 10, 50
-_TO_RELEASE = (
-    "A command's pin ends with it. To release another notebook's, shut that down, or run this there:\n"
-    "%accel unpin"
+_TO_RELEASE = Advice(
+    "A command's pin ends with it. To release another notebook's, shut that down, or run this there:",
+    accel("unpin"),
 )
+_HOW_LONG_PINS_LAST = "A pin lasts until its command ends, or its notebook unpins or shuts down."
 
 # The user's other kernels that have pinned a device, by its id.
 Claims = Mapping[str, Sequence[Claim]]
@@ -39,7 +42,7 @@ class NotEnoughFree(NamedTuple):
     """The request does not fit now, but may later."""
 
     fitting: int
-    message: str
+    messages: tuple[Message, ...]
 
 
 def choose_free(
@@ -125,10 +128,10 @@ def best_set(
         well_enough = [device for device in fitting if _ill_health(state, device) <= worst]
         if chosen := _first_allowed(state, _sets(well_enough, request.count)):
             return chosen
-    lines = [f"{device.id}: {_use(state, device, claims)}" for device in allocated]
-    lines += [f"{f.message} {f.fix}" for f in state.report.findings if f.severity == "error"]
+    lines: list[Message] = [f"{device.id}: {_use(state, device, claims)}" for device in allocated]
+    lines += [f.with_advice for f in state.report.findings if f.severity == "error"]
     if any(device.id in claims for device in allocated):
-        lines.append(_TO_RELEASE)
+        lines.append(_HOW_LONG_PINS_LAST if current_host() == "run" else _TO_RELEASE)
     if state.runtime is not None:
         problem = str(_too_late(state, request))
     elif len(fitting) >= request.count:
@@ -137,7 +140,7 @@ def best_set(
         )
     else:
         problem = f"Asked for {request}, but {len(fitting) or 'none'} of {len(allocated)} would do."
-    return NotEnoughFree(len(fitting), "\n".join([problem, *lines]))
+    return NotEnoughFree(len(fitting), (problem, *lines))
 
 
 def _ill_health(state: VendorState, device: Device) -> int:
@@ -157,12 +160,14 @@ def _check_possible(state: VendorState, request: AutoRequest, allocated: Sequenc
         raise unclear_allocation(state)
     mask = ", ".join(f"{name}={value!r}" for name, value in state.launch.items() if value is not None)
     if mask and not state.allocation.allowed:
-        raise PinError(f"Asked for {request}, but this kernel was given no device: it started with {mask}.")
+        raise PinError(
+            f"Asked for {request}, but {this_kernel()} was given no device: it started with {mask}."
+        )
     room = request.room
     large = [d for d in allocated if not room or room.share or _could_have(state, d, room.bytes)]
     if len(large) < request.count:
         has = listed(f"{device.id} ({size(device.memory.total)})" for device in allocated)
-        raise PinError(f"Asked for {request}, which can never fit: this kernel's allocation is {has}.")
+        raise PinError(f"Asked for {request}, which can never fit: {this_kernel()}'s allocation is {has}.")
     refusals = []
     for devices in _sets(large, request.count):
         try:
@@ -191,7 +196,7 @@ def _could_have(state: VendorState, device: Device, count: float) -> bool:
 
 
 def _too_late(state: VendorState, request: AutoRequest) -> PinError:
-    return too_late(state, f"choose {request}", "Restart the kernel, and run this line first.")
+    return too_late(state, f"choose {request}", f"Restart {the_kernel()}, and run this line first.")
 
 
 def _fits(state: VendorState, device: Device, request: AutoRequest, claims: Claims) -> bool:
@@ -269,9 +274,9 @@ def _use(state: VendorState, device: Device, claims: Claims) -> str:
     if who := held_by(state.readings[device.id]):
         parts.append(f"held by {who}")
     if is_held_here(device):
-        parts.append("in use by this notebook")
+        parts.append(f"in use by {this_notebook()}")
     if children := children_on(device):
-        parts.append(f"in use by {children}, which this notebook started")
+        parts.append(f"in use by {children}, which {this_notebook()} started")
     if device.id in claims:
         parts.append(f"pinned by {', '.join(claim.who for claim in claims[device.id])}")
     if device.memory.free is not None:

@@ -12,13 +12,14 @@ from accel_widget.pinning.auto import may_be_ours
 from accel_widget.pinning.describe import seen
 from accel_widget.pinning.reply import held_by
 from accel_widget.state import MachineState, VendorState
+from accel_widget.text.advice import Message, joined
 from accel_widget.wording import count_devices, listed, with_fixes
 
 
 class Best(NamedTuple):
     name: str
     # Why the user may not be getting what they expect.
-    warning: str | None = None
+    warning: tuple[Message, ...] = ()
 
 
 def best_device(machine: MachineState, torch: TorchBuild, environ: Mapping[str, str]) -> Best:
@@ -39,7 +40,9 @@ def best_device(machine: MachineState, torch: TorchBuild, environ: Mapping[str, 
         ):
             return Best(kind, _poor_choice(kind, state, machine.claims))
     faults = with_fixes(finding for state in supported for finding in _failures(state))
-    return Best("cpu", f"best_device() is cpu because no accelerator works. {faults}" if faults else None)
+    if not faults:
+        return Best("cpu")
+    return Best("cpu", joined("best_device() is cpu because no accelerator works.", *faults))
 
 
 def _failures(state: VendorState) -> list[Finding]:
@@ -55,24 +58,24 @@ def _failures(state: VendorState) -> list[Finding]:
     return [*of_driver, *dict.fromkeys(fault for device in meant for fault in state.faults_of(device))]
 
 
-def _poor_choice(name: str, state: VendorState, claims: Collection[str]) -> str | None:
+def _poor_choice(name: str, state: VendorState, claims: Collection[str]) -> tuple[str, ...]:
     """A warning if the device of that name is taken or broken while another is free."""
     named = [device for device in state.devices if device.torch_device in (name, f"{name}:0")]
     free = [device.id for device in state.spare(claims) if not state.readings[device.id].integrated]
     # Where several have the name, the runtime takes a free one by itself.
     if len(named) != 1 or not free:
-        return None
+        return ()
     device, reading = named[0], state.readings[named[0].id]
     if reading.is_down:
         problem = "unavailable"
     elif (who := held_by(reading)) and not may_be_ours(state, device):
         problem = f"busy, held by {who}"
     else:
-        return None
+        return ()
     when = "" if state.runtime is None else "restart, and first "
     return (
         f"best_device() is {name}, which is {device.id}: {problem}. Free: {listed(free)}. "
-        f'To use a free one, {when}call accel_widget.pin("auto").'
+        f'To use a free one, {when}call accel_widget.pin("auto").',
     )
 
 

@@ -10,6 +10,7 @@ from accel_widget.model import Device, PinError
 from accel_widget.pinning.choose import passed_over
 from accel_widget.pinning.clicks import Click, after_click, can_be_pinned
 from accel_widget.state import MachineState, VendorState
+from accel_widget.text.advice import Action, accel
 from accel_widget.wording import listed
 
 ButtonKind = Click | Literal["auto", "free", "unpin-all", "cancel"]
@@ -81,13 +82,13 @@ def _main_vendor(machine: MachineState) -> VendorState | None:
     return meant[0] if len(meant) == 1 else None
 
 
-def shortest_magic(pin: tuple[str, ...], state: VendorState, machine: MachineState) -> str:
+def shortest_pin(pin: tuple[str, ...], state: VendorState, machine: MachineState) -> Action:
     prefix = f"{state.vendor.name}:"
     skipped = passed_over([other.report for other in machine.vendors])
     is_bare = state is _main_vendor(machine) and skipped.isdisjoint(pin) and set(pin) <= set(state.readings)
     named = ",".join(id_.removeprefix(prefix) if is_bare else id_ for id_ in pin or (f"{prefix}none",))
     force = any(device.id in pin and not device.allocated for device in state.devices)
-    return f"%accel pin {named}{' --force' if force else ''}"
+    return accel("pin", named, force=force)
 
 
 def torch_names_if_pinned(state: VendorState, ids: Sequence[str]) -> Mapping[str, str]:

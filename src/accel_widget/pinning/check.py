@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from accel_widget.model import Device, PinError
-from accel_widget.pinning.describe import pin_magic, why_too_late
+from accel_widget.pinning.describe import pin_action, why_too_late
 from accel_widget.state import VendorState
+from accel_widget.text.advice import Advice, Message, as_advice, joined
+from accel_widget.text.host import in_the_first_cell, the_kernel, this_kernel
 from accel_widget.vendors.pinning import PinPlan, Visibility
-from accel_widget.wording import joined, listed, with_fixes
+from accel_widget.wording import listed, with_fixes
 
 
 def checked_plan(state: VendorState, chosen: Sequence[Device], *, force: bool) -> PinPlan:
@@ -31,7 +33,7 @@ def _check_usable(state: VendorState, device: Device) -> None:
     if slices := [other.id for other in state.devices if other.parent == device.id]:
         raise PinError(f"{device.id} is split into slices. Pin one of them: {listed(slices)}.")
     if state.readings[device.id].is_down:
-        raise PinError(state.why_unavailable(device))
+        raise PinError(*state.why_unavailable(device))
 
 
 def check_allocated(state: VendorState, device: Device) -> None:
@@ -40,14 +42,14 @@ def check_allocated(state: VendorState, device: Device) -> None:
     if not device.allocated:
         given = " ".join(f"{name}={value!r}" for name, value in state.launch_values.items())
         raise PinError(
-            f"{device.id} is outside this kernel's allocation: it was launched with {given}, which "
+            f"{device.id} is outside {this_kernel()}'s allocation: it was launched with {given}, which "
             f"allows {listed(state.allocation.allowed)}. If you may use {device.id} anyway, add --force."
         )
 
 
 def unclear_allocation(state: VendorState) -> PinError:
     why, anyway = with_fixes(state.allocation.findings), "To pin anyway, name devices and add --force."
-    return PinError(joined("This kernel's allocation is unclear.", why, anyway))
+    return PinError(*joined(f"{this_kernel().capitalize()}'s allocation is unclear.", *why, anyway))
 
 
 def is_too_late(state: VendorState, plan: PinPlan) -> bool:
@@ -64,16 +66,19 @@ def is_too_late_to_unpin(state: VendorState) -> bool:
     return pin is not None and not pin.after_start and is_too_late(state, PinPlan(state.unpinned))
 
 
-def too_late(state: VendorState, action: str, advice: str) -> PinError:
-    return PinError(f"Too late to {action}. {why_too_late(state)}. {advice}")
+def too_late(state: VendorState, action: str, advice: Message) -> PinError:
+    return PinError(as_advice(advice).after(f"Too late to {action}. {why_too_late(state)}."))
 
 
 def too_late_to_pin(state: VendorState, chosen: Sequence[Device]) -> PinError:
     return too_late(
         state,
         f"pin {','.join(device.id for device in chosen) or 'none'}",
-        "Restart the kernel, and put this in the first cell, before any import or code that uses the "
-        f"devices:\n{pin_magic(chosen)}",
+        Advice(
+            f"Restart {the_kernel()}, and put this {in_the_first_cell()}, before any import or code "
+            "that uses the devices:",
+            pin_action(chosen),
+        ),
     )
 
 

@@ -12,6 +12,8 @@ from accel_widget.pinning.check import unclear_allocation
 from accel_widget.pinning.record import Room
 from accel_widget.pinning.reply import PinResult, nothing_pinned
 from accel_widget.state import VendorState
+from accel_widget.text.advice import Advice, accel, joined
+from accel_widget.text.host import current_host, this_kernel
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.wording import listed, with_fixes
@@ -60,7 +62,10 @@ def _whole_allocation(state: VendorState) -> tuple[Device, ...]:
     ids = state.allocation.allowed
     if not ids or not set(ids) <= set(by_id):
         raise PinError(
-            "This kernel's allocation is empty, or a device of it is gone. To see why:\n%accel info"
+            Advice(
+                f"{this_kernel().capitalize()}'s allocation is empty, or a device of it is gone. To see why:",
+                accel("info"),
+            )
         )
     if state.runtime and state.runtime.visible and set(state.runtime.visible) == set(ids):
         ids = state.runtime.visible
@@ -69,7 +74,7 @@ def _whole_allocation(state: VendorState) -> tuple[Device, ...]:
 
 def no_device_error(reports: Sequence[DriverReport]) -> PinError:
     causes = with_fixes(finding for report in reports for finding in report.findings)
-    return PinError(f"No device can be pinned. {causes}")
+    return PinError(*joined("No device can be pinned.", *causes))
 
 
 def _without_devices(words: Sequence[str], reports: Sequence[DriverReport]) -> PinResult | None:
@@ -193,9 +198,13 @@ def _by_uuid(word: str, devices: Sequence[Device]) -> Device:
             f"{word!r} begins the UUIDs of {listed(d.id for d in matches)}. Give more of it, or an id."
         )
     if lower == "cpu":
-        raise PinError("The CPU cannot be pinned. To hide the accelerators from your code:\n%accel pin none")
+        raise PinError(
+            Advice("The CPU cannot be pinned. To hide the accelerators from your code:", accel("pin", "none"))
+        )
     if not matches:
-        variable = f" For a variable, write {{{word}}}." if word.isidentifier() else ""
+        variable = ""
+        if word.isidentifier() and current_host() == "ipython":
+            variable = f" For a variable, write {{{word}}}."
         raise PinError(f"There is no device {word!r}. {_valid(devices)}{variable}")
     return matches[0]
 
@@ -205,11 +214,13 @@ def _refuse_torch_names(words: Sequence[str], devices: Sequence[Device]) -> None
     if not names:
         return
     meant = [[d.id for d in devices if _torch_name(d.torch_device or "") == name] for name in names.values()]
-    advice = _valid(devices)
+    advice = Advice(_valid(devices))
     if all(len(ids) == 1 for ids in meant):
         ids = {word: ids[0] for word, ids in zip(names, meant, strict=True)}
-        advice = f"Right now this would be:\n%accel pin {','.join(ids.get(word, word) for word in words)}"
-    raise PinError(f"{next(iter(names))} is a torch name, and those shift with each pin. {advice}")
+        advice = Advice(
+            "Right now this would be:", accel("pin", ",".join(ids.get(word, word) for word in words))
+        )
+    raise PinError(advice.after(f"{next(iter(names))} is a torch name, and those shift with each pin."))
 
 
 def _torch_name(word: str) -> str | None:

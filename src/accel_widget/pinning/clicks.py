@@ -13,11 +13,13 @@ from accel_widget.pinning.choose import Choice
 from accel_widget.pinning.parse import PinRequest
 from accel_widget.pinning.pins import Pins
 from accel_widget.pinning.record import SavedPin
-from accel_widget.pinning.reply import PinResult, Reply, no_longer_pinned
+from accel_widget.pinning.reply import PinResult, no_longer_pinned
 from accel_widget.pinning.saved import to_save
 from accel_widget.state import ActivePin, VendorState
+from accel_widget.text.advice import Advice, accel, joined
+from accel_widget.text.reply import Reply
 from accel_widget.vendors.readings import DriverReport
-from accel_widget.wording import joined, listed
+from accel_widget.wording import listed
 
 # "pin" is the button of a card while nothing is pinned. Once something is, there are "switch" and "add".
 Click = Literal["pin", "switch", "add", "unpin"]
@@ -53,7 +55,9 @@ def click(pins: Pins, kind: Click, device: str, reports: Sequence[DriverReport])
         except PinError as error:
             if kind != "unpin":
                 raise
-            raise PinError(joined(str(error), "To undo the whole pin:\n%accel unpin")) from None
+            raise PinError(
+                *joined(*error.messages, Advice("To undo the whole pin:", accel("unpin")))
+            ) from None
 
 
 def pin_a_free_device(pins: Pins, reports: Sequence[DriverReport]) -> Reply:
@@ -62,7 +66,7 @@ def pin_a_free_device(pins: Pins, reports: Sequence[DriverReport]) -> Reply:
 
 def _reply(result: PinResult | NotEnoughFree) -> Reply:
     if isinstance(result, NotEnoughFree):
-        raise PinError(result.message)
+        raise PinError(*result.messages)
     return result.reply
 
 

@@ -7,10 +7,12 @@ from dataclasses import replace
 
 from accel_widget.model import Device, Finding, changed
 from accel_widget.state import ActivePin, StartedRuntime, VendorState
+from accel_widget.text.advice import Action, Advice, Message, accel
+from accel_widget.text.host import in_the_first_cell, the_kernel, this_kernel
 from accel_widget.vendors.pinning import Mask, Visibility
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.vendor import Vendor
-from accel_widget.wording import listed, with_commands
+from accel_widget.wording import listed
 
 
 def describe(
@@ -105,7 +107,7 @@ def _findings(state: VendorState) -> list[Finding]:
     if state.allocation.allowed is None:
         found += [finding for finding in state.allocation.findings if finding not in found]
     if state.runtime is not None:
-        message, fix = f"{_has_started(state)} in this kernel.", "A different pin needs a restart."
+        message, fix = f"{_has_started(state)} in {this_kernel()}.", "A different pin needs a restart."
         found.append(Finding(f"{state.vendor.name}.runtime-started", "info", message, fix))
     return [*found, *_discrepancies(state)]
 
@@ -116,10 +118,8 @@ def _about_our_mask(finding: Finding, state: VendorState) -> Finding:
         return finding
     pinned = [device for id_ in state.pin for device in state.devices if device.id == id_]
     if any(device.state == "unavailable" for device in pinned):
-        return replace(finding, fix="Pin a device that works.")
-    return replace(
-        finding, fix=with_commands("To be sure of your devices, pin them again:", pin_magic(pinned))
-    )
+        return replace(finding, advice=Advice("Pin a device that works."))
+    return replace(finding, advice=Advice("To be sure of your devices, pin them again:", pin_action(pinned)))
 
 
 def _discrepancies(state: VendorState) -> Iterator[Finding]:
@@ -129,11 +129,11 @@ def _discrepancies(state: VendorState) -> Iterator[Finding]:
     if state.active_pin is not None and state.pin is None:
         broken = f"The pin of {listed(state.active_pin.devices)} does not hold"
         if state.runtime is not None:
-            fix = "Restart the kernel, pin in the first cell, and follow the pin's reply."
+            fix: Message = f"Restart {the_kernel()}, pin {in_the_first_cell()}, and follow the pin's reply."
             yield Finding("mask.pin-broken", "error", f"{broken}: {_keeps(state)}.", fix)
         else:
             cause = f"{edited} was changed" if edited else "the driver now numbers its devices otherwise"
-            fix = with_commands("Pin again, or undo the pin:", "%accel unpin")
+            fix = Advice("Pin again, or undo the pin:", accel("unpin"))
             yield Finding("mask.pin-broken", "warning", f"{broken}: {cause}.", fix)
     elif (
         edited
@@ -145,16 +145,18 @@ def _discrepancies(state: VendorState) -> Iterator[Finding]:
             "mask.changed-after-start",
             "warning",
             f"{edited} was changed after the start, but {_keeps(state)}.",
-            "Only commands that it launches follow the new value. Restart the kernel to apply it.",
+            f"Only commands that it launches follow the new value. Restart {the_kernel()} to apply it.",
         )
 
 
 def _keeps(state: VendorState) -> str:
     if state.runtime and not state.runtime.certain:
-        return "this kernel would then never see one"
+        return f"{this_kernel()} would then never see one"
     visible = state.runtime.visible if state.runtime else None
     return (
-        "what this kernel sees cannot be told" if visible is None else f"this kernel keeps {listed(visible)}"
+        f"what {this_kernel()} sees cannot be told"
+        if visible is None
+        else f"{this_kernel()} keeps {listed(visible)}"
     )
 
 
@@ -172,6 +174,6 @@ def _has_started(state: VendorState) -> str:
     return f"{state.vendor.pinning.runtime_name} {verb}"
 
 
-def pin_magic(chosen: Sequence[Device]) -> str:
-    force = "" if all(device.allocated for device in chosen) else " --force"
-    return f"%accel pin {','.join(device.id for device in chosen) or 'none'}{force}"
+def pin_action(chosen: Sequence[Device]) -> Action:
+    ids = ",".join(device.id for device in chosen) or "none"
+    return accel("pin", ids, force=not all(device.allocated for device in chosen))

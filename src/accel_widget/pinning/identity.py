@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import os
 import re
-import sys
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from accel_widget.model import Device, printable
+from accel_widget.model import Device
 from accel_widget.system import processes
+from accel_widget.text.host import running_shell
+from accel_widget.text.outside import printable
 
 _SERVER_KERNEL = r"kernel-([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})\.json"
 # VS Code names a new connection file for each process that it starts.
 _VS_CODE_KERNEL = r"kernel-v\d.*"
-
-
-def running_shell() -> Any:
-    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
 
 
 def _vs_code_notebook() -> str | None:

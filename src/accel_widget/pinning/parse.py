@@ -12,11 +12,12 @@ from accel_widget import log
 from accel_widget.model import Device
 from accel_widget.pinning.amounts import AutoRequest, SpellingError, auto_request, missing_unit, shown
 from accel_widget.state import Origin
+from accel_widget.text.advice import Advice, accel
 
 Devices = str | SupportsIndex | Device | Iterable["str | SupportsIndex | Device"]
 
 _MOST = 4096
-_EXAMPLES = "Only lower-case none hides them all. Name devices, as in:\n%accel pin 0,1"
+_EXAMPLES = Advice("Only lower-case none hides them all. Name devices, as in:", accel("pin", "0,1"))
 
 
 class PinRequest(NamedTuple):
@@ -70,12 +71,12 @@ def _spell_one(device: object) -> str:
             log.swallowed()
     if type(device).__module__ == "torch" and type(device).__name__ == "device":
         return str(device)  # To be refused later, with the id to use.
-    raise SpellingError(f"{shown(device)} is not a device. {_EXAMPLES}")
+    raise SpellingError(_EXAMPLES.after(f"{shown(device)} is not a device."))
 
 
 def _nonempty(text: str, value: object) -> str:
     if not text.strip():
-        raise SpellingError(f"{shown(value)} names no device. {_EXAMPLES}")
+        raise SpellingError(_EXAMPLES.after(f"{shown(value)} names no device."))
     return text
 
 
@@ -86,14 +87,14 @@ def words(text: str) -> list[str]:
         inner = inner[1:-1].strip().removesuffix(",")
     found = [word.strip("'\"") for part in inner.split(",") for word in part.split() or [""]]
     if not any(found):
-        raise SpellingError(f"{shown(text)} names no device. {_EXAMPLES}")
+        raise SpellingError(_EXAMPLES.after(f"{shown(text)} names no device."))
     if not all(found):
-        raise SpellingError(f"{shown(text)} has an empty entry. {_EXAMPLES}")
+        raise SpellingError(_EXAMPLES.after(f"{shown(text)} has an empty entry."))
     for word in found:
         if not re.fullmatch(r"[\w:./-]{1,128}", word, re.ASCII) or word.startswith("-"):
-            raise SpellingError(f"{shown(word)} is not a device. {_EXAMPLES}")
+            raise SpellingError(_EXAMPLES.after(f"{shown(word)} is not a device."))
         if word.rpartition(":")[2].lower() == "none" and not word.endswith("none"):
-            raise SpellingError(f"{word} is not a device. {_EXAMPLES}")
+            raise SpellingError(_EXAMPLES.after(f"{word} is not a device."))
     return found
 
 

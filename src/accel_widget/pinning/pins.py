@@ -16,12 +16,11 @@ from accel_widget.pinning.check import (
     too_late_to_pin,
 )
 from accel_widget.pinning.choose import Choice, choose_named
-from accel_widget.pinning.describe import pin_magic, why_too_late
+from accel_widget.pinning.describe import pin_action, why_too_late
 from accel_widget.pinning.parse import PinRequest
 from accel_widget.pinning.record import SavedPin
 from accel_widget.pinning.reply import (
     PinResult,
-    Reply,
     about_the_code,
     no_longer_pinned,
     unpin_reply,
@@ -30,13 +29,17 @@ from accel_widget.pinning.reply import (
 from accel_widget.pinning.saved import SavedPins, to_save
 from accel_widget.pinning.store import LockHeldError, Store
 from accel_widget.state import VendorState
+from accel_widget.text.advice import Advice, Message, accel, python
+from accel_widget.text.host import by_host, in_the_first_cell, this_kernel
+from accel_widget.text.reply import Reply
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
-from accel_widget.wording import listed, with_commands
+from accel_widget.wording import listed
 
-_WHEN_RESTORED = (
+_WHEN_RESTORED = Advice(
     "After a restart, it applies when %load_ext accel_widget runs. To load that in every kernel, add "
-    "this to ipython_config.py:\nc.InteractiveShellApp.extensions.append('accel_widget')"
+    "this to ipython_config.py:",
+    python("c.InteractiveShellApp.extensions.append('accel_widget')"),
 )
 
 
@@ -57,7 +60,7 @@ class Pins:
                 return self._pin(request, reports)
         except LockHeldError as error:
             log.swallowed()
-            return NotEnoughFree(0, str(error))
+            return NotEnoughFree(0, (str(error),))
 
     def _pin(self, request: PinRequest, reports: Sequence[DriverReport]) -> PinResult | NotEnoughFree:
         with self.active.lock:
@@ -79,8 +82,11 @@ class Pins:
             # Check.
             if request.on_restart and not should_save:
                 raise PinError(
-                    "This kernel has no identity that outlasts a restart, so no pin can be saved for it. "
-                    f"Put this line in the first cell instead:\n{pin_magic(choice.devices)}"
+                    Advice(
+                        f"{this_kernel().capitalize()} has no identity that outlasts a restart, so no "
+                        f"pin can be saved for it. Put this line {in_the_first_cell()} instead:",
+                        pin_action(choice.devices),
+                    )
                 )
             plan = checked_plan(state, choice.devices, force=request.force)
             if is_too_late(state, plan):
@@ -135,8 +141,9 @@ class Pins:
             pinned = [state for name, state in states.items() if name in vendors and state.active_pin]
             late = [state for state in pinned if is_too_late_to_unpin(state)]
             if late and not on_restart:
-                prose = "Leave the pin out of the first cell, run this, and restart:"
-                raise too_late(late[0], "unpin", with_commands(prose, "%accel unpin --on-restart"))
+                where = by_host(notebook="the first cell", script="your program")
+                prose = f"Leave the pin out of {where}, run this, and restart:"
+                raise too_late(late[0], "unpin", Advice(prose, accel("unpin", on_restart=True)))
             in_time = [name for name in vendors if all(state.vendor.name != name for state in late)]
             pinned = [state for state in pinned if state.vendor.name in in_time]
             restored = self.active.undo([state.vendor.name for state in pinned], reports)
@@ -167,7 +174,7 @@ class Pins:
     def write_claims(self, reports: Sequence[DriverReport]) -> None:
         self.saved.write(self.active.claims(self.active.states(reports)), {})
 
-    def warnings_about(self, choice: Choice) -> tuple[str, ...]:
+    def warnings_about(self, choice: Choice) -> tuple[Message, ...]:
         """Who else has pinned its devices, and what is wrong with them."""
         others = self.saved.others_claims(choice.state.devices)
         shared = [f"{id_} is also pinned by {', '.join(others[id_])}." for id_ in choice.ids if id_ in others]
@@ -175,9 +182,9 @@ class Pins:
         faults = [f for device in working for f in choice.state.faults_of(device) if f.severity == "error"]
         if choice.is_auto:
             shared += used_by_children(choice.devices)
-        return (*shared, *dict.fromkeys(f"{fault.message} {fault.fix}" for fault in faults))
+        return (*shared, *dict.fromkeys(fault.with_advice for fault in faults))
 
-    def reply(self, lines: Sequence[str], warnings: Sequence[str] = ()) -> Reply:
+    def reply(self, lines: Sequence[Message], warnings: Sequence[Message] = ()) -> Reply:
         """It also passes on what has gone wrong with the record."""
         return Reply(tuple(lines), (*warnings, *self.store.take_warnings()))
 

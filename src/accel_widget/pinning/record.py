@@ -8,8 +8,8 @@ from __future__ import annotations
 import json
 from typing import Any, NamedTuple, TypeVar
 
-from accel_widget.model import printable
 from accel_widget.pinning.identity import DeviceIdentity, Launcher
+from accel_widget.text.outside import printable
 from accel_widget.wording import listed
 
 VERSION = 1

@@ -9,6 +9,9 @@ from typing import NamedTuple
 from accel_widget.model import Device, Holder, Pin
 from accel_widget.state import VendorState
 from accel_widget.system.processes import is_this_kernel
+from accel_widget.text.advice import Message
+from accel_widget.text.host import this_kernel, this_notebook
+from accel_widget.text.reply import Reply
 from accel_widget.vendors.pinning import Mask, PinPlan
 from accel_widget.vendors.readings import DeviceReading
 from accel_widget.wording import age, holder_facts, holder_title, listed, size
@@ -16,19 +19,11 @@ from accel_widget.wording import age, holder_facts, holder_title, listed, size
 _MOST_HOLDERS = 4
 
 
-class Reply(NamedTuple):
-    lines: tuple[str, ...]
-    warnings: tuple[str, ...] = ()
-
-    def __str__(self) -> str:
-        return "\n".join([*self.lines, *(f"Warning: {warning}" for warning in self.warnings)])
-
-
 class PinResult(NamedTuple):
     pin: Pin
     reply: Reply
     # Lines of the reply that a caller who shows none of it must still pass on.
-    notices: tuple[str, ...] = ()
+    notices: tuple[Message, ...] = ()
 
 
 def nothing_pinned(line: str) -> PinResult:
@@ -39,8 +34,8 @@ def pin_reply(
     chosen: Sequence[Device], in_torch: Mapping[str, str], plan: PinPlan, before: VendorState
 ) -> Reply:
     names = ", ".join(f"{d.id} as {in_torch[d.id]}" if d.id in in_torch else d.id for d in chosen)
-    first = f"Pinned {names}." if names else f"Hid every {before.vendor.title} device from this notebook."
-    warnings = [plan.requirement] if plan.requirement and before.runtime is None else []
+    first = f"Pinned {names}." if names else f"Hid every {before.vendor.title} device from {this_notebook()}."
+    warnings: list[Message] = [plan.requirement] if plan.requirement and before.runtime is None else []
     warnings += plan.warnings
     notes = list(plan.notes)
     started_on = (before.runtime.visible or ()) if before.runtime else ()
@@ -48,12 +43,14 @@ def pin_reply(
         reading = before.readings[device.id]
         may_be_here = device.id in started_on and _could_include_this_kernel(reading)
         if may_be_here and len(_others(reading)) == 1:
-            notes.append(f"{device.id} is in use, perhaps by this kernel alone: the driver does not say.")
+            notes.append(f"{device.id} is in use, perhaps by {this_kernel()} alone: the driver does not say.")
         elif warning := _busy_warning(reading, may_be_here):
             warnings.append(warning)
-    warnings += [before.why_unavailable(device) for device in chosen if device.state == "unavailable"]
+    for device in chosen:
+        if device.state == "unavailable":
+            warnings += before.why_unavailable(device)
     if outside := [device.id for device in chosen if device.allocated is False]:
-        warnings.append(f"Outside this kernel's allocation: {listed(outside)}.")
+        warnings.append(f"Outside {this_kernel()}'s allocation: {listed(outside)}.")
     return Reply((first, _variables(plan.variables), *notes), tuple(warnings))
 
 
@@ -118,7 +115,7 @@ def _busy_warning(reading: DeviceReading, may_be_here: bool) -> str | None:
         else room
     )
     if may_be_here:
-        outlook = f"A holder without a name may be this kernel. {room}"
+        outlook = f"A holder without a name may be {this_kernel()}. {room}"
     return f"{device.id} is busy, held by {who}. {outlook}".strip()
 
 

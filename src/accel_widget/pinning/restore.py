@@ -10,12 +10,14 @@ from accel_widget.pinning.check import checked_plan, is_too_late, too_late_to_pi
 from accel_widget.pinning.choose import Choice, no_device_error
 from accel_widget.pinning.pins import Pins
 from accel_widget.pinning.record import SavedPin
-from accel_widget.pinning.reply import Reply
 from accel_widget.state import VendorState
+from accel_widget.text.advice import Advice, accel, as_advice, joined
+from accel_widget.text.host import this_kernel
+from accel_widget.text.reply import Reply
 from accel_widget.vendors.readings import DriverReport
-from accel_widget.wording import joined, listed, with_commands
+from accel_widget.wording import listed
 
-_FORGET = with_commands("Pin again, or forget it:", "%accel unpin")
+_FORGET = Advice("Pin again, or forget it:", accel("unpin"))
 _TRIED_AGAIN = "It is tried again before each cell, until your code uses a device."
 
 
@@ -37,7 +39,7 @@ def restore(pins: Pins, reports: Sequence[DriverReport]) -> Reply:
                 continue
             try:
                 if names := edited.get(saved.vendor):
-                    raise PinError(f"{' and '.join(names)} has been set since the kernel's launch.")
+                    raise PinError(f"{' and '.join(names)} has been set since {this_kernel()}'s launch.")
                 replies.append(_apply(pins, saved, state, reports))
             except PinError as error:
                 log.swallowed()
@@ -57,13 +59,13 @@ def _apply(pins: Pins, saved: SavedPin, state: VendorState | None, reports: Sequ
     except PinError as error:
         # A device that does not answer, in the pin or not, can leave the numbering in doubt.
         if any(reading.is_down and not reading.split for reading in choice.state.report.readings):
-            raise _AwayError(str(error)) from None
+            raise _AwayError(*error.messages) from None
         raise
     if is_too_late(choice.state, plan):
         raise too_late_to_pin(choice.state, choice.devices)
     reply = pins.active.apply(choice, plan, reports, "restored", is_saved=True).reply
     pins.saved.stop_restoring(saved.vendor)
-    line = f"Restored the pin from before the restart. {reply.lines[0]}"
+    line = as_advice(reply.lines[0]).after("Restored the pin from before the restart.")
     return Reply((line,), (*reply.warnings, *pins.warnings_about(choice)))
 
 
@@ -74,21 +76,21 @@ def _not_restored(pins: Pins, saved: SavedPin, state: VendorState | None, error:
         pins.saved.awaited.add(saved.vendor)
         # Without the cause, which may pass while the notice stands. A fault has a finding of its own.
         message = f"{failure} A device was away at the last try. {_TRIED_AGAIN}"
-        warning = joined(f"{failure} {error}", _really_visible(state), _TRIED_AGAIN, _FORGET)
+        warning = joined(failure, *error.messages, _really_visible(state), _TRIED_AGAIN, _FORGET)
     else:
         pins.saved.awaited.discard(saved.vendor)
-        message = f"{failure} {_without_commands(str(error))}"
-        warning = joined(f"{failure} {error}", _really_visible(state), _FORGET)
+        message = f"{failure} {_reason(error)}"
+        warning = joined(failure, *error.messages, _really_visible(state), _FORGET)
     pins.saved.unrestored[saved.vendor] = Finding("mask.not-restored", "warning", message, _FORGET)
     if was_awaited and saved.vendor in pins.saved.awaited:
         return Reply(())
-    return Reply((), (warning,))
+    return Reply((), warning)
 
 
-def _without_commands(reason: str) -> str:
-    """A message is one line. The cause has a finding of its own, with its fix."""
-    first, has_more, _ = reason.partition("\n")
-    return first.rpartition(". ")[0] + "." if has_more and ". " in first else first
+def _reason(error: PinError) -> str:
+    """For a finding's message, which has no commands. The cause has a finding of its own, with its fix."""
+    first = error.messages[0]
+    return first if isinstance(first, str) else first.sentence
 
 
 def _was_allocated(saved: SavedPin, state: VendorState) -> bool:
@@ -104,14 +106,14 @@ def _choose(saved: SavedPin, state: VendorState | None) -> Choice:
         then = " and ".join(f"{n}={saved.layout[n]!r}" if n in saved.layout else f"{n} unset" for n in names)
         raise PinError(f"It was made with {then}, which must be so before the extension loads.")
     if saved.devices and not state.devices:
-        raise _AwayError(str(no_device_error([state.report])))
+        raise _AwayError(*no_device_error([state.report]).messages)
     devices = []
     for identity in saved.devices:
         if (device := identity.find(state.devices)) is None:
             # One that does not answer cannot say who it is.
             there = state.readings.get(identity.id.partition(".")[0])
             if there and there.device.state == "unavailable" and not there.split:
-                raise _AwayError(state.why_unavailable(there.device))
+                raise _AwayError(*state.why_unavailable(there.device))
             raise _AwayError(f"The device that was {identity.id} is gone.")
         devices.append(device)
     return Choice(state, state.in_runtime_order(devices), saved.claimed)
@@ -120,5 +122,5 @@ def _choose(saved: SavedPin, state: VendorState | None) -> Choice:
 def _really_visible(state: VendorState | None) -> str:
     devices = state.devices if state else ()
     if state and (not devices or any(device.visible is None for device in devices)):
-        return "What this kernel sees cannot be told."
-    return f"This kernel sees {listed(device.id for device in devices if device.visible)}."
+        return f"What {this_kernel()} sees cannot be told."
+    return f"{this_kernel().capitalize()} sees {listed(device.id for device in devices if device.visible)}."

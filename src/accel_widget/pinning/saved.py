@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from accel_widget.masking import has_visitors
 from accel_widget.model import Device, Finding
 from accel_widget.pinning.choose import Choice
 from accel_widget.pinning.claims import Claim
@@ -12,6 +11,7 @@ from accel_widget.pinning.identity import DeviceIdentity, identities
 from accel_widget.pinning.record import KernelRecord, SavedPin
 from accel_widget.pinning.store import Store
 from accel_widget.state import VendorState
+from accel_widget.text.host import has_visitors
 
 
 class SavedPins:

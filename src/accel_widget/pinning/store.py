@@ -15,13 +15,18 @@ from accel_widget.pinning.folders import Folders, is_private, make_private
 from accel_widget.pinning.record import KernelRecord, NewerRecordError, decode, encode
 from accel_widget.system import processes
 from accel_widget.system.file_lock import FileLock
+from accel_widget.text.host import by_host
 
 _LOCK_WAIT = 5.0
 _LARGEST = 2**20
 # A kernel that seems to have ended may start again, so what it remembers is kept in this folder for a while.
 _ENDED = "ended"
 _KEPT_FOR = 30 * 86400
-_UNKEPT = "Another kernel may choose the same device, and a saved pin may not outlast a restart."
+_ANOTHER = by_host(notebook="Another kernel", script="Another process", run="Another job")
+_UNKEPT = by_host(
+    notebook=f"{_ANOTHER} may choose the same device, and a saved pin may not outlast a restart.",
+    script=f"{_ANOTHER} may choose the same device.",
+)
 
 
 class LockHeldError(Exception):
@@ -216,7 +221,7 @@ class Store:
             raise
         if not is_taken:
             raise LockHeldError(
-                f"Another kernel has been choosing a device for {_LOCK_WAIT:g} s, and may be suspended. "
+                f"{_ANOTHER} has been choosing a device for {_LOCK_WAIT:g} s, and may be suspended. "
                 f"It holds {folder / 'lock'}. Resume or end it, or name the devices."
             )
 

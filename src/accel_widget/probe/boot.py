@@ -1,6 +1,6 @@
 """The probe's first lines. Run by path, so that nothing in the notebook's folder is imported.
 
-Arguments: the vendor's name, the kernel's PID, then the kernel's import paths.
+Arguments: the vendor's name, the kernel's PID, its host, then the kernel's import paths.
 """
 
 import gc
@@ -17,7 +17,7 @@ def main() -> None:
     gc.disable()  # Imports make no garbage. The probe's loop turns it on again.
 
     here = os.path.dirname(os.path.realpath(__file__))
-    others = [entry for entry in sys.path if os.path.realpath(entry) != here] + sys.argv[3:]
+    others = [entry for entry in sys.path if os.path.realpath(entry) != here] + sys.argv[4:]
     # The very package that the kernel runs, however the kernel came to find it.
     spec = PathFinder.find_spec("accel_widget", [os.path.dirname(os.path.dirname(here))])
     assert spec is not None
@@ -26,6 +26,10 @@ def main() -> None:
 
     sys.modules[spec.name] = module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])
+
+    from accel_widget.text.host import declare_host
+
+    declare_host(sys.argv[3])  # type: ignore[arg-type]
 
     from accel_widget.probe.worker import serve
 

@@ -6,8 +6,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from accel_widget.model import Device, Finding, Memory, State, printable
+from accel_widget.model import Device, Finding, Memory, State
 from accel_widget.system import installation
+from accel_widget.text.advice import Advice, Message, setting
+from accel_widget.text.host import the_kernel, this_kernel
+from accel_widget.text.outside import printable
 from accel_widget.vendors.readings import DeviceReading, DriverReport
 from accel_widget.vendors.vendor import Vendor
 
@@ -20,14 +23,14 @@ class Cause(NamedTuple):
 
     kind: str
     what: str
-    fix: str
+    fix: Message
     # True where the driver was never reached, so that nothing is known to be wrong with the devices.
     is_ours: bool = False
 
 
 def silence(seconds: float | None) -> Cause:
     what = "did not answer in time" if seconds is None else f"did not answer in {seconds:.3g} s"
-    fix = f"{_RETRIED} If it is only slow, allow more time:\n%config Accel.timeout = 30"
+    fix = Advice(f"{_RETRIED} If it is only slow, allow more time:", setting("timeout", 30))
     return Cause("timeout", what, fix)
 
 
@@ -36,21 +39,21 @@ def crash(status: int | None) -> Cause:
 
 
 def no_start(error: OSError) -> Cause:
-    fix = "It is tried again by itself. If this kernel has run out of files or processes, release some."
+    fix = f"It is tried again by itself. If {this_kernel()} has run out of files or processes, release some."
     return Cause("probe-failed", f"could not be started ({error})", fix, is_ours=True)
 
 
 def own_failure(reason: str) -> Cause:
     if installation.has_changed():
         return UPGRADED
-    fix = "Restart the kernel. If that does not help, reinstall accel-widget with its dependencies."
+    fix = f"Restart {the_kernel()}. If that does not help, reinstall accel-widget with its dependencies."
     return Cause("probe-failed", f"failed ({printable(reason)})", fix, is_ours=True)
 
 
 UPGRADED = Cause(
     "probe-failed",
-    f"cannot run, since {installation.CHANGED.removesuffix('.')}",
-    installation.FIX,
+    f"cannot run, since {installation.what_changed()}",
+    f"Restart {the_kernel()}.",
     is_ours=True,
 )
 UNKILLABLE = Cause(

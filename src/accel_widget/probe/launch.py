@@ -13,6 +13,7 @@ from typing import IO
 
 from accel_widget import log
 from accel_widget.system import installation
+from accel_widget.text.host import current_host
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.vendor import Vendor
 
@@ -66,7 +67,15 @@ def _command(vendor: Vendor) -> tuple[list[str], dict[str, str]]:
         for name, value in os.environ.copy().items()
         if name not in vendor.variables and (not name.startswith("PYTHON") or name in _KEPT_PYTHON_VARIABLES)
     }
-    return [sys.executable, "-S", _BOOT, vendor.name, str(os.getpid()), *import_paths()], environment
+    return [
+        sys.executable,
+        "-S",
+        _BOOT,
+        vendor.name,
+        str(os.getpid()),
+        current_host(),
+        *import_paths(),
+    ], environment
 
 
 def _folder_times() -> dict[str, int]:

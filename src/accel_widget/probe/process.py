@@ -10,12 +10,12 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from accel_widget import log
-from accel_widget.model import printable
 from accel_widget.probe.faults import Cause
 from accel_widget.probe.launch import Launch
 from accel_widget.probe.pipes import readable
 from accel_widget.probe.samples import Pass, Sample
 from accel_widget.probe.wire import CREDIT, GREETING, MORE, decode_report, next_beat
+from accel_widget.text.outside import printable
 from accel_widget.vendors.readings import DriverReport
 
 

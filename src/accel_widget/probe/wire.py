@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any, TypeVar
 
-from accel_widget.model import Device, Finding, Holder, Memory, changed, printable, printable_lines
+from accel_widget.model import Device, Holder, Memory, changed, finding_from_json
+from accel_widget.text.outside import printable
 from accel_widget.vendors.readings import DeviceReading, DriverReport, Opener
 
 T = TypeVar("T")
@@ -74,7 +74,5 @@ def decode_report(data: dict[str, Any], last: DriverReport | None, *, escapes: b
             reading["openers"] = tuple(record(Opener, one) for one in with_holders)
         reading["device"] = record(Device, device, old.device if old else None)
         readings.append(record(DeviceReading, reading, old))
-    findings = tuple(
-        replace(record(Finding, finding), fix=printable_lines(finding["fix"])) for finding in data["findings"]
-    )
+    findings = tuple(map(finding_from_json, data["findings"]))
     return DriverReport(data["vendor"], tuple(readings), findings, tuple(map(printable, data["versions"])))

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from accel_widget import interrupts, log
 from accel_widget.model import PinError
 from accel_widget.pinning.clicks import cancel_change, click, pin_a_free_device
-from accel_widget.pinning.identity import running_shell
 from accel_widget.pinning.pins import Pins
-from accel_widget.pinning.reply import Reply
 from accel_widget.session.demo import DemoSession
 from accel_widget.session.hooks import hooks_of
 from accel_widget.session.kernel import Session
 from accel_widget.system import installation
+from accel_widget.text.host import running_shell
+from accel_widget.text.reply import Reply
 from accel_widget.vendors.readings import DriverReport
 
 
@@ -32,7 +32,7 @@ def carry_out(session: Session | DemoSession, kind: str, device: str | None) -> 
             if kind == "free":
                 session.pins.active.take_in(reports)
                 released = session.release_memory(running_shell(), session.catch_up(), outputs=False)
-                reply = Reply((str(released),))
+                reply = Reply(released.lines)
             else:
                 reply = _change_pins(session.pins, kind, device, reports)
             with log.suppress(Exception):  # The click has taken effect, and its answer must say so.

@@ -186,7 +186,7 @@ class ErrorNotes:
             return
         if look.machine and look.machine.probes.late:
             advice = (item for item in note.advice if item != ASK_THE_DOCTOR)
-            note = note._replace(advice=(*advice, f"{_LATE} {ASK_THE_DOCTOR}"))
+            note = note._replace(advice=(*advice, ASK_THE_DOCTOR.after(_LATE)))
         self._show(note)
 
     def _new_exit_code(self) -> int | None:

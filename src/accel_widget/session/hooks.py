@@ -18,7 +18,6 @@ from traitlets import TraitError
 from accel_widget import interrupts, log
 from accel_widget.frameworks.contract import Pool
 from accel_widget.model import Finding, PinError
-from accel_widget.pinning.reply import Reply
 from accel_widget.pinning.restore import restore
 from accel_widget.probe.launch import EarlyProbes
 from accel_widget.session.attribution import has_framework
@@ -27,6 +26,7 @@ from accel_widget.session.cells import CellRecording
 from accel_widget.session.config import Accel
 from accel_widget.session.kernel import Session
 from accel_widget.session.meter import SAME_MOMENT
+from accel_widget.text.reply import Reply
 from accel_widget.usage.figures import Usage
 from accel_widget.vendors.readings import DriverReport
 
@@ -201,7 +201,7 @@ class Hooks:
             pins.write_claims(reports)
         for finding in broken:
             if finding not in self._broken:
-                print(f"Warning: {finding.message} {finding.fix}", file=sys.stderr)
+                print(Reply((), (finding.with_advice,)), file=sys.stderr)
         self._broken = broken
 
 

@@ -16,7 +16,7 @@ from accel_widget.pinning.best_device import Best, best_device
 from accel_widget.pinning.folders import folders_for
 from accel_widget.pinning.parse import parse
 from accel_widget.pinning.pins import Pins
-from accel_widget.pinning.reply import PinResult, Reply
+from accel_widget.pinning.reply import PinResult
 from accel_widget.pinning.store import Store
 from accel_widget.pinning.waiting import until_it_fits
 from accel_widget.probe.launch import EarlyProbes
@@ -30,6 +30,8 @@ from accel_widget.session.software import FrameworkWatcher
 from accel_widget.state import MachineState
 from accel_widget.system import installation
 from accel_widget.system.processes import is_fork, launch_environment
+from accel_widget.text.advice import Message
+from accel_widget.text.reply import Reply
 from accel_widget.usage.record import UsageRecord
 from accel_widget.usage.recorder import Recorder
 from accel_widget.vendors import VENDORS
@@ -138,7 +140,7 @@ class Session:
         self.recheck_software(self.supervisor.reports)
         return result._replace(reply=Reply(result.reply.lines, result.reply.warnings + request.warnings))
 
-    def _forgotten_holders(self) -> tuple[str, ...]:
+    def _forgotten_holders(self) -> tuple[Message, ...]:
         reports = self.supervisor.reports
         allocated = [d.id for state in self.pins.active.states(reports) for d in state.devices if d.allocated]
         return self.others.advice(reports, allocated)

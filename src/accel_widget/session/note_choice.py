@@ -13,6 +13,7 @@ from accel_widget.frameworks import vllm_start
 from accel_widget.notes import FailedAllocation, Note
 from accel_widget.session.kernel import session
 from accel_widget.state import MachineState
+from accel_widget.text.advice import Message
 from accel_widget.usage.source import cell_title
 from accel_widget.wording import size
 
@@ -50,7 +51,7 @@ def about_error(
 def _about_this_machine(
     error: Exception, failure: Failure, look: _Look, shell: Any, *, had_a_refusal: bool
 ) -> Note | None:
-    def about_others(devices: Sequence[str]) -> tuple[str, ...]:
+    def about_others(devices: Sequence[str]) -> tuple[Message, ...]:
         return session().others.advice(look().probes.reports, devices)
 
     def out_of_memory(failed: FailedAllocation) -> Note:

@@ -10,6 +10,8 @@ from accel_widget.holders.kernels import Kernel
 from accel_widget.holders.notebooks import Notebooks
 from accel_widget.pinning.store import Store
 from accel_widget.probe.supervisor import Supervisor
+from accel_widget.text.advice import Message
+from accel_widget.text.reply import Reply
 from accel_widget.vendors.readings import DriverReport
 
 if TYPE_CHECKING:
@@ -54,7 +56,7 @@ class OtherProcesses:
             self.notebooks.update([h for h in holders if h.notebook and not h.own], self._claimants())
         return self.notebooks.with_present_names(reports)
 
-    def advice(self, reports: Sequence[DriverReport], devices: Collection[str]) -> tuple[str, ...]:
+    def advice(self, reports: Sequence[DriverReport], devices: Collection[str]) -> tuple[Message, ...]:
         """About the user's forgotten processes on these devices."""
         busy = [d.id for report in reports for d in report.devices if d.id in devices and d.state != "free"]
         with log.suppress(Exception):  # The reply that it would add to must still be given.
@@ -70,7 +72,7 @@ class OtherProcesses:
         found = self.survey.watch(self._read(), patient=True)
         return question_about(pid, found, kill=kill, birth=birth)
 
-    def stop(self, question: Question) -> str:
+    def stop(self, question: Question) -> Reply:
         from accel_widget.holders.stopping import stop
 
         return stop(question, self._read, self.survey)

@@ -7,14 +7,11 @@ import os
 import warnings
 
 from accel_widget import log
+from accel_widget.text.commands import variable_for
 
 LEAST = {"interval": 0.05, "pause_after": 0, "timeout": 0.1, "tpu_metrics_port": 1}
 HIGHEST_PORT = 65535
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
-
-
-def variable_for(setting: str) -> str:
-    return f"ACCEL_WIDGET_{setting.upper()}"
 
 
 class Settings:

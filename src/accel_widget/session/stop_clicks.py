@@ -10,10 +10,11 @@ from accel_widget.holders.advice import described
 from accel_widget.holders.question import Question, StopError, consequences
 from accel_widget.session.demo import DemoSession
 from accel_widget.session.kernel import Session
+from accel_widget.text.reply import Reply
 
 
 class Asked(NamedTuple):
-    text: str
+    reply: Reply
     # What the confirming click must name.
     ticket: str | None
 
@@ -29,17 +30,16 @@ class StopClicks:
         """`process` is the PID and the birth of the one that the panel showed."""
         self._open.clear()
         if isinstance(self._session, DemoSession):
-            return Asked(
-                "Here, this would say what the process would lose, and ask before stopping it.", None
-            )
+            simulated = "Here, this would say what the process would lose, and ask before stopping it."
+            return Asked(Reply((simulated,)), None)
         if not (named := re.fullmatch(r"([0-9]{1,9}):([0-9]{1,20})", process)):
             raise StopError("The click names no process.")
         question = self._session.others.ask_to_stop(int(named[1]), kill=False, birth=int(named[2]))
         ticket = f"{process}/{os.urandom(8).hex()}"
         self._open[ticket] = question
-        return Asked("\n".join([f"Stop {described(question.details)}?", *consequences(question)]), ticket)
+        return Asked(Reply((f"Stop {described(question.details)}?", *consequences(question))), ticket)
 
-    def confirm(self, ticket: str) -> str:
+    def confirm(self, ticket: str) -> Reply:
         question = self._open.pop(ticket, None)
         if question is None or isinstance(self._session, DemoSession):
             raise StopError("That question is no longer open, so nothing was stopped. Click Stop… again.")

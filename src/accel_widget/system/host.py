@@ -9,8 +9,9 @@ import re
 from typing import NamedTuple
 
 from accel_widget import system
-from accel_widget.model import Memory, printable
+from accel_widget.model import Memory
 from accel_widget.system.ram import host_memory
+from accel_widget.text.outside import printable
 
 
 class Host(NamedTuple):

@@ -10,9 +10,7 @@ import os
 from collections.abc import Iterator
 
 from accel_widget import log
-
-CHANGED = "accel_widget was upgraded or removed after this kernel loaded it."
-FIX = "Restart the kernel."
+from accel_widget.text.host import the_kernel, this_kernel
 
 _FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
@@ -42,6 +40,10 @@ def _read() -> dict[str, int] | None:
 _AS_LOADED = _read()
 
 
+def what_changed() -> str:
+    return f"accel_widget was upgraded or removed after {this_kernel()} loaded it"
+
+
 def has_changed() -> bool:
     now = _read()
     return now is not None and _AS_LOADED is not None and now != _AS_LOADED
@@ -49,7 +51,7 @@ def has_changed() -> bool:
 
 def require_unchanged(kind: type[Exception]) -> None:
     if has_changed():
-        raise kind(f"{CHANGED} {FIX}")
+        raise kind(f"{what_changed()}. Restart {the_kernel()}.")
 
 
 @contextlib.contextmanager
@@ -61,4 +63,4 @@ def explaining_changes(kind: type[Exception] = RuntimeError) -> Iterator[None]:
         if isinstance(error, kind) or not has_changed():
             raise
         log.swallowed()
-        raise kind(f"{CHANGED} {FIX}") from None
+        raise kind(f"{what_changed()}. Restart {the_kernel()}.") from None

@@ -6,21 +6,21 @@ import functools
 import os
 import shutil
 
-from accel_widget.wording import with_commands
+from accel_widget.text.advice import Advice, Message, terminal
 
 _COLAB = "On Colab, choose Runtime > Change runtime type, and pick a GPU. That starts a new session."
 _KAGGLE = "On Kaggle, choose Settings > Accelerator, and pick a GPU. That needs a verified phone number."
-_SRUN = "srun --gres=gpu:1 --pty bash"
-_SLURM_JOB = with_commands(
+_SRUN = terminal("srun --gres=gpu:1 --pty bash")
+_SLURM_JOB = Advice(
     "This Slurm job was given no GPU. Start another that asks for one, in your hub's form, in its batch "
     "script, or from a terminal on the login node:",
     _SRUN,
 )
-_SLURM_LOGIN = with_commands("Slurm gives GPUs only to jobs. To start one, run this in a terminal:", _SRUN)
+_SLURM_LOGIN = Advice("Slurm gives GPUs only to jobs. To start one, run this in a terminal:", _SRUN)
 _SLURM_GPUS = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE")
 
 
-def how_to_get_a_gpu() -> str | None:
+def how_to_get_a_gpu() -> Message | None:
     """The fix where this process was given no accelerator. None if the platform is none that we know."""
     # Kaggle's image is built on Colab's, and keeps its variables (Kaggle/kagglehub#230).
     if "KAGGLE_KERNEL_RUN_TYPE" in os.environ:

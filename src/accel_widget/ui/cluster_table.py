@@ -1,43 +1,32 @@
-"""A cluster as static tables, in HTML and in text: for each node, the table of `%accel info`."""
+"""A cluster as static tables: for each node, the table of `%accel info`."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from html import escape
 
-from accel_widget.ui.advice import advice_as_html, advice_lines
+from accel_widget.text.reply import Block, heading
 from accel_widget.ui.cluster_view import ClusterView, NodeView, RemoteCard
-from accel_widget.ui.html import finding_as_html, table_as_html
-from accel_widget.ui.text import COLUMNS, finding_as_text, now, table_as_text
+from accel_widget.ui.table import device_table, now
 from accel_widget.ui.view import Card
 
-_COLUMNS = (*COLUMNS[:-1], "Assigned to")
 # The snapshot is saved in the notebook. Once it has this many rows, each further node gets one line.
 _MOST_ROWS = 64
 
 
-def cluster_as_html(view: ClusterView, *, css_class: str, notice: str) -> str:
-    """`notice` is markup of our own. All that comes from the view is escaped."""
-    parts = [f"<p><b>{_title(view)}</b> {escape(_facts(view))}</p>"]
+def cluster_info(view: ClusterView, *, is_dated_above: bool = False) -> list[Block]:
+    facts = _facts(view) if is_dated_above else f"{_facts(view)} · {now()}"
+    blocks: list[Block] = [heading(_title(view), facts)]
     for node, has_table in _with_room(view):
-        parts.append(f"<p><b>{escape(_name(node))}</b> {escape(_about(node, has_table))}</p>")
+        about = heading(_name(node), _about(node, has_table))
         if has_table:
-            parts += [table_as_html(_cards(node), _COLUMNS)] if node["cards"] else []
-            parts += [f"<p>{finding_as_html(finding)}</p>" for finding in node["findings"]]
-    parts += [f"<p>{advice_as_html(text)}</p>" for text in (view["problem"], view["more"]) if text]
-    # Without the first two classes, MathJax would typeset an actor named $x$.
-    return f'<div class="tex2jax_ignore mathjax_ignore {css_class}">{notice}{"".join(parts)}</div>'
-
-
-def cluster_as_text(view: ClusterView) -> str:
-    lines = [f"{_title(view)}: {_facts(view)} · {now()}"]
-    for node, has_table in _with_room(view):
-        lines += [*([""] if has_table else []), f"{_name(node)}: {_about(node, has_table)}"]
-        if has_table:
-            lines += table_as_text(_cards(node), _COLUMNS) if node["cards"] else []
-            lines += [line for finding in node["findings"] for line in finding_as_text(finding)]
-    lines += [line for text in (view["problem"], view["more"]) if text for line in advice_lines(text)]
-    return "\n".join(lines)
+            blocks += ["", about, device_table(_cards(node), "Assigned to")]
+            blocks += [finding["paragraph"] for finding in node["findings"]]
+        else:
+            blocks.append(about)
+    blocks += view["problem"]
+    if view["more"]:
+        blocks.append(view["more"])
+    return blocks
 
 
 def _with_room(view: ClusterView) -> Iterator[tuple[NodeView, bool]]:

@@ -5,14 +5,15 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypedDict
+from typing import NamedTuple, TypedDict
 
 from accel_widget.cluster.engine import MOST_NODES, ClusterState, NodeState
 from accel_widget.cluster.reading import ASSIGNED_IDLE, UNASSIGNED_USE, DeviceUse, NodeReading
 from accel_widget.gauge import GaugePart
-from accel_widget.model import Device, Finding, plain
+from accel_widget.model import Device, Finding
+from accel_widget.text.reply import Paragraph, paragraph
 from accel_widget.ui.activity import device_metrics, used_of
-from accel_widget.ui.view import Gauge, gauge_of, short_name
+from accel_widget.ui.view import FindingView, Gauge, finding_view, gauge_of, short_name
 from accel_widget.wording import count_cards
 
 # The first four are always in the summary, and the rest where there are any.
@@ -52,14 +53,14 @@ class NodeView(TypedDict):
     # How many devices are in each of TALLIES. Those with none are left out.
     tallies: Mapping[str, int]
     cards: Sequence[RemoteCard]
-    findings: list[dict[str, Any]]
+    findings: list[FindingView]
 
 
 class ClusterView(TypedDict):
     summary: str
     simulated: bool
     # Why there are no nodes.
-    problem: str | None
+    problem: list[Paragraph]
     tallies: Mapping[str, int]
     # Those in trouble first.
     nodes: Sequence[NodeView]
@@ -95,10 +96,13 @@ def build_cluster_view(cluster: ClusterState) -> ClusterView:
         summary = cluster.engine
     else:
         summary = f"{cluster.engine} · {nodes}"
+    problem = cluster.problem
+    if not problem and not count:
+        problem = ("The cluster has no workers yet.",)
     return ClusterView(
         summary=summary,
         simulated=cluster.simulated,
-        problem=cluster.problem or (None if count else "The cluster has no workers yet."),
+        problem=list(map(paragraph, problem)),
         tallies={name: max(tallies[name], 0) for name in TALLIES if tallies[name] > 0 or name in TALLIES[:4]},
         nodes=[node.view for node in counted[:MOST_NODES]],
         more=f"{more} more are counted above. For them all, use --json." if more > 0 else None,
@@ -159,7 +163,7 @@ def _with_reading(view: NodeView, reading: NodeReading, engine: str) -> _Counted
     view["summary"] = " · ".join([*facts, f"RAM {used_of(snapshot.host_memory)}"])
     view["trouble"] = 2 if tallies["faulty"] or "error" in severities else int("warning" in severities)
     view["tallies"] = {name: tallies[name] for name in TALLIES if tallies[name] > 0}
-    view["cards"], view["findings"] = cards, plain(snapshot.findings)
+    view["cards"], view["findings"] = cards, list(map(finding_view, snapshot.findings))
     return _Counted(view, devices)
 
 

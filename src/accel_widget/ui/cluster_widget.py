@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 import time
-from functools import partial
 from typing import Any
 
 from accel_widget.cluster.engine import ClusterState
 from accel_widget.cluster.watcher import ClusterWatcher
 from accel_widget.session.demo_cluster import DemoCluster
 from accel_widget.session.kernel import session
-from accel_widget.ui.cluster_table import cluster_as_html, cluster_as_text
+from accel_widget.text.reply import as_text
+from accel_widget.ui.cluster_table import cluster_info
 from accel_widget.ui.cluster_view import build_cluster_view
 from accel_widget.ui.fallback import fallback_html
 from accel_widget.ui.frames import as_json
@@ -90,5 +90,7 @@ class ClusterWidget(LiveWidget):
 
     def _ipython_display_(self, **_: object) -> None:
         view = self._cluster_frames.view
-        html = fallback_html(partial(cluster_as_html, view), self._snapshot_class, is_local=False)
-        self._display_after({"text/html": html, "text/plain": cluster_as_text(view)})
+        html = fallback_html(cluster_info(view, is_dated_above=True), self._snapshot_class, is_local=False)
+        self._display_after(
+            {"text/html": html, "text/plain": as_text(cluster_info(view), indent_commands=True)}
+        )

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from accel_widget.probe.launch import EarlyProbes
 from accel_widget.session.kernel import session
 from accel_widget.system import packages
-from accel_widget.ui.text import as_text, snapshot_as_json
+from accel_widget.text.reply import as_text
+from accel_widget.ui.table import info, snapshot_as_json
 from accel_widget.ui.view import build_view
 
 
@@ -19,8 +20,8 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--version", action="store_true", help="print the version of accel-widget")
     parser.set_defaults(json=False)
     commands = parser.add_subparsers(title="commands", dest="command")
-    info = commands.add_parser("info", help="print one snapshot (the default)")
-    info.add_argument("--json", action="store_true", help="print it as JSON")
+    snapshot = commands.add_parser("info", help="print one snapshot (the default)")
+    snapshot.add_argument("--json", action="store_true", help="print it as JSON")
     doctor = commands.add_parser("doctor", help="say why a device cannot be used; exit with 1 on an error")
     form = doctor.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print the snapshot and all findings as JSON")
@@ -41,9 +42,8 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args(argv)
 
 
-def run(argv: Sequence[str] | None, probes: EarlyProbes) -> int:
+def run(argv: Sequence[str], probes: EarlyProbes) -> int:
     """Returns the exit status."""
-    argv = sys.argv[1:] if argv is None else argv
     if argv and argv[0] == "run":
         from accel_widget.ui.run import run_pinned
 
@@ -78,5 +78,8 @@ def run(argv: Sequence[str] | None, probes: EarlyProbes) -> int:
         findings = consult(as_json=arguments.json, report=arguments.report).findings
         return int(any(finding.severity == "error" for finding in findings))
     machine = session().refresh(patient=True)  # There is no next frame to put a slow start right.
-    print(snapshot_as_json(machine.snapshot) if arguments.json else as_text(build_view(machine)))
+    if arguments.json:
+        print(snapshot_as_json(machine.snapshot))
+    else:
+        print(as_text(info(build_view(machine)), indent_commands=True))
     return 0

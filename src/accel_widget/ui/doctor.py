@@ -12,10 +12,11 @@ from accel_widget.doctor.kernel_findings import for_a_report
 from accel_widget.doctor.past_cells import past_cells
 from accel_widget.doctor.report import markdown
 from accel_widget.doctor.uses import reservations, uses_of
-from accel_widget.model import Snapshot, printable
-from accel_widget.session.hosts import fit_findings
+from accel_widget.model import Finding, Snapshot
 from accel_widget.session.kernel import session
-from accel_widget.ui.text import finding_lines, snapshot_as_json
+from accel_widget.text.commands import spell
+from accel_widget.text.outside import printable
+from accel_widget.ui.table import snapshot_as_json
 from accel_widget.vendors import VENDORS
 from accel_widget.wording import count_cards, count_devices
 
@@ -28,8 +29,8 @@ def consult(*, as_json: bool, report: bool) -> Snapshot:
     if as_json:
         print(snapshot_as_json(snapshot))
     elif report:
-        fitted, phrases = for_a_report(fit_findings(snapshot, with_paths=False), past_cells())
-        print(markdown(fitted, machine.probes.reports, os.environ, *phrases))
+        public, phrases = for_a_report(snapshot, past_cells())
+        print(markdown(public, machine.probes.reports, os.environ, *phrases))
     else:
         print(_as_text(snapshot))
     return snapshot
@@ -43,11 +44,18 @@ def _as_text(snapshot: Snapshot) -> str:
         *(f"  {use.name} {use.detail}." for use in uses_of(snapshot)),
     ]
     for finding in snapshot.findings:
-        lines += ["", *finding_lines(finding)]
+        lines += ["", *_finding_lines(finding)]
     counts = Counter(finding.severity for finding in snapshot.findings)
     problems = [f"{n} {kind}{'s' * (n > 1)}" for kind in ("error", "warning") if (n := counts[kind])]
     lines += [""] if snapshot.findings else []
     return "\n".join([*lines, f"Found {' and '.join(problems)}." if problems else _all_clear(snapshot)])
+
+
+def _finding_lines(finding: Finding) -> list[str]:
+    """A title, and under it the message, the fix and each command."""
+    sentence, commands = spell(finding.advice)
+    title = f"{finding.severity.capitalize()} {finding.code}"
+    return [title, f"  {finding.message}", f"  {sentence}", *(f"      {command}" for command in commands)]
 
 
 def _all_clear(snapshot: Snapshot) -> str:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Sequence
 from html import escape
 from pathlib import Path
 
-from accel_widget.ui.text import now
+from accel_widget.text.html import NO_MATH, as_html
+from accel_widget.text.reply import Block
+from accel_widget.ui.table import now
 
 _AGE_SCRIPT = (Path(__file__).parent / "static/age.js").read_text(encoding="utf-8").strip()
 _ADVICE = (
@@ -24,11 +26,8 @@ _IF_NEVER_LIVE = (
 _OUTPUTS = {".jp-OutputArea-child": ".jp-OutputArea-output.lm-Panel", ".output_area": ".jupyter-widgets-view"}
 
 
-def fallback_html(draw: Callable[..., str], css_class: str, *, is_local: bool = True) -> str:
-    """`draw` makes the table, from `css_class` and `notice`.
-
-    A notebook that is not trusted loses the style and the script, but draws no widget either.
-    """
+def fallback_html(blocks: Sequence[Block], css_class: str, *, is_local: bool = True) -> str:
+    """A notebook that is not trusted loses the style and the script, but draws no widget either."""
     # The next output is the widget. Until it has cards, it says "Loading widget..." or "model not found".
     hiding = "".join(
         f"{output}:has(.{css_class})+{output}:has({widget}):not(:has(.accel)){{display:none}}"
@@ -37,5 +36,5 @@ def fallback_html(draw: Callable[..., str], css_class: str, *, is_local: bool = 
     age = f'<accel-age time="{time.time():.0f}"></accel-age>'
     advice = f"{_ADVICE}{_MEANWHILE if is_local else ''}."
     notice = f"<p><b>Not live: a snapshot from {escape(now())}{age}.</b> {advice}</p>{_IF_NEVER_LIVE}"
-    table = draw(css_class=css_class, notice=notice)
+    table = f'<div class="{NO_MATH} {css_class}">{notice}{as_html(blocks)}</div>'
     return f"{table}<style>{hiding}</style><script>{_AGE_SCRIPT}</script>"

@@ -6,22 +6,24 @@ import csv
 import io
 import json
 import sys
-from html import escape
 
 from IPython.core.error import UsageError
 from IPython.display import display
 
 from accel_widget.session.kernel import session
+from accel_widget.text.advice import Advice, setting
+from accel_widget.text.html import NO_MATH, as_html
+from accel_widget.text.reply import as_text
 from accel_widget.ui.history_charts import charts_of
 from accel_widget.ui.history_picture import chart_as_html, chart_as_text
-from accel_widget.ui.history_table import table_as_html, table_as_text, table_of
+from accel_widget.ui.history_table import cell_table
 from accel_widget.usage.documents import History, history_of
 from accel_widget.usage.record import UsageRecord
 
 _SAMPLE_FIELDS = ("time", "device", "cell", "used", "own", "utilization", "power", "temperature")
 # By default Jupyter's server drops what is printed beyond 3 MB in 3 s. The cell's other output counts too.
 _MOST_PRINTED = 2_000_000
-_OFF = "Recording is off. To turn it on, run:\n%config Accel.record = True"
+_OFF = Advice("Recording is off. To turn it on, run:", setting("record", True))
 _EMPTY = "Nothing is recorded yet. Cells are recorded from %load_ext accel_widget on: run one, and ask again."
 
 
@@ -34,25 +36,24 @@ def show_history(*, as_json: bool, as_csv: bool) -> None:
         history = history_of(record)
         _print_whole(_as_json(history) if as_json else _as_csv(history), "json" if as_json else "csv")
         if remark:
-            print(remark, file=sys.stderr)
+            print(as_text([remark]), file=sys.stderr)
         return
     if not is_empty:
         display(history_bundle(record), raw=True)
     if remark:
-        print(remark)
+        print(as_text([remark]))
 
 
 def history_bundle(record: UsageRecord) -> dict[str, str]:
     with record.lock:
         cells = list(record.cells)
-    table = table_of(cells)
+    table = cell_table(cells)
     charts, left_out = charts_of(record)
     rest = [f"Not drawn: {left_out} more with a lower peak. --csv has every device."] if left_out else []
-    html = [table_as_html(table), *map(chart_as_html, charts), *(f"<p>{escape(line)}</p>" for line in rest)]
+    html = [as_html(table), *map(chart_as_html, charts), as_html(rest)]
     return {
-        # Without these classes, MathJax would typeset a cell's source between two dollar signs.
-        "text/html": f'<div class="tex2jax_ignore mathjax_ignore">{"".join(html)}</div>',
-        "text/plain": "\n\n".join([table_as_text(table), *map(chart_as_text, charts), *rest]),
+        "text/html": f'<div class="{NO_MATH}">{"".join(html)}</div>',
+        "text/plain": "\n\n".join([as_text(table), *map(chart_as_text, charts), *rest]),
     }
 
 

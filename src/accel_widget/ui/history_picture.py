@@ -9,9 +9,9 @@ import time
 from collections.abc import Iterator, Sequence
 from html import escape
 
+from accel_widget.text.html import BLUE, GREY
 from accel_widget.ui.history_charts import Chart, Column
 from accel_widget.ui.history_table import cell_number, shortened
-from accel_widget.ui.usage_line import BLUE, GREY
 from accel_widget.usage.figures import HOST, Usage
 from accel_widget.wording import age, size
 

@@ -1,14 +1,16 @@
-"""The cells that mattered, as one table in HTML and in text."""
+"""The cells that mattered, as a table."""
 
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Sequence
 from html import escape
 from typing import NamedTuple
 
-from accel_widget.model import printable, printable_lines
-from accel_widget.ui.usage_line import AMBER, ENDINGS, GREY, change, telling_rows, verdict_as_html
+from accel_widget.text.advice import as_advice
+from accel_widget.text.html import AMBER
+from accel_widget.text.outside import clipped, printable
+from accel_widget.text.reply import Block, Column, Markup, Paragraph, Row, Table, paragraph
+from accel_widget.ui.usage_line import ENDINGS, change, telling_rows
 from accel_widget.usage.figures import HOST, NOTICEABLE, SHORTEST_FOR_LOAD, DeviceUsage, Usage
 from accel_widget.wording import duration, energy, size
 
@@ -16,7 +18,7 @@ _MOST_ROWS, _MOST_ROWS_OF_A_CELL, _SOURCE_WIDTH = 30, 9, 30
 _UNKNOWN, _WHOLE = "?", "*"
 
 
-class Row(NamedTuple):
+class _Line(NamedTuple):
     """The first three are empty but in a cell's first row."""
 
     number: str
@@ -31,23 +33,22 @@ class Row(NamedTuple):
     is_highest: bool = False
 
 
-class Table(NamedTuple):
-    rows: list[Row]
-    # The verdicts with their next steps, and the small print.
-    verdicts: list[str]
-    notes: list[str]
+_COLUMNS = {
+    "device": Column("Device"),
+    "time": Column("Time", is_figure=True),
+    "peak": Column("Peak", is_figure=True),
+    "kept": Column("Kept", is_figure=True),
+    "load": Column("Load", is_figure=True),
+    "energy": Column("Energy", is_figure=True),
+    "verdicts": Column("", may_wrap=True),
+}
 
 
-_HEADER = Row("Cell", "", "Time", "Device", "Peak", "Kept", "Load", "Energy")
-_FIGURES = ("time", "peak", "kept", "load", "energy")
-
-
-def table_of(cells: Sequence[Usage]) -> Table:
+def cell_table(cells: Sequence[Usage]) -> list[Block]:
+    """With its small print, and the verdicts with their next steps."""
     mattered = [cell for cell in cells if cell.matters]
     if not mattered:
-        return Table(
-            [], [], [f"No cell has taken {SHORTEST_FOR_LOAD:.0f} s or moved {size(NOTICEABLE)} yet."]
-        )
+        return [f"No cell has taken {SHORTEST_FOR_LOAD:.0f} s or moved {size(NOTICEABLE)} yet."]
     top_cell, top_row = _highest(cells)
     chosen, room = [], _MOST_ROWS - (len(_rows(top_cell, None)) if top_cell else 0)
     for cell in reversed(mattered):
@@ -63,7 +64,7 @@ def table_of(cells: Sequence[Usage]) -> Table:
         notes.append(f"{_WHOLE} Of the whole device, with any other processes.")
     if any(_UNKNOWN in (row.load, row.energy) for row in rows):
         notes.append(f"{_UNKNOWN} Unknown: not reported, or the cell was too short.")
-    return Table(rows, _verdicts(shown), notes)
+    return [_table(rows), *(paragraph(note, "small") for note in notes), *_verdicts(shown)]
 
 
 def _highest(cells: Sequence[Usage]) -> tuple[Usage | None, DeviceUsage | None]:
@@ -79,7 +80,7 @@ def _highest(cells: Sequence[Usage]) -> tuple[Usage | None, DeviceUsage | None]:
     return max(known, key=rank) if known else (None, None)
 
 
-def _rows(cell: Usage, highest: DeviceUsage | None) -> list[Row]:
+def _rows(cell: Usage, highest: DeviceUsage | None) -> list[_Line]:
     used = telling_rows(cell)
     if highest and highest not in used:
         used.append(highest)
@@ -92,7 +93,7 @@ def _rows(cell: Usage, highest: DeviceUsage | None) -> list[Row]:
         used, hidden = [row for row in used if row in first], len(used) - len(first)
     rows = [_row(row, is_highest=row is highest) for row in used] or [_row(DeviceUsage(""), is_highest=False)]
     if hidden:
-        rows.append(Row("", "", "", f"{hidden} more"))
+        rows.append(_Line("", "", "", f"{hidden} more"))
     source = shortened(cell.source, _SOURCE_WIDTH)
     remarks = ", ".join(filter(None, (ENDINGS[cell.status].capitalize(), rows[0].verdicts)))
     first_row = rows[0]._replace(
@@ -101,11 +102,11 @@ def _rows(cell: Usage, highest: DeviceUsage | None) -> list[Row]:
     return [first_row, *rows[1:]]
 
 
-def _row(used: DeviceUsage, *, is_highest: bool) -> Row:
+def _row(used: DeviceUsage, *, is_highest: bool) -> _Line:
     whole, about = _WHOLE if used.whole_device else "", "about " if used.energy_is_estimate else ""
     # No host reports its energy, so that is no gap to point out.
     no_energy = "" if used.device == HOST else _UNKNOWN
-    return Row(
+    return _Line(
         "",
         "",
         "",
@@ -125,15 +126,15 @@ def _peak(used: DeviceUsage) -> str:
     return f"{'' if used.peak_exact else 'at least '}{size(used.peak)}"
 
 
-def _verdicts(cells: Sequence[Usage]) -> list[str]:
+def _verdicts(cells: Sequence[Usage]) -> list[Paragraph]:
     """The latest of each kind, since the next step is the same."""
     latest = {
-        verdict.code: f"{cell_number(cell)} {printable_lines(verdict.text)}"
+        verdict.code: as_advice(verdict.advice).after(cell_number(cell))
         for cell in cells
         for row in cell.devices
         for verdict in row.verdicts
     }
-    return list(latest.values())
+    return [paragraph(advice, "callout") for advice in latest.values()]
 
 
 def cell_number(cell: Usage) -> str:
@@ -142,67 +143,26 @@ def cell_number(cell: Usage) -> str:
 
 def shortened(source: str, most: int) -> str:
     """A user's text, disarmed, in no more than `most` columns."""
-    text = printable(source.strip()[: 4 * most].replace("\t", " "))
-    if _width(text) <= most:
-        return text
-    while text and _width(text) >= most:
-        text = text[:-1]
-    return f"{text}…"
+    return clipped(printable(source.strip()[: 4 * most].replace("\t", " ")), most)
 
 
-def _width(text: str) -> int:
-    return sum(
-        0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text
-    )
+def _table(lines: Sequence[_Line]) -> Table:
+    """Without the columns that no line has."""
+    names = [name for name in _COLUMNS if any(getattr(line, name) for line in lines)]
+    rows = [Row([_source(line), *(_cell(line, name) for name in names)]) for line in lines]
+    return Table([Column("Cell"), *(_COLUMNS[name] for name in names)], rows)
 
 
-def _columns(table: Table) -> list[str]:
-    """The fields that follow the cell, without those that no row has."""
-    names = ("device", "time", "peak", "kept", "load", "energy", "verdicts")
-    return [name for name in names if any(getattr(row, name) for row in table.rows)]
+def _source(line: _Line) -> str | Markup:
+    if not line.source:
+        return line.number
+    return Markup(f"{line.number} {line.source}", f"{line.number} <code>{escape(line.source)}</code>")
 
 
-def table_as_text(table: Table) -> str:
-    names = _columns(table)
-    grid = [
-        [f"{row.number} {row.source}", *(getattr(row, name) for name in names)]
-        for row in ([_HEADER, *table.rows] if table.rows else [])
-    ]
-    widths = [max(map(_width, column)) for column in zip(*grid, strict=True)]
-
-    def padded(text: str, width: int, name: str) -> str:
-        space = " " * (width - _width(text))
-        return space + text if name in _FIGURES else text + space
-
-    lines = ["  ".join(map(padded, line, widths, ("cell", *names))).rstrip() for line in grid]
-    return "\n".join([*lines, *table.notes, *table.verdicts])
-
-
-def table_as_html(table: Table) -> str:
-    names = _columns(table)
-
-    def line(tag: str, row: Row) -> str:
-        source = f" <code>{escape(row.source)}</code>" if row.source else ""
-        cells = [f'<{tag} style="{_style("cell")}">{row.number}{source}</{tag}>']
-        cells += [f'<{tag} style="{_style(name)}">{_marked(row, name)}</{tag}>' for name in names]
-        return f"<tr>{''.join(cells)}</tr>"
-
-    grid = (
-        f'<table style="table-layout:auto;margin:0 0 4px 0"><thead>{line("th", _HEADER)}</thead>'
-        f"<tbody>{''.join(line('td', row) for row in table.rows)}</tbody></table>"
-    )
-    notes = " &nbsp; ".join(map(escape, table.notes))
-    if not table.rows:
-        return f"<p>{notes}</p>"
-    small_print = f'<div style="color:{GREY}"><small>{notes}</small></div>' if notes else ""
-    return f"{grid}{small_print}{''.join(map(verdict_as_html, table.verdicts))}"
-
-
-def _style(name: str) -> str:
-    look = f"color:{AMBER}" if name == "verdicts" else "white-space:nowrap"
-    return f"text-align:{'right' if name in _FIGURES else 'left'};padding:4px 8px;{look}"
-
-
-def _marked(row: Row, name: str) -> str:
-    text = escape(getattr(row, name))
-    return f"<b>{text}</b>" if name == "peak" and row.is_highest else text
+def _cell(line: _Line, name: str) -> str | Markup:
+    text: str = getattr(line, name)
+    if name == "peak" and line.is_highest:
+        return Markup(text, f"<b>{escape(text)}</b>")
+    if name == "verdicts":
+        return Markup(text, f'<span style="color:{AMBER}">{escape(text)}</span>')
+    return text

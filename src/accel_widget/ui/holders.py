@@ -1,4 +1,4 @@
-"""`%accel ps` and `accel-widget ps`: a table in text and in HTML, or JSON."""
+"""`%accel ps` and `accel-widget ps`: a table, or JSON."""
 
 from __future__ import annotations
 
@@ -7,40 +7,32 @@ import shlex
 import time
 from collections.abc import Iterator, Sequence
 from html import escape
-from typing import Any, NamedTuple
+from typing import Any
 
 from accel_widget.holders.advice import described
 from accel_widget.holders.details import Details
 from accel_widget.holders.suspects import is_unexplained
-from accel_widget.masking import LEFT_OUT, has_visitors
-from accel_widget.model import changed, plain, printable
-from accel_widget.session.hosts import fit_to_host
+from accel_widget.masking import LEFT_OUT
+from accel_widget.model import changed, plain
 from accel_widget.session.kernel import session
 from accel_widget.state import MachineState
 from accel_widget.system import processes
 from accel_widget.system.processes import is_this_kernel
-from accel_widget.ui.advice import advice_as_html, advice_lines
-from accel_widget.ui.text import now
-from accel_widget.wording import age, holder_title, listed, short_folder, size, with_commands
+from accel_widget.text.advice import Advice, Message, accel
+from accel_widget.text.host import has_visitors
+from accel_widget.text.outside import clipped, printable
+from accel_widget.text.reply import Block, Column, Markup, Row, Table, as_text, heading
+from accel_widget.ui.table import now
+from accel_widget.wording import age, holder_title, listed, short_folder, size
 
-_COLUMNS = ("PID", "Process", "Device", "Memory", "User", "Age", "State")
+_COLUMNS = (
+    Column("PID"),
+    Column("Process", may_wrap=True),
+    *map(Column, ("Device", "Memory", "User", "Age", "State")),
+)
 _MOST_ROWS = 20
 _MOST_DEVICES = 2
 _LONGEST_TITLE, _LONGEST_FOLDER = 40, 200
-_CELL = "text-align:left;vertical-align:top;padding:4px 10px"
-
-
-class Row(NamedTuple):
-    cells: tuple[str, ...]
-    command: str
-    folder: str
-
-
-class Listing(NamedTuple):
-    title: str
-    rows: tuple[Row, ...]
-    # Each as `with_commands` writes it.
-    notes: tuple[str, ...]
 
 
 def look(*, whole_commands: bool) -> tuple[MachineState, list[Details]]:
@@ -64,7 +56,7 @@ def print_holders(*, as_json: bool, whole_commands: bool) -> None:
     if as_json:
         print(json.dumps(document(machine, found), indent=2))
     else:
-        print(as_text(listing(machine, found)))
+        print(as_text(listing(machine, found), indent_commands=True))
 
 
 def document(machine: MachineState, found: Sequence[Details]) -> dict[str, Any]:
@@ -86,7 +78,7 @@ def _unreadable(machine: MachineState) -> list[str]:
     return [r.device.id for r in readings if r.device.holders is None and not r.split]
 
 
-def listing(machine: MachineState, found: Sequence[Details]) -> Listing:
+def listing(machine: MachineState, found: Sequence[Details]) -> list[Block]:
     """What can be stopped comes first, so that no crowd of others' processes hides it."""
     ranked = sorted(found, key=_rank)
     shown, rest = ranked[:_MOST_ROWS], ranked[_MOST_ROWS:]
@@ -94,14 +86,14 @@ def listing(machine: MachineState, found: Sequence[Details]) -> Listing:
     if rest:
         sizes = [details.memory for details in rest]
         held = f"{'at least ' if None in sizes else ''}{size(sum(filter(None, sizes)))}"
-        notes.append(with_commands(f"{len(rest)} more hold {held}. To list them all:", "%accel ps --json"))
+        notes.append(Advice(f"{len(rest)} more hold {held}. To list them all:", accel("ps", json=True)))
     if any(LEFT_OUT in (details.command or "") for details in shown):
         hint = f"{LEFT_OUT} stands for what could be secret. To show whole command lines:"
-        notes.append(with_commands(hint, "%accel ps --args"))
+        notes.append(Advice(hint, accel("ps", args=True)))
     if forgotten := next((details for details in shown if details.seems_forgotten), None):
         offer = f"If you no longer need {described(forgotten)}, stop it. You are asked first:"
-        notes.append(with_commands(offer, f"%accel stop {forgotten.holder.pid}"))
-    return Listing(_title(machine, found), tuple(map(_row, shown)), tuple(map(fit_to_host, notes)))
+        notes.append(Advice(offer, accel("stop", forgotten.holder.pid)))
+    return [heading(_title(machine, found)), Table(_COLUMNS, list(map(_row, shown))), *notes]
 
 
 def _rank(details: Details) -> tuple[int, ...]:
@@ -120,7 +112,7 @@ def _title(machine: MachineState, found: Sequence[Details]) -> str:
     return "No process holds an accelerator." if is_certain else "No process is listed on an accelerator."
 
 
-def _what_is_unknown(machine: MachineState, found: Sequence[Details]) -> Iterator[str]:
+def _what_is_unknown(machine: MachineState, found: Sequence[Details]) -> Iterator[Message]:
     reports = machine.probes.reports
     if unreadable := _unreadable(machine):
         yield f"The holders of {listed(unreadable)} cannot be read."
@@ -132,63 +124,37 @@ def _what_is_unknown(machine: MachineState, found: Sequence[Details]) -> Iterato
             who = "A suspect is a process of yours that has the device open."
         yield f"No named process explains all that is in use on {listed(ids)}. {who}"
     if any(f.severity == "error" and not f.device for report in reports for f in report.findings):
-        yield with_commands(
-            "A driver has a fault, so some holders may be missing. To see it:", "%accel doctor"
-        )
+        yield Advice("A driver has a fault, so some holders may be missing. To see it:", accel("doctor"))
 
 
 def _row(details: Details) -> Row:
     holder, ids, moment = details.holder, details.devices, time.time()
     # This notebook's name is no news to it.
     title = holder_title(changed(holder, notebook=None) if holder.own else holder)
+    title = "This notebook" if is_this_kernel(holder) else clipped(title, _LONGEST_TITLE)
+    process, below = _process(title, details)
     state = ["suspect"] if details.suspected else []
     state += ["started by this notebook"] if holder.own and not is_this_kernel(holder) else []
     cells = (
         str(holder.pid),
-        "This notebook" if is_this_kernel(holder) else _cut(title, _LONGEST_TITLE),
+        process,
         listed(ids) if len(ids) <= _MOST_DEVICES else f"{ids[0]} and {len(ids) - 1} more",
         f"{'probably ' if holder.inferred and details.memory else ''}{size(details.memory)}",
         holder.user or "",
         "" if holder.started is None else age(moment - holder.started),
         ", ".join([*state, *details.status(moment)]),
     )
-    command = details.command if details.is_mine else None
-    return Row(cells, command or "", _cut(short_folder(details.folder or ""), _LONGEST_FOLDER))
+    return Row(cells, below)
 
 
-def _cut(text: str, longest: int) -> str:
-    return text if len(text) <= longest else f"{text[: longest - 1]}…"
-
-
-def as_text(found: Listing) -> str:
-    lines = [found.title]
-    if found.rows:
-        table = [_COLUMNS, *(row.cells for row in found.rows)]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        header, *body = ("  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table)
-        lines.append(header)
-        for line, row in zip(body, found.rows, strict=True):
-            further = filter(None, (row.command, row.folder and f"in {row.folder}"))
-            lines += [line, *(f"{'':{widths[0]}}  {text}" for text in further)]
-    return "\n".join([*lines, *(line for note in found.notes for line in advice_lines(note))])
-
-
-def as_html(found: Listing) -> str:
-    def line(row: Row) -> str:
-        pid, title, *rest = map(escape, row.cells)
-        command = row.command and f'<br><code style="white-space:pre-wrap">{escape(row.command)}</code>'
-        folder = row.folder and f"<br><small>in {escape(row.folder)}</small>"
-        process = f'<td style="{_CELL};overflow-wrap:anywhere"><b>{title}</b>{command}{folder}</td>'
-        first, *others = (f'<td style="{_CELL};white-space:nowrap">{cell}</td>' for cell in (pid, *rest))
-        return f"<tr>{first}{process}{''.join(others)}</tr>"
-
-    header = "".join(f'<th style="{_CELL}">{column}</th>' for column in _COLUMNS)
-    table = (
-        f'<table style="table-layout:auto;margin-left:0"><thead><tr>{header}</tr></thead>'
-        f"<tbody>{''.join(map(line, found.rows))}</tbody></table>"
-    )
-    notes = "".join(f"<p>{advice_as_html(note)}</p>" for note in found.notes)
-    return (
-        f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{escape(found.title)}</b></p>'
-        f"{table if found.rows else ''}{notes}</div>"
-    )
+def _process(title: str, details: Details) -> tuple[Markup, list[str]]:
+    """Its command and folder stand in the cell on a page, and under the row in text."""
+    html, below = f"<b>{escape(title)}</b>", []
+    if details.is_mine and details.command:
+        html += f'<br><code style="white-space:pre-wrap">{escape(details.command)}</code>'
+        below.append(details.command)
+    if details.folder:
+        folder = f"in {clipped(short_folder(details.folder), _LONGEST_FOLDER)}"
+        html += f"<br><small>{escape(folder)}</small>"
+        below.append(folder)
+    return Markup(title, html), below

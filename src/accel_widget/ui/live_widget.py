@@ -19,7 +19,6 @@ from accel_widget.session.kernel import session
 from accel_widget.session.marimo import follow_marimo
 from accel_widget.ui.frames import as_json
 from accel_widget.ui.timeline import TimelineFeed
-from accel_widget.ui.without_magics import view_without_magics
 
 _STATIC = Path(__file__).parent / "static"
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
@@ -63,7 +62,7 @@ class LiveWidget(anywidget.AnyWidget):
         self._pushed_news: deque[object] = deque(maxlen=_MOST_EARLIER_NEWS)
         self._is_view_pushed = False
         shell = get_ipython()
-        self._has_magics = shell is not None
+        self._has_shell = shell is not None
         if shell:
             hooks_of(session()).attach(shell, probes={})  # The first reading starts them.
         else:
@@ -71,7 +70,7 @@ class LiveWidget(anywidget.AnyWidget):
             follow_marimo(self._supervisor)
         self._frames, first = self._first_frame()
         frame = self._with_status(first, pushed=False)
-        super().__init__(_view=self._view_json(), _frame=frame, _busy=self._supervisor.busy, **kwargs)
+        super().__init__(_view=self._frames.view_json, _frame=frame, _busy=self._supervisor.busy, **kwargs)
         # A layout is a widget too, which ipywidgets never closes by itself.
         self._own_layout = None if "layout" in kwargs else self.layout
         self.on_msg(self._on_request)
@@ -133,7 +132,7 @@ class LiveWidget(anywidget.AnyWidget):
 
     def _refresh(self, *, pushed: bool = False) -> None:
         with self._lock:
-            frame, view = self._frames.next(), self._view_json()
+            frame, view = self._frames.next(), self._frames.view_json
             if view != self._view:
                 self._view, self._is_view_pushed = view, pushed
             if pushed:
@@ -145,12 +144,9 @@ class LiveWidget(anywidget.AnyWidget):
                 self._pushed_news.clear()
             self._frame = self._with_status(frame, pushed=pushed)
 
-    def _view_json(self) -> str:
-        return self._frames.view_json if self._has_magics else view_without_magics(self._frames.view_json)
-
     def _push(self) -> None:
         # marimo closes the channel of a cell that runs again, and does not tell the widget.
-        if not self._has_magics and getattr(self.comm, "_closed", False):
+        if not self._has_shell and getattr(self.comm, "_closed", False):
             self.close()
         else:
             self._refresh(pushed=True)

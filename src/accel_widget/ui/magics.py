@@ -17,13 +17,12 @@ from accel_widget.pinning.parse import spell
 from accel_widget.probe.launch import EarlyProbes
 from accel_widget.session.error_notes import ErrorNotes
 from accel_widget.session.hooks import hooks_of
-from accel_widget.session.hosts import fit_to_host
 from accel_widget.session.kernel import session
 from accel_widget.system import installation
+from accel_widget.text.html import bundle, note_as_html
 from accel_widget.ui import cell_magic, completion
 from accel_widget.ui.arguments import expand, parse_line
-from accel_widget.ui.html import as_html, note_as_html
-from accel_widget.ui.text import as_text, snapshot_as_json
+from accel_widget.ui.table import info, snapshot_as_json
 from accel_widget.ui.view import build_view
 
 
@@ -182,8 +181,7 @@ def _widget_for(demo: str | None) -> Any:
 
 
 def _show_table() -> None:
-    view = build_view(session().refresh())
-    display({"text/html": as_html(view), "text/plain": as_text(view)}, raw=True)
+    display(bundle(info(build_view(session().refresh()))), raw=True)
 
 
 def _show_holders(*, as_json: bool, whole_commands: bool) -> None:
@@ -192,13 +190,11 @@ def _show_holders(*, as_json: bool, whole_commands: bool) -> None:
     if as_json:
         holders.print_holders(as_json=True, whole_commands=whole_commands)
     else:
-        listing = holders.listing(*holders.look(whole_commands=whole_commands))
-        display({"text/html": holders.as_html(listing), "text/plain": holders.as_text(listing)}, raw=True)
+        display(bundle(holders.listing(*holders.look(whole_commands=whole_commands))), raw=True)
 
 
 def _show_note(note: Note) -> None:
-    note = note._replace(advice=tuple(map(fit_to_host, note.advice)))
-    display({"text/html": note_as_html(note), "text/plain": str(note)}, raw=True)
+    display({"text/html": note_as_html(note.paragraphs()), "text/plain": str(note)}, raw=True)
 
 
 def _spell_pid(value: object) -> str:

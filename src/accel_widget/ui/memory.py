@@ -1,10 +1,9 @@
-"""`%accel vars`, as one table in HTML and in text or as JSON, and `%accel free`."""
+"""`%accel vars`, as a table or as JSON, and `%accel free`."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from html import escape
 from typing import Any
 
 from IPython.core.error import UsageError
@@ -18,16 +17,23 @@ from accel_widget.memory.pools import places_named, sample
 from accel_widget.memory.release import resident
 from accel_widget.memory.roots import EARLIER_FAILURES
 from accel_widget.session.kernel import session
-from accel_widget.ui.advice import advice_as_html, advice_lines
-from accel_widget.wording import GIB, MIB, size, with_commands
+from accel_widget.text.advice import Advice, Message, accel
+from accel_widget.text.html import bundle
+from accel_widget.text.reply import Column, Row, Table, heading
+from accel_widget.wording import GIB, MIB, size
 
-_COLUMNS = ("Name", "Size", "Device", "What", "Also held by")
+_COLUMNS = (
+    Column("Name", may_wrap=True),
+    Column("Size"),
+    Column("Device"),
+    Column("What", may_wrap=True),
+    Column("Also held by", may_wrap=True),
+)
 _ROWS = 20
 # Rounding and libraries' workspaces explain a smaller gap between the variables and the framework's count.
 _GAP = 128 * MIB
 # Python and a framework's libraries explain a smaller gap on the host.
 _HOST_GAP = GIB
-_CELL = 'style="text-align:left;padding:4px 10px"'
 
 
 def show_variables(shell: Any, device: str | None, *, as_json: bool) -> None:
@@ -49,11 +55,11 @@ def show_variables(shell: Any, device: str | None, *, as_json: bool) -> None:
     held = amount(total) if found.complete else f"at least {size(total)}"
     title = f"Tensors on {where}: {held if rows else 'none found'}"
     in_pools = {id_: pool for id_, pool in sample(devices).items() if places is None or id_ in places}
-    table = [_cells(row) for row in rows[:_ROWS]]
+    table = Table(_COLUMNS, [Row(_cells(row)) for row in rows[:_ROWS]])
     notes = list(_notes(rows, found, in_pools, hint_host=places is None))
     if places == [HOST]:
         notes += _rest_of_host(total)
-    display({"text/html": _html(title, table, notes), "text/plain": _text(title, table, notes)}, raw=True)
+    display(bundle([heading(title), table, *notes]), raw=True)
 
 
 def free(shell: Any, *, outputs: bool) -> None:
@@ -90,7 +96,7 @@ def _cells(row: Holding) -> tuple[str, ...]:
 
 def _notes(
     rows: Sequence[Holding], found: Holdings, pools: Mapping[str, Pool], *, hint_host: bool
-) -> Iterator[str]:
+) -> Iterator[Message]:
     if rest := rows[_ROWS:]:
         yield f"{len(rest)} more hold {amount(sum(row.size for row in rest))}."
     if not found.complete:
@@ -99,23 +105,23 @@ def _notes(
         gap = pool.tensors - sum(row.size for row in rows if row.device == id_)
         if gap >= _GAP:
             yield f"{pool.framework} has another {amount(gap)} in use on {id_}, found in no variable."
-            yield with_commands(
+            yield Advice(
                 "It may be cuBLAS's or other workspaces, or garbage that Python has yet to collect. "
                 "To release those:",
-                "%accel free",
+                accel("free"),
             )
         if pool.cache >= MIB:
             kept = "reserved" if pool.up_front else "cached"
             yield f"{pool.framework} has {amount(pool.cache)} {kept} on {id_}, for its next tensors."
     origins = {row.name.origin for row in rows}
     if any(row.name.text == EARLIER_FAILURES for row in rows):
-        yield with_commands("To release what the failed calls hold:", "%accel free")
+        yield Advice("To release what the failed calls hold:", accel("free"))
     elif "traceback" in origins:
-        yield with_commands("To drop the last traceback:", "%accel free")
+        yield Advice("To drop the last traceback:", accel("free"))
     if "output" in origins:
-        yield with_commands("To drop the cached results:", "%accel free --outputs")
+        yield Advice("To drop the cached results:", accel("free", outputs=True))
     if hint_host and (host := sum(row.size for row in found.rows if row.device == HOST)):
-        yield with_commands(f"Host tensors hold {amount(host)}. To list them:", "%accel vars --device cpu")
+        yield Advice(f"Host tensors hold {amount(host)}. To list them:", accel("vars", device="cpu"))
 
 
 def _rest_of_host(counted: int) -> Iterator[str]:
@@ -124,24 +130,3 @@ def _rest_of_host(counted: int) -> Iterator[str]:
             f"Another {amount(gap)} of this kernel's memory is not counted: libraries, Python's numbers and "
             "containers, and objects that cannot be searched, such as Polars tables."
         )
-
-
-def _text(title: str, table: Sequence[Sequence[str]], notes: Sequence[str]) -> str:
-    rows = [_COLUMNS, *table] if table else []
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return "\n".join([title, *lines, *(line for note in notes for line in advice_lines(note))])
-
-
-def _html(title: str, table: Sequence[Sequence[str]], notes: Sequence[str]) -> str:
-    def line(tag: str, cells: Sequence[str]) -> str:
-        return f"<tr>{''.join(f'<{tag} {_CELL}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
-
-    grid = (
-        f'<table style="table-layout:auto;margin-left:0"><thead>{line("th", _COLUMNS)}</thead>'
-        f"<tbody>{''.join(line('td', row) for row in table)}</tbody></table>"
-    )
-    return (
-        f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{escape(title)}</b></p>{grid if table else ""}'
-        f"{''.join(f'<p>{advice_as_html(note)}</p>' for note in notes)}</div>"
-    )

@@ -20,6 +20,8 @@ from accel_widget.probe.launch import EarlyProbes
 from accel_widget.session.kernel import session
 from accel_widget.system.command import CommandError, become, find, reap_probes
 from accel_widget.system.processes import launch_environment
+from accel_widget.text.advice import Advice, accel, terminal
+from accel_widget.text.outside import printable
 from accel_widget.ui.run_messages import Messages, is_assignment, short_name
 
 # As env and timeout have it, so that a script can tell our failure from its command's.
@@ -33,7 +35,7 @@ _FLAGS = ("--or-cpu", "--force", "-h", "--help")
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise PinError(f"{message[:1].upper()}{message[1:]}. Usage:\n{_USAGE}")
+        raise PinError(Advice(f"{message[:1].upper()}{message[1:]}. Usage:", terminal(_USAGE)))
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -68,7 +70,7 @@ def run_pinned(argv: Sequence[str], probes: EarlyProbes) -> int:
         become(path, command, _pinned_environment(options, command, probes, messages))
     except (PinError, CommandError) as error:
         log.swallowed()
-        messages.say(str(error))
+        messages.say(str(error) if isinstance(error, PinError) else printable(str(error)))
         return error.status if isinstance(error, CommandError) else _REFUSED
 
 
@@ -82,17 +84,21 @@ def _check_words(before: Sequence[str], command: Sequence[str]) -> None:
     if names := [word.partition("=")[0] for word in takewhile(is_assignment, strays or command)]:
         variables = " ".join(f"{name}=…" for name in names)
         line = f"{start} env {variables} COMMAND"
-        raise PinError(f"To set {' and '.join(names)} for the command, use env:\n{line}")
+        raise PinError(Advice(f"To set {' and '.join(names)} for the command, use env:", terminal(line)))
     if strays and strays[0].startswith("-"):
         name = re.split(r"[=\s]", strays[0])[0]
         if not name.startswith("--"):  # Its value may follow the letter at once.
             name = name[:2]
-        raise PinError(f"There is no option {name}. Usage:\n{_USAGE}")
+        raise PinError(Advice(f"There is no option {name}. Usage:", terminal(_USAGE)))
     # One plain word may be a device that is misspelt, for which the pin has a better message.
     is_plain = strays and re.fullmatch(r"[\w:.,-]+", strays[0])
     is_misspelt = is_plain and _count_ours(strays[1:]) == len(strays) - 1
     if not command or (strays and not is_misspelt):
-        raise PinError(f"Put devices and options before --, and the command after it:\n{start} COMMAND")
+        raise PinError(
+            Advice(
+                "Put devices and options before --, and the command after it:", terminal(f"{start} COMMAND")
+            )
+        )
 
 
 def _count_ours(words: Sequence[str]) -> int:
@@ -147,6 +153,9 @@ def _require_claims(store: Store) -> None:
     """Without them, every job of a sweep would choose the same device."""
     if store.failure:
         raise PinError(
-            f"{store.failure} Jobs that start together would all get the same device. "
-            "Make one of those folders usable, or name the devices:\naccel-widget run 0 -- COMMAND"
+            Advice(
+                f"{store.failure} Jobs that start together would all get the same device. "
+                "Make one of those folders usable, or name the devices:",
+                accel("pin", 0),
+            )
         )

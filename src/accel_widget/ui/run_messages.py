@@ -1,4 +1,4 @@
-"""What `accel-widget run` says: a pin's replies and refusals, reworded for a command, on stderr."""
+"""What `accel-widget run` says: a pin's replies and refusals, on stderr."""
 
 from __future__ import annotations
 
@@ -10,20 +10,10 @@ from collections.abc import Sequence
 from itertools import dropwhile
 
 from accel_widget import log
-from accel_widget.model import printable, printable_lines
-from accel_widget.session.hosts import fit_to_host
 from accel_widget.system.command_line import script
+from accel_widget.text.outside import printable
 
 _LONGEST_NAME = 60
-# What is particular to `run`, where a command stands in the notebook's place. `fit_to_host` does the rest.
-_REWORDED = (
-    (r"^%accel pin (.+)", r"accel-widget run \1 -- COMMAND"),
-    (r".*:\n%accel unpin$", "A pin lasts until its command ends, or its notebook unpins or shuts down."),
-    (r"\b([Tt]h(?:is|e)) (?:kernel|notebook)\b(?! driver| module| log)", r"\1 command"),
-    (r"\bAnother kernel\b", "Another job"),
-    (r"\b([Ss]tart) Jupyter\b", r"\1 the command"),
-    (r", and a saved pin may not outlast a restart| for Jupyter\b| For a variable, write \{\w+\}\.", ""),
-)
 
 
 def is_assignment(word: str) -> bool:
@@ -42,18 +32,11 @@ def short_name(command: Sequence[str]) -> str:
     return printable(f"{os.path.basename(command[0])} {name}".strip())[:_LONGEST_NAME]
 
 
-def reworded(text: str) -> str:
-    """A job's log is no place for its secrets, so advice says COMMAND and never repeats the command."""
-    for pattern, replacement in _REWORDED:
-        text = re.sub(pattern, replacement, text, flags=re.MULTILINE)
-    return fit_to_host(text, "shell")
-
-
 class Messages(io.StringIO):
     """It also stands in for stdout during a wait, which prints its reasons and then keeps a clock going."""
 
     def say(self, text: str, end: str = "\n") -> None:
-        _to_stderr(f"accel-widget: {printable_lines(reworded(text))}{end}")
+        _to_stderr(f"accel-widget: {text}{end}")
 
     def write(self, text: str) -> int:
         is_clock = text.startswith("\r") or not text.strip()

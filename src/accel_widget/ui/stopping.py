@@ -10,9 +10,8 @@ from accel_widget import log
 from accel_widget.holders.advice import described
 from accel_widget.holders.question import StopError, consequences
 from accel_widget.pinning.amounts import SpellingError
-from accel_widget.session.hosts import fit_to_host
 from accel_widget.session.kernel import session
-from accel_widget.wording import with_commands
+from accel_widget.text.advice import Advice, accel
 
 _MISTAKE = 2
 
@@ -30,7 +29,7 @@ def stop_from_shell(text: str, *, yes: bool, kill: bool) -> int:
         return 0 if _stop(_parse_pid(text), yes=yes, kill=kill, can_ask=_has_terminal()) else 1
     except (StopError, SpellingError) as error:
         log.swallowed()
-        print(fit_to_host(str(error)), file=sys.stderr)
+        print(error, file=sys.stderr)
         return 1 if isinstance(error, StopError) else _MISTAKE
 
 
@@ -42,7 +41,7 @@ def _has_terminal() -> bool:
 def _parse_pid(text: str) -> int:
     if not re.fullmatch(r"[0-9]{1,9}", text) or int(text) == 0:
         given = f", not {text[:40]!r}" if text else ""
-        raise SpellingError(with_commands(f"stop takes one PID{given}. To list them:", "%accel ps"))
+        raise SpellingError(Advice(f"stop takes one PID{given}. To list them:", accel("ps")))
     return int(text)
 
 
@@ -53,14 +52,12 @@ def _stop(pid: int, *, yes: bool, kill: bool, can_ask: bool) -> bool:
     print(f"{'Killing' if kill else 'Stopping'} {who}." if yes else f"{'Kill' if kill else 'Stop'} {who}?")
     print(*consequences(question), sep="\n", flush=True)
     if not yes and not can_ask:
-        line = f"%accel stop {pid}{' --kill' if kill else ''} --yes"
-        raise StopError(
-            with_commands("Nothing was stopped, since there is nobody to ask. To go ahead:", line)
-        )
+        line = accel("stop", pid, kill=kill, yes=True)
+        raise StopError(Advice("Nothing was stopped, since there is nobody to ask. To go ahead:", line))
     if not yes and not _agrees(f"{'Kill' if kill else 'Stop'} PID {pid}? [y/N] "):
         print("Nothing was stopped.")
         return False
-    print(fit_to_host(session().others.stop(question)))
+    print(session().others.stop(question))
     return True
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from accel_widget.text.reply import paragraph
 from accel_widget.usage.figures import Usage
 from accel_widget.usage.record import Highlights, UsageRecord
 from accel_widget.usage.timeline import Point, thinned
@@ -99,5 +100,5 @@ def _highlights(found: Highlights) -> dict[str, Any]:
         "peak": peak if found.peak else None,
         "energy": f"{spent}{' (whole device)' if found.whole_device else ''}" if found.energy else None,
         "cell": found.cell,
-        "verdicts": [verdict.text for verdict in found.verdicts],
+        "verdicts": [paragraph(verdict.advice, "callout") for verdict in found.verdicts],
     }

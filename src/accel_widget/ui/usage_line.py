@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from html import escape
 
-from accel_widget.model import printable_lines
-from accel_widget.session.hosts import fit_to_host
-from accel_widget.ui.advice import advice_as_html
+from accel_widget.text.advice import Advice, as_advice
+from accel_widget.text.html import BLUE, GREY, NO_MATH, as_html
+from accel_widget.text.reply import Paragraph, as_text, paragraph
 from accel_widget.usage.figures import HOST, DeviceUsage, Usage
 from accel_widget.wording import GIB, MIB, duration, energy, size
 
-# Mid tones, which read on light and on dark pages.
-BLUE, AMBER, GREY = "#3b7fe0", "#b57a14", "#7d8896"
 _TRACK = "rgba(125,136,150,0.25)"
 _GAUGE_PIXELS, _GAUGE_BLOCKS, _TICK_PIXELS = 140, 12, 3
 # Less than this is no reason to change a batch.
@@ -29,7 +27,7 @@ def usage_as_text(usage: Usage) -> str:
         if row.device != HOST and row.peak is not None and row.others >= GIB:
             figures += f" · others hold {size(row.others)}"  # The HTML gauge says so in its title.
         lines.append(" ".join(filter(None, (row.device.ljust(width), _blocks(row), figures))))
-    return "\n".join([*(lines or [_without_rows(usage)]), *_batch(rows), *_verdicts(rows), *_remarks(usage)])
+    return as_text([*(lines or [_without_rows(usage)]), *_batch(rows), *_verdicts(rows), *_remarks(usage)])
 
 
 def usage_as_html(usage: Usage) -> str:
@@ -42,10 +40,8 @@ def usage_as_html(usage: Usage) -> str:
     ]
     parts = [f"<div>{line}</div>" for line in lines or [_without_rows(usage)]]
     parts += [f"<div>{text}</div>" for text in _batch(rows)]
-    parts += map(verdict_as_html, _verdicts(rows))
-    parts += [f'<div style="color:{GREY}"><small>{escape(text)}</small></div>' for text in _remarks(usage)]
-    # Without these classes, MathJax would typeset what stands between two dollar signs.
-    return f'<div class="tex2jax_ignore mathjax_ignore" style="line-height:1.8">{"".join(parts)}</div>'
+    parts.append(as_html([*_verdicts(rows), *_remarks(usage)]))
+    return f'<div class="{NO_MATH}" style="line-height:1.8">{"".join(parts)}</div>'
 
 
 def telling_rows(usage: Usage) -> list[DeviceUsage]:
@@ -54,11 +50,6 @@ def telling_rows(usage: Usage) -> list[DeviceUsage]:
     return [
         row for row in usage.devices if row.device != HOST or is_alone or row.moved_memory or row.verdicts
     ]
-
-
-def verdict_as_html(text: str) -> str:
-    style = f"border-left:3px solid {AMBER};padding:1px 10px;margin:4px 0"
-    return f'<div role="note" style="{style}">{advice_as_html(text, backticks=True)}</div>'
 
 
 def change(count: int) -> str:
@@ -112,22 +103,24 @@ def _activity(row: DeviceUsage) -> list[str]:
     return parts
 
 
-def _verdicts(rows: list[DeviceUsage]) -> Iterable[str]:
+def _verdicts(rows: list[DeviceUsage]) -> Iterator[Paragraph]:
     """Each once, with its devices where there are several to tell apart."""
-    devices: dict[str, list[str]] = {}
+    devices: dict[Advice, list[str]] = {}
     for row in rows:
         for verdict in row.verdicts:
-            devices.setdefault(printable_lines(fit_to_host(verdict.text)), []).append(row.device)
+            devices.setdefault(as_advice(verdict.advice), []).append(row.device)
     accelerators = [row.device for row in rows if row.device != HOST] or [HOST]
-    return [text if ids == accelerators else f"{', '.join(ids)}: {text}" for text, ids in devices.items()]
+    for advice, ids in devices.items():
+        which = "" if ids == accelerators else f"{', '.join(ids)}:"
+        yield paragraph(advice.after(which), "callout")
 
 
-def _remarks(usage: Usage) -> list[str]:
-    return (
-        [f"The peak counters of {' and '.join(usage.reset)} were reset to measure this."]
-        if usage.reset
-        else []
-    )
+def _remarks(usage: Usage) -> list[Paragraph]:
+    if not usage.reset:
+        return []
+    return [
+        paragraph(f"The peak counters of {' and '.join(usage.reset)} were reset to measure this.", "small")
+    ]
 
 
 def _share(count: int | None, total: int, length: int) -> int:

@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal, TypedDict
+from typing import Literal, TypedDict
 
 from accel_widget.cluster.joined import joined_cluster
 from accel_widget.gauge import GaugePart, gauge_parts
-from accel_widget.model import Device, Memory, plain
+from accel_widget.model import Device, Finding, Memory, Severity
 from accel_widget.pinning.buttons import (
     Button,
     card_buttons,
     footer_buttons,
-    shortest_magic,
+    shortest_pin,
     torch_names_if_pinned,
 )
 from accel_widget.pinning.reply import about_the_code
-from accel_widget.session.hosts import fit_findings, fit_to_host
 from accel_widget.state import MachineState, VendorState
+from accel_widget.text.advice import Advice, accel
+from accel_widget.text.commands import command
+from accel_widget.text.host import this_notebook
+from accel_widget.text.reply import Paragraph, paragraph
 from accel_widget.ui.activity import device_metrics, host_metrics, used_of
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DeviceReading
-from accel_widget.wording import GIB, count_cards, listed, size, with_commands
+from accel_widget.wording import GIB, count_cards, listed, size
 
 
 class AfterRestart(TypedDict):
@@ -61,16 +64,27 @@ class Card(TypedDict):
     note: str
 
 
+class FindingView(TypedDict):
+    code: str
+    severity: Severity
+    device: str | None
+    message: str
+    # The message with its fix.
+    paragraph: Paragraph
+
+
 class View(TypedDict):
-    summary: str
+    # How many cards there are of each model, and with them the versions of their drivers.
+    models: tuple[str, ...]
+    summary: tuple[str, ...]
     ram: str
     simulated: bool
     # The line for a machine that has no accelerator and no fault, or whose driver has yet to list them.
     calm: str | None
     # Where the notebook has joined a cluster: a line that says so, and the command that shows it.
-    joined: str | None
+    joined: Paragraph | None
     cards: tuple[Card, ...]
-    findings: list[dict[str, Any]]
+    findings: list[FindingView]
     magics: tuple[str, ...]
     # The lines for a first cell. Where a restart will change the pin, they are those of the new one.
     to_copy: tuple[str, ...]
@@ -84,28 +98,43 @@ def build_view(machine: MachineState) -> View:
     cards = [card for state in states for card in _cards(state, machine)]
     ram = snapshot.host_memory
     summary = [part for state in states for part in (*count_cards(state.devices), *state.report.versions)]
+    if machine.xla_type:
+        summary.append(f"XLA device: {machine.xla_type}")
     changing = [s for s in states if machine.wanted_pin(s) != s.pin]
     cluster = None if snapshot.simulated else joined_cluster()
     return View(
-        summary=" · ".join([*summary, *([f"XLA device: {machine.xla_type}"] if machine.xla_type else [])]),
+        models=tuple(models for state in states for models in count_cards(state.devices)),
+        summary=tuple(summary),
         ram=f"RAM {used_of(ram)}",
         simulated=snapshot.simulated,
         calm=_calm(machine, has_cluster=cluster is not None),
         joined=_about_cluster(cluster.engine) if cluster else None,
         cards=tuple(cards if cards or machine.probes.unheard else [_host_card(machine)]),
-        findings=plain(fit_findings(snapshot).findings),
-        magics=tuple(shortest_magic(s.pin, s, machine) for s in states if s.pin is not None),
+        findings=list(map(finding_view, snapshot.findings)),
+        magics=tuple(command(shortest_pin(s.pin, s, machine)) for s in states if s.pin is not None),
         to_copy=tuple(
-            shortest_magic(pin, s, machine) for s in states if (pin := machine.wanted_pin(s)) is not None
+            command(shortest_pin(pin, s, machine))
+            for s in states
+            if (pin := machine.wanted_pin(s)) is not None
         ),
         changes=tuple(_change(s, machine.after_restart[s.vendor.name]) for s in changing),
         buttons=footer_buttons(machine),
     )
 
 
-def _about_cluster(engine: str) -> str:
-    prose = f"This notebook has joined a {engine} cluster. To see every node:"
-    return fit_to_host(with_commands(prose, "%accel cluster"))
+def finding_view(finding: Finding) -> FindingView:
+    return FindingView(
+        code=finding.code,
+        severity=finding.severity,
+        device=finding.device,
+        message=finding.message,
+        paragraph=paragraph(finding.advice, finding.severity, lead=finding.message),
+    )
+
+
+def _about_cluster(engine: str) -> Paragraph:
+    prose = f"{this_notebook().capitalize()} has joined a {engine} cluster. To see every node:"
+    return paragraph(Advice(prose, accel("cluster")))
 
 
 def _calm(machine: MachineState, *, has_cluster: bool) -> str | None:

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import re
 import textwrap
 import time
-import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from accel_widget.model import printable
-from accel_widget.ui.text import availability, holder_rows, now
+from accel_widget.text.outside import clipped, printable
+from accel_widget.text.outside import width as text_width
+from accel_widget.ui.table import availability, holder_name, holder_shares, now
 from accel_widget.ui.view import Card, Gauge, View
 
 _GAP = "  "
-_SHORTEST_BAR, _LONGEST_BAR, _SHORTEST_HOLDER = 8, 20, 10
+_SHORTEST_BAR, _LONGEST_BAR, _SHORTEST_HOLDER = 8, 20, 8
 _BOLD, _DIM, _RED, _GREEN, _YELLOW = "1", "2", "31", "32", "33"
 _COLOURS = {"free": _GREEN, "busy": _YELLOW, "claimed": _YELLOW, "unavailable": _RED}
 _SEVERITIES = {"error": _RED, "warning": _YELLOW}
 _ASCII = str.maketrans("█░·×…", "#.-x~", "°")
-# Most of a row is ASCII and the bar's blocks, which need no looking up.
-_MAYBE_WIDE = re.compile("[^\0-\u10ff█░]")
 _FOR_FIXES = ("For the fixes, run:", "accel-widget doctor")
 
 
@@ -56,9 +53,9 @@ def table(view: View, space: Space) -> list[str]:
 
 def _title(view: View, width: int, *, is_dated: bool) -> _Line:
     """In a log, a table outlasts its day."""
-    clock, summary = now() if is_dated else time.strftime("%H:%M:%S"), view["summary"].split(" · ")
+    clock = now() if is_dated else time.strftime("%H:%M:%S")
+    summary, models = view["summary"], view["models"]
     # The models go together, since some of them would pass for the whole machine.
-    models = [part for part in summary if " × " in part]
     for parts in ([*summary, view["ram"]], [*models, view["ram"]], models, []):
         if len(text := " · ".join(filter(None, (clock, *parts)))) <= width:
             break
@@ -118,31 +115,42 @@ def _bar(gauge: Gauge, width: int) -> str:
 
 def _with_holders(rows: Sequence[_Line], cards: Sequence[Card], room: int, width: int) -> list[_Line]:
     """Each holder on a line, else those of a device on one, else on one for as many devices as fit."""
-    below = [holder_rows(card) + (["outside your allocation"] if card["outside"] else []) for card in cards]
+    below = [_each_on_a_line(card, width - len(_GAP)) for card in cards]
     room -= len(rows)
     is_crowded = sum(map(len, below)) > room
     lines = []
     for row, card, texts in zip(rows, cards, below, strict=True):
         shown = [_in_one_line(card, width - len(_GAP))][:room] if is_crowded and texts else texts
         room -= len(shown)
-        lines += [row, *(_Line(_keeping_size(f"{_GAP}{text}", width), _DIM) for text in shown)]
+        lines += [row, *(_Line(f"{_GAP}{text}", _DIM) for text in shown)]
     return lines
 
 
-def _keeping_size(text: str, width: int) -> str:
-    """A holder's line ends with its memory, which matters more than what comes before."""
-    who, colon, size = text.rpartition(": ")
-    room = width - _cells(colon + size)
-    return _clipped(who, room) + colon + size if who and room >= _SHORTEST_HOLDER else text
+def _each_on_a_line(card: Card, width: int) -> list[str]:
+    holders = [_keeping_size(holder_name(share), share["size"], width) for share in holder_shares(card)]
+    return [*holders, *_remarks(card)]
+
+
+def _remarks(card: Card) -> list[str]:
+    if card["outside"]:
+        return [*card["remarks"], "outside your allocation"]
+    return list(card["remarks"])
+
+
+def _keeping_size(who: str, size: str, width: int) -> str:
+    """A holder's memory matters more than the end of its name."""
+    room = width - len(f": {size}")
+    if room >= _SHORTEST_HOLDER:
+        who = clipped(who, room)
+    return f"{who}: {size}"
 
 
 def _in_one_line(card: Card, width: int) -> str:
-    shares = [s for s in card["shares"] if s["kind"] != "driver"]
-    texts = [*(f"{share['title']}: {share['size']}" for share in shares), *card["remarks"]]
-    texts += ["outside your allocation"] if card["outside"] else []
+    holders = [_keeping_size(share["title"], share["size"], width) for share in holder_shares(card)]
+    texts = [*holders, *_remarks(card)]
     for count in range(len(texts), 0, -1):
         line = "; ".join(texts[:count]) + (f"; {len(texts) - count} more" if texts[count:] else "")
-        if _cells(line) <= width:
+        if text_width(line) <= width:
             break
     return line
 
@@ -167,24 +175,10 @@ def _cut(lines: Sequence[_Line], room: int, what: str) -> list[_Line]:
 def _drawn(line: _Line, space: Space) -> str:
     text = printable(line.text)
     if space.width:
-        text = _clipped(text, space.width)
+        text = clipped(text, space.width)
     if not space.is_unicode:
         text = text.translate(_ASCII)
     if not (space.has_colour and line.style):
         return text
     end = len(text) if line.end is None else line.end
     return f"{text[: line.start]}\x1b[{line.style}m{text[line.start : end]}\x1b[0m{text[end:]}"
-
-
-def _clipped(text: str, width: int) -> str:
-    if _cells(text) <= width:
-        return text
-    text = text[:width]
-    while _cells(text) >= width:
-        text = text[:-1]
-    return f"{text}…"
-
-
-def _cells(text: str) -> int:
-    """Its width in a terminal, where Chinese, Japanese, Korean and emoji take two cells."""
-    return len(text) + sum(unicodedata.east_asian_width(c) in ("W", "F") for c in _MAYBE_WIDE.findall(text))

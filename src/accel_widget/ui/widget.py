@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import json
-from functools import partial
 from typing import Any
 
 from IPython.core.getipython import get_ipython
 
 from accel_widget import log
-from accel_widget.holders.question import StopError
-from accel_widget.model import PinError, printable
 from accel_widget.session.clicks import carry_out
 from accel_widget.session.demo import DemoSession
-from accel_widget.session.hosts import fit_to_host
 from accel_widget.session.kernel import Session, session
 from accel_widget.session.stop_clicks import StopClicks
+from accel_widget.text.advice import Message
+from accel_widget.text.outside import printable
+from accel_widget.text.reply import Reply, ReplyError, as_text, paragraph
 from accel_widget.ui.fallback import fallback_html
 from accel_widget.ui.frames import Frames, as_json
-from accel_widget.ui.html import as_html
 from accel_widget.ui.live_widget import LiveWidget
-from accel_widget.ui.text import as_text
+from accel_widget.ui.table import info
 from accel_widget.ui.view import build_view
 
 
@@ -56,20 +54,25 @@ class AccelWidget(LiveWidget):
         try:
             self._supervisor.touch()
             if kind == "stop":
-                tone, (text, to_confirm) = "warning", self._stop_clicks.ask(str(device))
+                reply, to_confirm = self._stop_clicks.ask(str(device))
             elif kind == "confirm-stop":
-                tone, text = "info", self._stop_clicks.confirm(str(device))
+                reply = self._stop_clicks.confirm(str(device))
             else:
                 reply = carry_out(self._session, kind, device)
-                tone, text = "warning" if reply.warnings else "info", str(reply)
+            tone = "warning" if reply.warnings or kind == "stop" else "info"
         except (Exception, KeyboardInterrupt) as error:
             log.swallowed()
-            tone, text = "error", _what_went_wrong(error)
-        text = fit_to_host(text)
+            tone, reply = "error", Reply(_what_went_wrong(error))
+        paragraphs = reply.paragraphs()
         if self._session.simulated:
-            text += "\nThis is a simulation: nothing real was changed."
+            paragraphs.append(paragraph("This is a simulation: nothing real was changed."))
         with self._lock:
-            self._answer = {"id": printable(ticket), "tone": tone, "text": text, "confirm": to_confirm}
+            self._answer = {
+                "id": printable(ticket),
+                "tone": tone,
+                "paragraphs": paragraphs,
+                "confirm": to_confirm,
+            }
             try:
                 self._refresh()
             except Exception:
@@ -79,8 +82,8 @@ class AccelWidget(LiveWidget):
     def _ipython_display_(self, **_: object) -> None:
         machine = self._session.catch_up()
         view = build_view(self._session.refresh(wait_for_start=False) if machine.probes.late else machine)
-        html = fallback_html(partial(as_html, view), self._snapshot_class)
-        self._display_after({"text/html": html, "text/plain": as_text(view)})
+        html = fallback_html(info(view, is_dated_above=True), self._snapshot_class)
+        self._display_after({"text/html": html, "text/plain": as_text(info(view), indent_commands=True)})
 
 
 class DemoWidget(AccelWidget):
@@ -94,9 +97,9 @@ class DemoWidget(AccelWidget):
         return self._demo
 
 
-def _what_went_wrong(error: BaseException) -> str:
-    if isinstance(error, (PinError, StopError)):
-        return str(error)
+def _what_went_wrong(error: BaseException) -> tuple[Message, ...]:
+    if isinstance(error, ReplyError):
+        return error.messages
     if isinstance(error, KeyboardInterrupt):
-        return "The click was interrupted."
-    return printable(f"The click failed: {type(error).__name__}: {error}")
+        return ("The click was interrupted.",)
+    return (f"The click failed: {type(error).__name__}: {error}",)

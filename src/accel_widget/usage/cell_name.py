@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 from enum import IntEnum
 
 from accel_widget import log
-from accel_widget.masking import LEFT_OUT, has_visitors, shown_code, shown_shell_line
-from accel_widget.model import printable
+from accel_widget.masking import LEFT_OUT, shown_code, shown_shell_line
+from accel_widget.text.host import has_visitors
+from accel_widget.text.outside import printable
 
 _LONGEST_NAME = 120
 # In characters. A larger cell is data, and parsing it a second time would delay it.

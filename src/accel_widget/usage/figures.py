@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal, NamedTuple
 
 from accel_widget.probe import samples
+from accel_widget.text.advice import Message
 from accel_widget.wording import MIB
 
 HOST = samples.HOST
@@ -21,7 +22,7 @@ class Verdict(NamedTuple):
     # For a table, as in "Waited for the data loader".
     label: str
     # What happened, and the next step. What to type stands in backticks.
-    text: str
+    advice: Message
 
 
 class DeviceUsage(NamedTuple):

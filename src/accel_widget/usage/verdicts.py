@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from accel_widget.text.advice import Advice, accel, set_variable
+from accel_widget.text.host import the_kernel
 from accel_widget.usage.counters import PoolChange
 from accel_widget.usage.figures import HOST, NOTICEABLE, DeviceUsage, Verdict
 from accel_widget.usage.window import Window
@@ -84,8 +86,11 @@ def _about_failures(window: Window, usage: DeviceUsage, change: PoolChange) -> I
         yield Verdict(
             "usage.fragmented",
             "Fragmented",
-            f"Memory ran short while {size(fragmented)} lay unused between tensors. Restart the kernel, and "
-            f"run this first:\n%env PYTORCH_{kind.upper()}_ALLOC_CONF=expandable_segments:True",
+            Advice(
+                f"Memory ran short while {size(fragmented)} lay unused between tensors. Restart "
+                f"{the_kernel()}, and run this first:",
+                set_variable(f"PYTORCH_{kind.upper()}_ALLOC_CONF", "expandable_segments:True"),
+            ),
         )
     if change.rise("failures") and window.status == "ok":
         yield RAN_OUT
@@ -120,6 +125,9 @@ class Growth:
             yield Verdict(
                 "usage.grows",
                 "Grows at each run",
-                f"Each of this cell's last {_GROWING_RUNS} runs added tensors, {size(sum(runs))} in all. "
-                "To see what holds them:\n%accel vars",
+                Advice(
+                    f"Each of this cell's last {_GROWING_RUNS} runs added tensors, {size(sum(runs))} in "
+                    "all. To see what holds them:",
+                    accel("vars"),
+                ),
             )

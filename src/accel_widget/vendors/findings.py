@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable
 from functools import partial
 from pathlib import Path
 
-from accel_widget.model import Finding, Severity, printable
+from accel_widget.model import Finding, Severity
 from accel_widget.system import container
-from accel_widget.wording import with_commands
+from accel_widget.text.advice import Advice, Message, as_advice, terminal
 
 UNREACHABLE = "The driver cannot reach {device}: {reason}."
 
@@ -25,15 +25,17 @@ class NoBindingsError(ImportError):
 class Template:
     """A finding with {blanks} in its message and its fix. Calling it fills them in."""
 
-    def __init__(self, severity: Severity, code: str, message: str, fix: str) -> None:
-        self._severity, self.code, self._texts = severity, code, (message, fix)
+    def __init__(self, severity: Severity, code: str, message: str, fix: Message) -> None:
+        self._severity, self.code, self._message, self._fix = severity, code, message, as_advice(fix)
 
     def __call__(self, device: str | None = None, **blanks: object) -> Finding:
-        # A line break from outside would add a command to the fix.
-        safe = {name: printable(value) if isinstance(value, str) else value for name, value in blanks.items()}
-        safe = {"device": device, "index": index_of(device or ""), **safe}
-        message, fix = (text.format(**safe) for text in self._texts)
-        return Finding(self.code, self._severity, message, fix, device=device)
+        blanks = {"device": device, "index": index_of(device or ""), **blanks}
+        actions = [
+            action._replace(words=tuple(word.format(**blanks) for word in action.words))
+            for action in self._fix.actions
+        ]
+        fix = Advice(self._fix.sentence.format(**blanks), *actions)
+        return Finding(self.code, self._severity, self._message.format(**blanks), fix, device=device)
 
 
 as_error = partial(Template, "error")
@@ -62,7 +64,7 @@ def no_permission(code: str, device: str, node: str) -> Finding:
 
 def metric_failed(code: str, device: str, figures: Iterable[str], tool: str) -> Finding:
     message = f"The driver failed to read {device}: {', '.join(figures)}."
-    fix = with_commands("Those figures are shown as unknown. Compare in a terminal:", tool)
+    fix = Advice("Those figures are shown as unknown. Compare in a terminal:", terminal(tool))
     return Finding(code, "warning", message, fix, device=device)
 
 

@@ -8,14 +8,14 @@ from typing import Literal, NamedTuple
 
 from accel_widget.model import Device, Finding, PinError
 from accel_widget.system import container, platforms
+from accel_widget.text.advice import Advice, Message, set_variable, unset_variable
 from accel_widget.vendors.readings import DriverReport
-from accel_widget.wording import unset_command, with_commands
 
 # A vendor's variables, by name. None is an unset variable.
 Mask = Mapping[str, str | None]
 
 
-def mask_fix(variable: str, showing_all: str | None, *, is_gpu: bool = True) -> str:
+def mask_fix(variable: str, showing_all: str | None, *, is_gpu: bool = True) -> Message:
     """For a mask that hides devices by mistake. `showing_all` is the value that hides none, if one does."""
     if is_gpu and platforms.in_slurm_job():
         # The other devices are other jobs', so no wider mask is offered.
@@ -25,8 +25,8 @@ def mask_fix(variable: str, showing_all: str | None, *, is_gpu: bool = True) -> 
         prose = "A container numbers its devices from 0, whatever the host calls them. To show them all"
     else:
         prose = "Correct it where it is set. To show every device, if you may use them all"
-    command = unset_command(variable) if showing_all is None else f"%env {variable}={showing_all}"
-    return with_commands(f"{prose}, run this before your code first looks for one:", command)
+    command = unset_variable(variable) if showing_all is None else set_variable(variable, showing_all)
+    return Advice(f"{prose}, run this before your code first looks for one:", command)
 
 
 def numbers_below(count: int) -> str:

@@ -10,9 +10,10 @@ from accel_widget.frameworks.jax import JaxBuild
 from accel_widget.frameworks.torch_build import TorchBuild
 from accel_widget.model import Finding, Memory, Severity
 from accel_widget.system import packages
+from accel_widget.text.advice import Advice, Message, pip, then_restart
+from accel_widget.text.host import the_kernel
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
-from accel_widget.wording import RESTART, then_restart
 
 GPU_ACCESS_FIX = (
     "Reboot, or recreate the container with GPU access. If that fails, reinstall the GPU's driver."
@@ -57,8 +58,8 @@ class Software:
         """Whether this torch, with the other installed packages, can compute on these devices."""
         return bool(self.torch_needs) and all(map(packages.distribution, self.torch_needs))
 
-    def install_torch(self, report: DriverReport, torch: TorchBuild) -> str:
-        return f"{self.torch_fix} and {RESTART}"
+    def install_torch(self, report: DriverReport, torch: TorchBuild) -> Message:
+        return f"{self.torch_fix} and then restart {the_kernel()}."
 
     def why_unsuited(self, report: DriverReport, torch: TorchBuild) -> Finding | None:
         """For a torch that does not work, where the cause is not that it is the wrong build."""
@@ -74,17 +75,17 @@ class Software:
         """Whether a torch with this GPU code runs on an architecture. None: it cannot be told."""
         return None
 
-    def install_code(self, report: DriverReport, torch: TorchBuild, architecture: str) -> str:
+    def install_code(self, report: DriverReport, torch: TorchBuild, architecture: str) -> Message:
         return self.install_torch(report, torch)
 
     def check_plugin(
         self, version: str, environ: Mapping[str, str], report: DriverReport
-    ) -> tuple[str, str] | None:
+    ) -> tuple[str, Message] | None:
         """If torch's plugin was made for another driver: what completes "It is made for", and the fix."""
         return None
 
-    def install_jax(self, report: DriverReport, torch: TorchBuild | None) -> str:
-        return jax_fix(f"'jax[{self.jax_extra}]'")
+    def install_jax(self, report: DriverReport, torch: TorchBuild | None) -> Message:
+        return jax_fix(f"jax[{self.jax_extra}]")
 
     def check_jax(self, report: DriverReport, jax: JaxBuild, severity: Severity) -> Iterable[Finding]:
         return ()
@@ -110,8 +111,8 @@ class Software:
         return FrameworkMemory()
 
 
-def jax_fix(arguments: str) -> str:
-    return then_restart("If you use JAX, install its plugin", f"%pip install -U {arguments}")
+def jax_fix(*arguments: str) -> Advice:
+    return then_restart("If you use JAX, install its plugin", pip("install", "-U", *arguments))
 
 
 def severity_for(report: DriverReport) -> Severity:

@@ -12,12 +12,13 @@ from typing import Any
 from accel_widget import log
 from accel_widget.doctor import redaction, throwaway
 from accel_widget.doctor.report import operating_system
-from accel_widget.model import plain, printable
+from accel_widget.model import plain
 from accel_widget.session.kernel import session
 from accel_widget.state import MachineState
 from accel_widget.system import packages
 from accel_widget.system.processes import launch_environment
 from accel_widget.system.tools import ToolError
+from accel_widget.text.outside import printable
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.verification import NotPassedError, SkippedError

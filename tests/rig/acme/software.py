@@ -1,7 +1,7 @@
 from accel_widget.frameworks.contract import KnownError
 from accel_widget.system import packages
+from accel_widget.text.advice import pip, then_restart
 from accel_widget.vendors.software import Software
-from accel_widget.wording import then_restart
 
 
 class AcmeSoftware(Software):
@@ -11,7 +11,7 @@ class AcmeSoftware(Software):
     )
 
     def install_torch(self, report, torch):
-        return then_restart("Install the plugin", "%pip install torch-acme")
+        return then_restart("Install the plugin", pip("install", "torch-acme"))
 
     def works_with(self, torch):
         return packages.distribution("torch-acme") is not None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,6 +13,7 @@ from accel_widget.cluster.reading import DeviceUse, NodeReading
 from accel_widget.gauge import gauge_parts
 from accel_widget.model import Device, Finding, Snapshot, changed
 from accel_widget.probe.supervisor import ProbeResults
+from accel_widget.text.advice import Advice, terminal
 from accel_widget.vendors.readings import DeviceReading
 
 
@@ -63,5 +65,9 @@ def _use(reading: DeviceReading, identity: str, placement: Placement, now: float
 
 
 def _for_a_node(finding: Finding) -> Finding:
-    """The magic would install it beside the notebook, and not on the node."""
-    return replace(finding, fix=finding.fix.replace("\n%pip", "\npip"))
+    """A package must be installed on the node, and not beside the notebook."""
+    actions = [
+        terminal(shlex.join(["pip", *action.words])) if action.kind == "pip" else action
+        for action in finding.advice.actions
+    ]
+    return replace(finding, advice=Advice(finding.advice.sentence, *actions))

@@ -9,10 +9,10 @@ from typing import Any
 from accel_widget.cluster.node.placement import Placement, Worker
 from accel_widget.model import Finding
 from accel_widget.system import processes
+from accel_widget.text.advice import Advice, terminal
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.vendor import RayResource
-from accel_widget.wording import with_commands
 
 # Ray counts in ten-thousandths.
 _ROUNDING = 1e-3
@@ -138,12 +138,12 @@ def _no_such_device(resource: RayResource, count: int, missing: Sequence[str]) -
 
 def _unknown_assignments(*, has_workers: bool) -> Finding:
     if has_workers:
-        fix = (
+        fix = Advice(
             "Ray's numbers cannot be matched to devices while one fails, if they are of several models, "
             "or if this release of Ray numbers them through another variable."
         )
     else:
         prose = "A frozen worker can keep Ray from answering. If it never does, install this on the node:"
-        fix = with_commands(prose, "pip install grpcio")
+        fix = Advice(prose, terminal("pip install grpcio"))
     message = "Ray has assigned some of this node's devices, but which is unknown."
     return Finding("cluster.assignments-unknown", "info", message, fix)

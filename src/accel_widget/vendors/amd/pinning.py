@@ -16,6 +16,8 @@ from itertools import takewhile
 from accel_widget import log
 from accel_widget.model import Device, Finding, PinError
 from accel_widget.system import descriptors
+from accel_widget.text.advice import Advice, Message, as_advice, set_variable
+from accel_widget.text.host import this_kernel
 from accel_widget.vendors.amd import CUDA, HIP, ROCR, kfd
 from accel_widget.vendors.pinning import (
     Mask,
@@ -27,7 +29,7 @@ from accel_widget.vendors.pinning import (
     numbers_below,
 )
 from accel_widget.vendors.readings import DeviceReading, DriverReport
-from accel_widget.wording import listed, with_commands
+from accel_widget.wording import listed
 
 _UNCOUNTED = "a lost, old or integrated GPU"
 _ROCR_ORDER = "It counts GPUs in rocminfo's order, which is not amd-smi's."
@@ -112,7 +114,7 @@ class AmdPinning(Pinning):
         return super().torch_names(visible[:sure] if visible[1:] else visible, mask, report)
 
 
-def _no_sure_number(ids: Sequence[str], report: DriverReport) -> str:
+def _no_sure_number(ids: Sequence[str], report: DriverReport) -> Message:
     why = (
         f"ROCm may not count {_UNCOUNTED} here, so no number is sure to mean {listed(ids)}, and the "
         "driver gives no UUID that does."
@@ -120,9 +122,9 @@ def _no_sure_number(ids: Sequence[str], report: DriverReport) -> str:
     order = [gpu.device.id for gpu in _rocr(None, report).gpus]
     value = ",".join(str(order.index(id_)) for id_ in ids)
     if not _rocr(value, report).certain:
-        return f"{why} Hide that GPU with {ROCR} before the kernel starts."
+        return f"{why} Hide that GPU with {ROCR} before {this_kernel()} starts."
     prose = f"{why} {ROCR} counts every GPU, so run this before your code first looks for one:"
-    return with_commands(prose, f"%env {ROCR}={value}")
+    return Advice(prose, set_variable(ROCR, value))
 
 
 def _beside_nvidia(report: DriverReport) -> bool:
@@ -219,7 +221,8 @@ def _findings(name: str, mask: Mask, result: _Filtered, count: int) -> list[Find
     if value is None or (result.certain and result.gpus and result.rejected is None):
         return []
     shown, fix = f"{name}={value!r}", mask_fix(name, numbers_below(count))
-    fix = f"{_ROCR_ORDER} {fix}" if name == ROCR else fix
+    if name == ROCR:
+        fix = as_advice(fix).after(_ROCR_ORDER)
     if not result.certain:
         message = f"Which GPUs {shown} means cannot be told, because ROCm may not count {_UNCOUNTED}."
         return [Finding("mask.ambiguous", "warning", message, "Where it is set, use UUIDs.")]
@@ -237,7 +240,7 @@ def _contradiction(mask: Mask) -> list[Finding]:
     message = f"{HIP}={hip!r} and {CUDA}={cuda!r} differ: ROCm follows the first, and vLLM refuses to start."
     # Nothing but a list of devices goes into a command, since a cell would expand braces.
     is_plain = re.fullmatch(r"[\w,-]+", hip)
-    fix = with_commands("Set both alike:", f"%env {CUDA}={hip}") if is_plain else "Set both alike."
+    fix = Advice("Set both alike:", set_variable(CUDA, hip)) if is_plain else "Set both alike."
     return [Finding("mask.contradiction", "warning", message, fix)]
 
 

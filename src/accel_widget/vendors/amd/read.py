@@ -12,6 +12,7 @@ from accel_widget import system
 from accel_widget.model import Device, Finding, Memory
 from accel_widget.system.platforms import how_to_get_a_gpu
 from accel_widget.system.ram import system_memory
+from accel_widget.text.advice import Advice, Message, terminal
 from accel_widget.vendors.amd import amdgpu, kfd, occupancy
 from accel_widget.vendors.findings import as_error, as_warning, may_open
 from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe, is_working
@@ -24,18 +25,23 @@ _GIVE_NODES = "Ask for a GPU in your job, or start the container with --device /
 _card_lost = as_error(
     "amd.device-lost",
     "{device} no longer answers on the PCI bus.",
-    "Use another GPU. An administrator must reset this one or reboot. A terminal shows the reason:\n"
-    "sudo dmesg | grep amdgpu",
+    Advice(
+        "Use another GPU. An administrator must reset this one or reboot. A terminal shows the reason:",
+        terminal("sudo dmesg | grep amdgpu"),
+    ),
 )
 _unreadable = as_error(
     "amd.unreadable-topology",
     "{file} cannot be understood, so a GPU may be missing and the others misnumbered.",
-    "Report that file's content, and compare in a terminal:\namd-smi list",
+    Advice("Report that file's content, and compare in a terminal:", terminal("amd-smi list")),
 )
 _no_compute = as_warning(
     "amd.no-compute",
     "The driver does not offer the AMD GPU at {addresses} for compute.",
-    "A terminal on the host shows the reason, such as missing PCIe atomics:\nsudo dmesg | grep kfd",
+    Advice(
+        "A terminal on the host shows the reason, such as missing PCIe atomics:",
+        terminal("sudo dmesg | grep kfd"),
+    ),
 )
 
 
@@ -192,8 +198,11 @@ def _missing_cards(topology: kfd.Topology) -> Iterator[Finding]:
             "amd.driver-not-loaded",
             "warning" if topology.nodes or topology.denied else "error",
             f"No driver is bound to the AMD GPU at {listed(unbound)}.",
-            "Load it in a terminal on the host. If it is loaded already, the log says what failed:\n"
-            "sudo modprobe amdgpu\nsudo dmesg | grep amdgpu",
+            Advice(
+                "Load it in a terminal on the host. If it is loaded already, the log says what failed:",
+                terminal("sudo modprobe amdgpu"),
+                terminal("sudo dmesg | grep amdgpu"),
+            ),
         )
     bound = [address for address, driver in absent.items() if driver]
     # A GPU that is kept from us gives no address, so it may be any of these.
@@ -201,7 +210,7 @@ def _missing_cards(topology: kfd.Topology) -> Iterator[Finding]:
         yield _no_compute(addresses=listed(bound))
 
 
-def _give_nodes() -> str:
+def _give_nodes() -> Message:
     return how_to_get_a_gpu() or _GIVE_NODES
 
 
@@ -227,7 +236,10 @@ def _barrier(nodes: Sequence[kfd.Node], integrated: bool) -> Finding | None:
                 "amd.device-no-permission",
                 "info" if integrated else "error",
                 f"This user may not open {path}, so ROCm cannot start.",
-                "Give a container that node's group with --group-add. Otherwise run this in a terminal, "
-                "and log in again:\nsudo usermod -aG render,video $USER",
+                Advice(
+                    "Give a container that node's group with --group-add. Otherwise run this in a "
+                    "terminal, and log in again:",
+                    terminal("sudo usermod -aG render,video $USER"),
+                ),
             )
     return None

@@ -15,9 +15,9 @@ from accel_widget.frameworks.torch_install import (
     minor_release,
 )
 from accel_widget.system import packages
+from accel_widget.text.advice import Advice, Message, set_variable
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.software import GPU_ACCESS_FIX, Software, jax_fix
-from accel_widget.wording import with_commands
 
 # The index that has each release of torch. Source: RELEASE.md in pytorch/pytorch.
 ROCM_FOR_TORCH: dict[tuple[int, ...], str] = {
@@ -52,9 +52,9 @@ class AmdSoftware(Software):
             "cuda",
             "spoils the context",
             usual_cause=BAD_ADDRESS,
-            fix=with_commands(
+            fix=Advice(
                 "To find the line at fault, run the step on the CPU, or run this first after the restart:",
-                "%env AMD_SERIALIZE_KERNEL=3",
+                set_variable("AMD_SERIALIZE_KERNEL", "3"),
             ),
         ),
         # Sources: ROCm/MIOpen#17 and #47, ROCm/tensorflow-upstream#82.
@@ -77,17 +77,17 @@ class AmdSoftware(Software):
     def works_with(self, torch: TorchBuild) -> bool:
         return torch.hip is not None
 
-    def install_torch(self, report: DriverReport, torch: TorchBuild) -> str:
+    def install_torch(self, report: DriverReport, torch: TorchBuild) -> Message:
         have = minor_release(torch)
         if (rocm := ROCM_FOR_TORCH.get(have)) and is_linux_x86():
             return install_torch(f"Install the build for ROCm {rocm}", torch, have, index=f"rocm{rocm}")
         return install_from_page("Install the ROCm build")
 
-    def install_jax(self, report: DriverReport, torch: TorchBuild | None) -> str:
+    def install_jax(self, report: DriverReport, torch: TorchBuild | None) -> Message:
         on_host = packages.release(system.text(system.path("/opt/rocm/.info/version")))[:1]
         if on_host == (7,) or packages.release(packages.version("jax")) < _JAX_BRINGS_ROCM:
             return super().install_jax(report, torch)
-        return jax_fix(f"'jax[{'rocm10' if on_host == (10,) else 'rocm'}]' --extra-index-url {_AMD_INDEX}")
+        return jax_fix(f"jax[{'rocm10' if on_host == (10,) else 'rocm'}]", "--extra-index-url", _AMD_INDEX)
 
     def has_code(
         self, code: Sequence[str], architecture: str, torch: TorchBuild, environ: Mapping[str, str]

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 from accel_widget.frameworks.contract import KnownError
 from accel_widget.frameworks.torch_build import NO_DEVICE
 from accel_widget.model import Finding
+from accel_widget.text.advice import Advice, unset_variable
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.startup import Startup
-from accel_widget.wording import unset_command, with_commands
 
 _OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 
@@ -45,7 +45,7 @@ class AmdStartup(Startup):
             "amd.bad-override",
             "warning",
             f"{_OVERRIDE}={value!r} {problem}, so ROCm may find no GPU, or crash on it.",
-            with_commands(
-                "Remove it where it is set, or run this first after a restart:", unset_command(_OVERRIDE)
+            Advice(
+                "Remove it where it is set, or run this first after a restart:", unset_variable(_OVERRIDE)
             ),
         )

@@ -11,6 +11,7 @@ from accel_widget import log, system
 from accel_widget.model import Device, Finding, Memory
 from accel_widget.system import tools
 from accel_widget.system.ram import system_memory
+from accel_widget.text.advice import Advice, terminal
 from accel_widget.vendors.apple import ioreg
 from accel_widget.vendors.findings import as_info, as_warning
 from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe
@@ -22,7 +23,11 @@ _NAMES = ("hw.memsize", "hw.optional.arm64", "sysctl.proc_translated", "machdep.
 _tool_failed = as_warning(
     "apple.no-metrics",
     "Figures of the Apple GPU are unknown: {error}.",
-    "Check that these work in a terminal:\nsysctl hw.memsize\nioreg -a -r -d 1 -c IOAccelerator",
+    Advice(
+        "Check that these work in a terminal:",
+        terminal("sysctl hw.memsize"),
+        terminal("ioreg -a -r -d 1 -c IOAccelerator"),
+    ),
 )
 _no_gpu = as_info(
     "apple.no-gpu",

@@ -19,6 +19,7 @@ from accel_widget.frameworks.torch_install import (
 )
 from accel_widget.model import Finding
 from accel_widget.system.packages import dotted, release
+from accel_widget.text.advice import Message
 from accel_widget.vendors.apple import VENDOR, VERSION_FILE
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.software import Software
@@ -50,7 +51,7 @@ class AppleSoftware(Software):
     def works_with(self, torch: TorchBuild) -> bool:
         return VENDOR.present() and _has_mps(torch.version)
 
-    def install_torch(self, report: DriverReport, torch: TorchBuild) -> str:
+    def install_torch(self, report: DriverReport, torch: TorchBuild) -> Message:
         have, macos = minor_release(torch), _running_macos()
         needed = _macos_for(have)
         update = f"Update macOS to {dotted(needed or MACOS_FOR_MPS[-1][1])} or later."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from accel_widget.model import Finding, Severity
+from accel_widget.text.advice import Advice, setting, terminal
 from accel_widget.vendors.findings import as_error, as_warning
 
 # The health of a chip that does not exist or has not started.
@@ -12,18 +13,25 @@ ABSENT = "UNKNOWN"
 driver_not_loaded = as_error(
     "ascend.driver-not-loaded",
     "This machine shows signs of Ascend, but no driver serves a chip: {reason}.",
-    "Install the Ascend driver on the host, again after a kernel update, and check it in a terminal:\n"
-    "npu-smi info",
+    Advice(
+        "Install the Ascend driver on the host, again after a kernel update, and check it in a terminal:",
+        terminal("npu-smi info"),
+    ),
 )
 refused = as_error(
     "ascend.driver-refused",
     "The Ascend driver turned npu-smi away, usually because another container has the chips: {reason}.",
-    "Stop that container, or start this one with other chips. Then check in a terminal:\nnpu-smi info",
+    Advice(
+        "Stop that container, or start this one with other chips. Then check in a terminal:",
+        terminal("npu-smi info"),
+    ),
 )
 unknown_ids = as_warning(
     "ascend.unknown-ids",
     "The Ascend chips' logical ids are a guess, so they cannot be pinned: {reason}.",
-    "Compare what these print in a terminal:\nnpu-smi info -m\nls /dev/davinci*",
+    Advice(
+        "Compare what these print in a terminal:", terminal("npu-smi info -m"), terminal("ls /dev/davinci*")
+    ),
 )
 chips_lost = as_warning(
     "ascend.device-lost",
@@ -58,8 +66,11 @@ def tool_failed(reason: str, *, listed: bool) -> Finding:
         "ascend.tool-failed",
         "warning" if listed else "error",
         f"{'Ascend figures are unknown' if listed else 'The Ascend chips cannot be listed'}: {reason}.",
-        "Check that npu-smi works. A container needs it and /usr/local/Ascend/driver mounted. "
-        "If it is only slow, allow more time:\n%config Accel.timeout = 30",
+        Advice(
+            "Check that npu-smi works. A container needs it and /usr/local/Ascend/driver mounted. If it "
+            "is only slow, allow more time:",
+            setting("timeout", 30),
+        ),
     )
 
 
@@ -68,7 +79,10 @@ def unreadable(reason: str, *, listed: bool) -> Finding:
         "ascend.unreadable-output",
         "warning" if listed else "error",
         f"{'Some Ascend figures are unknown' if listed else 'The Ascend chips cannot be listed'}: {reason}.",
-        "If this shows the chips in a terminal, report its output with this message:\nnpu-smi info",
+        Advice(
+            "If this shows the chips in a terminal, report its output with this message:",
+            terminal("npu-smi info"),
+        ),
     )
 
 
@@ -76,7 +90,10 @@ def health(device: str, key: tuple[int, int], status: str | None) -> Finding | N
     """An error for a chip that cannot be used. One with a Warning or an Alarm still takes work."""
     if status is None or status.upper() == "OK":
         return None
-    fix = f"Prefer another chip. A terminal shows the cause:\nnpu-smi info -t health -i {key[0]} -c {key[1]}"
+    fix = Advice(
+        "Prefer another chip. A terminal shows the cause:",
+        terminal(f"npu-smi info -t health -i {key[0]} -c {key[1]}"),
+    )
     if status.upper() == ABSENT:
         message = f"The driver cannot reach {device}."
         return Finding("ascend.device-lost", "error", message, fix, device=device)

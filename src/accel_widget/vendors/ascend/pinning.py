@@ -11,12 +11,12 @@ from collections.abc import Sequence
 
 from accel_widget.model import Device, Finding, PinError
 from accel_widget.system import descriptors
+from accel_widget.text.advice import Advice, accel, terminal
 from accel_widget.vendors.ascend import MASK, NODES
 from accel_widget.vendors.pinning import Mask, Pinning, PinPlan, RuntimeStatus, Visibility, mask_fix
 from accel_widget.vendors.readings import DriverReport
-from accel_widget.wording import with_commands
 
-_CHECK = with_commands("Check that this works in a terminal:", "npu-smi info -m")
+_CHECK = Advice("Check that this works in a terminal:", terminal("npu-smi info -m"))
 
 
 class AscendPinning(Pinning):
@@ -80,7 +80,7 @@ class AscendPinning(Pinning):
             # Not the empty string, which a runtime or a launcher can take for an unset variable.
             return PinPlan({MASK: "-1"})
         if doubt := _doubt(report):
-            raise PinError(f"A pin needs the chips' logical ids, which are unknown: {doubt}. {_CHECK}")
+            raise PinError(_CHECK.after(f"A pin needs the chips' logical ids, which are unknown: {doubt}."))
         return PinPlan({MASK: ",".join(str(device.index) for device in chosen)})
 
     def runtime(self) -> RuntimeStatus:
@@ -100,9 +100,9 @@ def _out_of_order(value: str, entry: str, named: list[str], ids: dict[str, str])
         "mask.hides-all",
         "warning",
         f"{MASK}={value!r} hides every Ascend chip: the ids must ascend, and {entry} does not.",
-        with_commands(
+        Advice(
             f"Write {','.join(in_order)} where it is set, or pin them:",
-            f"%accel pin {','.join(ids[e] for e in in_order)}",
+            accel("pin", ",".join(ids[e] for e in in_order)),
         ),
     )
     return Visibility(tuple(ids[e] for e in named), (), findings=(finding,))

@@ -12,6 +12,7 @@ from accel_widget.frameworks.torch_allocator import caching_allocator
 from accel_widget.frameworks.torch_build import WRONG_BUILD, WRONG_PLUGIN, TorchBuild
 from accel_widget.frameworks.torch_install import install_torch
 from accel_widget.system import packages
+from accel_widget.text.advice import Message
 from accel_widget.vendors.ascend import PLUGIN
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.software import Software
@@ -52,9 +53,9 @@ class AscendSoftware(Software):
         KnownError(r"NPU function error: ", "npu", "unknown"),
     )
 
-    def install_torch(self, report: DriverReport, torch: TorchBuild) -> str:
+    def install_torch(self, report: DriverReport, torch: TorchBuild) -> Message:
         pair = PLUGIN.release_for(torch.version)
-        return install_torch("Install torch-npu", torch, packages.release(pair), f"'torch-npu=={pair}.*'")
+        return install_torch("Install torch-npu", torch, packages.release(pair), f"torch-npu=={pair}.*")
 
     def check_plugin(
         self, version: str, environ: Mapping[str, str], report: DriverReport

@@ -9,6 +9,7 @@ from pathlib import Path
 from accel_widget import system
 from accel_widget.frameworks.contract import TorchPlugin
 from accel_widget.system import pci_bus
+from accel_widget.text.host import the_kernel
 from accel_widget.vendors.vendor import RayResource, Vendor
 
 MODULES = "HABANA_VISIBLE_MODULES"
@@ -26,8 +27,8 @@ PLUGIN = TorchPlugin(
     (1, 24),
     version_file="torch/required_version.txt",
     repair="Use Intel's Gaudi PyTorch image, or repair the installation with Intel's installer.",
-    mismatch_fix="Put back the torch {torch} of Intel's Gaudi image or installer, "
-    "and then restart the kernel.",
+    mismatch_fix=f"Put back the torch {{torch}} of Intel's Gaudi image or installer, "
+    f"and then restart {the_kernel()}.",
 )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from accel_widget.text.advice import Advice, pip, terminal
 from accel_widget.vendors.findings import UNREACHABLE, as_error, as_warning
 
 _GIVE_NODES = "Start the container with --runtime=habana and the cards in HABANA_VISIBLE_DEVICES."
@@ -10,7 +11,11 @@ _STATUS = "{device} reports the status {status!r}."
 driver_not_loaded = as_error(
     "gaudi.driver-not-loaded",
     "This machine shows signs of Gaudi, but the driver lists no card: {reasons}.",
-    "Load the driver in a terminal of the host, and check it:\nsudo modprobe habanalabs\nhl-smi",
+    Advice(
+        "Load the driver in a terminal of the host, and check it:",
+        terminal("sudo modprobe habanalabs"),
+        terminal("hl-smi"),
+    ),
 )
 no_nodes = as_error(
     "gaudi.no-device-node", "The host has Gaudi cards, but none has a node in /dev.", _GIVE_NODES
@@ -25,7 +30,9 @@ not_operational = as_error(
 no_metrics = as_warning(
     "gaudi.no-metrics",
     "Gaudi memory and load are unknown: {reasons}.",
-    "Check that hl-smi works in a terminal, or install Intel's bindings:\n%pip install habana-pyhlml",
+    Advice(
+        "Check that hl-smi works in a terminal, or install Intel's bindings:", pip("install", "habana-pyhlml")
+    ),
 )
 card_lost = as_error(
     "gaudi.device-lost", UNREACHABLE, "Use another card, and look for habanalabs lines in dmesg."

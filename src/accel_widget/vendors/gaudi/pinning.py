@@ -12,6 +12,8 @@ from collections.abc import Sequence
 from accel_widget import log, system
 from accel_widget.model import Device, Finding, PinError
 from accel_widget.system import descriptors
+from accel_widget.text.advice import Advice, terminal
+from accel_widget.text.host import this_notebook
 from accel_widget.vendors.gaudi import MODULE, MODULES, NODES, PCI_ID
 from accel_widget.vendors.pinning import Mask, Pinning, PinPlan, RuntimeStatus, Visibility
 from accel_widget.vendors.readings import DriverReport
@@ -19,9 +21,12 @@ from accel_widget.vendors.readings import DriverReport
 # Intel's guide "Multiple Tenants on HPU" advises these for jobs on part of a machine.
 _ADVISED = ({0, 1}, {2, 3}, {4, 5}, {6, 7}, {0, 1, 2, 3}, {4, 5, 6, 7})
 _RANKS_INHERIT = (
-    f"Ranks launched from this notebook inherit {MODULE}, so all of them would ask for this card."
+    f"Ranks launched from {this_notebook()} inherit {MODULE}, so all of them would ask for this card."
 )
-_SET_DEVICE = "This notebook needs torch.hpu.set_device(0) first, or it takes any free card, pinned or not."
+_SET_DEVICE = (
+    f"{this_notebook().capitalize()} needs torch.hpu.set_device(0) first, or it takes any free card, pinned "
+    "or not."
+)
 _CANNOT_HIDE = "Gaudi has no setting that hides every card. To leave them free, do not use 'hpu'."
 
 
@@ -90,8 +95,9 @@ def _invalid(mask: Mask, problem: str) -> Finding:
     shown = " with ".join(
         f"{name}={mask[name]!r}" for name in (MODULES, MODULE) if mask.get(name) is not None
     )
-    fix = (
-        "Correct it where it is set. To list the module ids, in a terminal:\nhl-smi -Q index,module_id -f csv"
+    fix = Advice(
+        "Correct it where it is set. To list the module ids, in a terminal:",
+        terminal("hl-smi -Q index,module_id -f csv"),
     )
     return Finding("mask.invalid", "warning", f"{shown} {problem}.", fix)
 

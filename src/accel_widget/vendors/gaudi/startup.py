@@ -14,6 +14,8 @@ from accel_widget import system
 from accel_widget.frameworks.contract import KnownError
 from accel_widget.model import Finding
 from accel_widget.system.packages import release
+from accel_widget.text.advice import Advice, terminal
+from accel_widget.text.host import the_kernel
 from accel_widget.vendors.findings import as_warning
 from accel_widget.vendors.gaudi import card_folders
 from accel_widget.vendors.readings import DriverReport
@@ -27,15 +29,20 @@ _NO_DEVICE = r"failed to find matching Habana IB device"
 _no_module = as_warning(
     "gaudi.no-infiniband",
     "The module habanalabs_ib is not loaded, and the Gaudi runtime needs it to acquire a card.",
-    "Load it in a terminal of the host, then restart the kernel. A container must be recreated:\n"
-    "sudo modprobe -a ib_uverbs habanalabs_ib",
+    Advice(
+        f"Load it in a terminal of the host, then restart {the_kernel()}. A container must be recreated:",
+        terminal("sudo modprobe -a ib_uverbs habanalabs_ib"),
+    ),
 )
 _no_device = as_warning(
     "gaudi.no-infiniband",
     "The module habanalabs_ib has made no InfiniBand device (hbl_N or hlib_N), and the Gaudi runtime needs "
     "one to acquire a card.",
-    "On the host, have ib_uverbs loaded and then all of the habanalabs modules reloaded. To see what went "
-    "wrong, in a terminal there:\nsudo dmesg | grep habanalabs",
+    Advice(
+        "On the host, have ib_uverbs loaded and then all of the habanalabs modules reloaded. To see "
+        "what went wrong, in a terminal there:",
+        terminal("sudo dmesg | grep habanalabs"),
+    ),
 )
 _no_node = as_warning(
     "gaudi.no-infiniband",

@@ -6,17 +6,19 @@ import os
 from collections.abc import Iterator, Sequence
 
 from accel_widget.model import Finding, Severity
+from accel_widget.text.advice import Advice, terminal
+from accel_widget.text.host import the_kernel
 from accel_widget.vendors.findings import UNREACHABLE, as_error, as_info, as_warning
 from accel_widget.vendors.intel.sysfs import Function
 from accel_widget.wording import listed
 
 METRIC_FAILED = "intel.metric-failed"
-_LOG = "sudo dmesg | grep -wE 'xe|i915'"
+_LOG = terminal("sudo dmesg | grep -wE 'xe|i915'")
 
 no_metrics = as_warning(
     "intel.no-metrics",
     "Intel GPU usage and load are unknown: {reason}.",
-    "Update the packages libze1 and libze-intel-gpu1, then restart the kernel.",
+    f"Update the packages libze1 and libze-intel-gpu1, then restart {the_kernel()}.",
 )
 usage_unknown = as_info(
     "intel.usage-unknown",
@@ -25,12 +27,17 @@ usage_unknown = as_info(
     "Linux and libze-intel-gpu1.",
 )
 lost = as_error(
-    "intel.device-lost", UNREACHABLE, f"An administrator must reset it. A terminal shows the reason:\n{_LOG}"
+    "intel.device-lost",
+    UNREACHABLE,
+    Advice("An administrator must reset it. A terminal shows the reason:", _LOG),
 )
 memory_unhealthy = as_warning(
     "intel.memory-unhealthy",
     "The driver calls the memory of {device} {health}.",
-    "Prefer another GPU, and have an administrator check this one in a terminal:\nxpu-smi health -l",
+    Advice(
+        "Prefer another GPU, and have an administrator check this one in a terminal:",
+        terminal("xpu-smi health -l"),
+    ),
 )
 
 
@@ -52,8 +59,11 @@ def unlisted(functions: Sequence[Function], any_listed: bool, reasons: Sequence[
             "intel.driver-not-loaded",
             severity(some),
             f"No kernel driver has taken {gpus(some)}.",
-            "Load one in a terminal on the host. If the log calls the card unsupported, update Linux:\n"
-            f"sudo modprobe -a xe i915\n{_LOG}",
+            Advice(
+                "Load one in a terminal on the host. If the log calls the card unsupported, update Linux:",
+                terminal("sudo modprobe -a xe i915"),
+                _LOG,
+            ),
         )
     # A container that was given some of the host's cards is not missing the others.
     if bound and not given and not any_listed:
@@ -68,8 +78,10 @@ def unlisted(functions: Sequence[Function], any_listed: bool, reasons: Sequence[
             "intel.device-no-permission",
             severity(some),
             f"This user may not open {listed(f.render_node or '' for f in some)}.",
-            "In Docker, use --group-add. Otherwise run this in a terminal, and log in again:\n"
-            "sudo usermod -aG render $USER",
+            Advice(
+                "In Docker, use --group-add. Otherwise run this in a terminal, and log in again:",
+                terminal("sudo usermod -aG render $USER"),
+            ),
         )
     some = [f for f in given if f.can_be_opened]
     if some and any_listed:
@@ -77,12 +89,12 @@ def unlisted(functions: Sequence[Function], any_listed: bool, reasons: Sequence[
             "intel.device-not-listed",
             "warning",
             f"Level Zero does not list {gpus(some)}.",
-            f"Update libze-intel-gpu1, unless this shows a fault in a terminal:\n{_LOG}",
+            Advice("Update libze-intel-gpu1, unless this shows a fault in a terminal:", _LOG),
         )
     elif some:
         yield Finding(
             "intel.no-compute-driver",
             severity(some),
             f"Level Zero does not list {gpus(some)}: {'; '.join(reasons)}.",
-            "Install or update the packages libze1 and libze-intel-gpu1, then restart the kernel.",
+            f"Install or update the packages libze1 and libze-intel-gpu1, then restart {the_kernel()}.",
         )

@@ -10,6 +10,7 @@ from accel_widget import log
 from accel_widget.frameworks.torch_build import torch_build
 from accel_widget.model import Device, PinError
 from accel_widget.system import packages
+from accel_widget.text.host import the_kernel
 from accel_widget.vendors.intel import MASK, NOSET, SELECTOR, checks, layout
 from accel_widget.vendors.intel.layout import Unit
 from accel_widget.vendors.intel.visibility import exposure
@@ -55,8 +56,8 @@ class IntelPinning(Pinning):
         lost = {finding.device for finding in report.findings if finding.code == checks.lost.code}
         if earlier := [unit.ids[0] for unit in counted[: max(positions, default=0)] if unit.ids[0] in lost]:
             raise PinError(
-                f"{earlier[0]} is lost, so the runtime may number the GPUs after it differently. "
-                "Have it reset, or restart the kernel so that the GPUs are counted again."
+                f"{earlier[0]} is lost, so the runtime may number the GPUs after it differently. Have "
+                f"it reset, or restart {the_kernel()} so that the GPUs are counted again."
             )
 
         entries, notes = [], []

@@ -14,6 +14,8 @@ from accel_widget.frameworks.torch_build import NO_DEVICE, WRONG_BUILD, TorchBui
 from accel_widget.frameworks.torch_install import host_architecture, install_torch, minor_release
 from accel_widget.model import Device, Finding, Memory
 from accel_widget.system import packages
+from accel_widget.text.advice import Message
+from accel_widget.text.host import this_kernel
 from accel_widget.vendors.intel import layout
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.software import FrameworkMemory, Software
@@ -68,7 +70,7 @@ class IntelSoftware(Software):
             or "xpu" in (packages.version("intel-extension-for-pytorch") or "")
         )
 
-    def install_torch(self, report: DriverReport, torch: TorchBuild) -> str:
+    def install_torch(self, report: DriverReport, torch: TorchBuild) -> Message:
         if host_architecture() != "x86_64":
             return "PyTorch publishes its XPU build only for x86-64. On this host, build it from source."
         release = max(minor_release(torch), _MEMORY_FROM_TORCH)
@@ -113,7 +115,7 @@ class IntelSoftware(Software):
                 failures[device.id] = str(error).strip().partition("\n")[0][:200] or type(error).__name__
         why = "; ".join(dict.fromkeys(reason.rstrip(".") for reason in failures.values()))
         message = f"torch.xpu.mem_get_info cannot tell the usage of {listed(failures)}: {why}."
-        fix = "The GPU still works. torch.xpu.memory_reserved() gives this kernel's own share."
+        fix = f"The GPU still works. torch.xpu.memory_reserved() gives {this_kernel()}'s own share."
         finding = Finding("intel.torch-usage-unknown", "info", message, fix)
         return FrameworkMemory(memory, (finding,) if failures else ())
 

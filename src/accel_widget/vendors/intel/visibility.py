@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from accel_widget import log
 from accel_widget.model import Finding
+from accel_widget.text.advice import Advice, Message, set_variable, terminal, unset_variable
 from accel_widget.vendors.intel import MASK, SELECTOR, layout, selector
 from accel_widget.vendors.intel.layout import Unit
 from accel_widget.vendors.pinning import Mask, mask_fix
 from accel_widget.vendors.readings import DriverReport
-from accel_widget.wording import unset_command, with_commands
 
 _BACKEND = "level_zero"
 # What Ray and Slurm write for a job without GPUs. SYCL rejects both, and so finds no device.
@@ -59,7 +59,9 @@ def exposure(mask: Mask, report: DriverReport) -> Exposure:
         if doubt is None or found.units in (None, everything) or _is_past_all(mask, left):
             return found
         message = f"Which GPUs {_shown(mask, MASK, SELECTOR)} means cannot be told, because {doubt}."
-        unclear = Finding("mask.ambiguous", "warning", message, "Compare in a terminal:\nsycl-ls")
+        unclear = Finding(
+            "mask.ambiguous", "warning", message, Advice("Compare in a terminal:", terminal("sycl-ls"))
+        )
     # A selector that hides every GPU by itself needs no numbers.
     alone = _selected({**mask, MASK: None}, Affinity(everything), report)
     return alone if alone.fails or not alone.units else Exposure(None, (unclear,))
@@ -82,7 +84,7 @@ def _selected(mask: Mask, left: Affinity, report: DriverReport) -> Exposure:
     except selector.SelectorError as error:
         log.swallowed()
         problem = f"makes SYCL find no device, because {error}"
-        fix = with_commands("Unset it, or correct it:", f"%env {SELECTOR}={_meant(value)}")
+        fix: Message = Advice("Unset it, or correct it:", set_variable(SELECTOR, _meant(value)))
         return Exposure(None, (*findings, _finding("invalid", mask, SELECTOR, problem, fix)), fails=True)
     # A single tile has no sub-devices.
     parts = [len(unit.tiles) if unit.tiles[1:] else 0 for unit in left.units]
@@ -129,7 +131,7 @@ def _stray(
                 f"{_shown(mask, SELECTOR)} names device {position}, but it counts from 0 among the {count} "
                 f"that {_shown(mask, MASK)} leaves.",
                 # Not another selector: from torch 2.16, any of them makes torch.xpu.utilization() raise.
-                with_commands("Unset it, since the mask alone is enough:", unset_command(SELECTOR)),
+                Advice("Unset it, since the mask alone is enough:", unset_variable(SELECTOR)),
             )
         if not 0 <= position < count and leaves_some:
             return _finding("invalid", mask, SELECTOR, f"names device {position}, which is not here")
@@ -149,7 +151,7 @@ def _shown(mask: Mask, *names: str) -> str:
     return " with ".join(f"{name}={mask[name]!r:.200}" for name in names if mask.get(name) is not None)
 
 
-def _finding(kind: str, mask: Mask, name: str, problem: str, fix: str | None = None) -> Finding:
+def _finding(kind: str, mask: Mask, name: str, problem: str, fix: Message | None = None) -> Finding:
     # How many numbers there are depends on the hierarchy, and without the variable all are shown.
     fix = fix or mask_fix(name, None)
     return Finding(f"mask.{kind}", "warning", f"{_shown(mask, name)} {problem}.", fix)

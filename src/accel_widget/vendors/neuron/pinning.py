@@ -9,11 +9,12 @@ from itertools import pairwise
 from accel_widget import log
 from accel_widget.model import Device, Finding, PinError
 from accel_widget.system import descriptors
+from accel_widget.text.advice import Advice, set_variable, unset_variable
+from accel_widget.text.host import this_kernel
 from accel_widget.vendors.neuron import COUNT, GROUPING, NODES, RANGE, cores
 from accel_widget.vendors.neuron.cores import CoreError
 from accel_widget.vendors.pinning import Mask, Pinning, PinPlan, RuntimeStatus, Visibility, mask_fix
 from accel_widget.vendors.readings import DriverReport
-from accel_widget.wording import unset_command, with_commands
 
 _FRAMEWORKS = ("libneuronxla", "torch_neuronx", "torch_neuron")
 _CANNOT_HIDE = "Neuron has no setting that hides every core. To leave them free, do not use 'xla'."
@@ -58,16 +59,16 @@ class NeuronPinning(Pinning):
             value = None
         elif not all(offer[id_] for id_ in ids):
             raise PinError(
-                f"This kernel was launched with {RANGE}={launch[RANGE]!r}, which leaves it only half of a "
-                f"logical core. Set {GROUPING[0]} as it was at launch."
+                f"{this_kernel().capitalize()} was launched with {RANGE}={launch[RANGE]!r}, which "
+                f"leaves it only half of a logical core. Set {GROUPING[0]} as it was at launch."
             )
         elif not _is_run(taken):
             raise _gap(chosen, offer, self.visibility(launch, report).allowed, report)
         else:
             value = cores.spell(taken)
         notes = tuple(
-            f"Only {len(offer[id_])} of the {width} cores of {id_}, since the kernel was launched with "
-            f"{RANGE}={launch[RANGE]}."
+            f"Only {len(offer[id_])} of the {width} cores of {id_}, since {this_kernel()} was launched "
+            f"with {RANGE}={launch[RANGE]}."
             for id_ in ids
             if len(offer[id_]) < width
         )
@@ -108,7 +109,7 @@ def _by_count(mask: Mask, report: DriverReport) -> Visibility:
     total = width * len(everything)
     if count > total:
         message = f"{COUNT}={mask[COUNT]!r} asks for more than the {total} Neuron cores here."
-        fix = with_commands("Ask for no more than there are:", f"%env {COUNT}={total}")
+        fix = Advice("Ask for no more than there are:", set_variable(COUNT, total))
         return Visibility(everything, (), findings=(Finding("mask.hides-all", "warning", message, fix),))
     if not count or count > total - width:
         return Visibility(everything, everything)
@@ -141,7 +142,7 @@ def _by_range(value: str, mask: Mask, report: DriverReport) -> Visibility:
                 "mask.contradiction",
                 "warning",
                 message,
-                with_commands(f"Unset {COUNT}:", unset_command(COUNT)),
+                Advice(f"Unset {COUNT}:", unset_variable(COUNT)),
             )
         )
     hints = {id_: f"with {len(own)} of its {width} cores" for id_, own in found.items() if len(own) < width}
@@ -210,4 +211,7 @@ def _warnings(total: int, launch: Mask, chosen: Sequence[Device]) -> Iterator[st
         )
     with log.suppress(CoreError):
         if not launch.get(RANGE) and 0 < cores.count(launch) < total:
-            yield f"This pin takes {total} cores, but the kernel was launched with {COUNT}={launch[COUNT]}."
+            yield (
+                f"This pin takes {total} cores, but {this_kernel()} was launched with "
+                f"{COUNT}={launch[COUNT]}."
+            )

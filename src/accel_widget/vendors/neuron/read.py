@@ -11,6 +11,7 @@ from pathlib import Path
 from accel_widget import system
 from accel_widget.model import Device, Finding, Holder, Memory, State
 from accel_widget.system import descriptors
+from accel_widget.text.advice import Advice, terminal
 from accel_widget.vendors.findings import as_error, as_warning, may_open, no_permission
 from accel_widget.vendors.neuron import NODES, device_folders, device_nodes, devices_on_bus
 from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe
@@ -30,8 +31,10 @@ _MONITORS = ("neuron-ls", "neuron-top", "neuron-monitor")
 _driver_not_loaded = as_error(
     "neuron.driver-not-loaded",
     "This machine has Neuron devices on its PCI bus, but the driver lists none.",
-    "Load it in a terminal on the host. If that fails, reinstall aws-neuronx-dkms for the running Linux:\n"
-    "sudo modprobe neuron",
+    Advice(
+        "Load it in a terminal on the host. If that fails, reinstall aws-neuronx-dkms for the running Linux:",
+        terminal("sudo modprobe neuron"),
+    ),
 )
 _no_node = as_error(
     "neuron.no-device-node",
@@ -41,8 +44,10 @@ _no_node = as_error(
 _devices_lost = as_error(
     "neuron.device-lost",
     "The PCI bus has {on_bus} Neuron devices, but the driver lists only {listed}.",
-    "Stopping and starting the instance moves it to other hardware. A terminal shows the reason:\n"
-    "sudo dmesg | grep neuron",
+    Advice(
+        "Stopping and starting the instance moves it to other hardware. A terminal shows the reason:",
+        terminal("sudo dmesg | grep neuron"),
+    ),
 )
 _ecc_errors = as_warning(
     "neuron.ecc-errors",

@@ -10,6 +10,7 @@ from accel_widget import system
 from accel_widget.frameworks.contract import KnownError
 from accel_widget.model import Finding
 from accel_widget.system import packages
+from accel_widget.text.host import the_kernel
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.startup import Startup
 
@@ -18,8 +19,8 @@ _NO_RUNTIME = Finding(
     "neuron.no-runtime",
     "error",
     f"The Neuron runtime, {_LIBRARY}, cannot be found. pip does not bring it.",
-    "Install the system's packages aws-neuronx-runtime-lib and aws-neuronx-collectives, then restart the "
-    "kernel.",
+    "Install the system's packages aws-neuronx-runtime-lib and aws-neuronx-collectives, then restart "
+    f"{the_kernel()}.",
 )
 _SIGNS = {
     # Source: aws-neuron/aws-neuron-sdk#655.

@@ -15,8 +15,9 @@ from typing import Any
 from accel_widget import log
 from accel_widget.model import Finding
 from accel_widget.system import packages
+from accel_widget.text.advice import Advice, pip
 from accel_widget.vendors.findings import NoBindingsError
-from accel_widget.wording import listed, with_commands
+from accel_widget.wording import listed
 
 _MODULE = "pynvml"
 # Bindings with neither name are too old: they give bytes for text, and count the driver's memory as used.
@@ -52,15 +53,15 @@ def _no_bindings() -> Finding:
         for package in packages.matching("pynvml|nvidia-ml-py3")
         if packages.release(package.version) < (12,)
     ]
-    reinstall = "%pip install --force-reinstall nvidia-ml-py"
+    reinstall = pip("install", "--force-reinstall", "nvidia-ml-py")
     if rivals:
         names = listed(f"{package.name} {package.version}" for package in rivals)
         cause = f"an old package has taken the place of nvidia-ml-py: {names}"
-        removal = f"%pip uninstall -y {' '.join(package.name for package in rivals)}"
-        fix = with_commands("Remove it. nvidia-ml-py provides the same module, pynvml:", removal, reinstall)
+        removal = pip("uninstall", "-y", *(package.name for package in rivals))
+        fix = Advice("Remove it. nvidia-ml-py provides the same module, pynvml:", removal, reinstall)
     else:
         cause = "nvidia-ml-py is missing, damaged or too old"
-        fix = with_commands("Install it again:", reinstall)
+        fix = Advice("Install it again:", reinstall)
     return Finding("nvidia.probe-failed", "error", f"No NVIDIA GPU can be read, because {cause}.", fix)
 
 

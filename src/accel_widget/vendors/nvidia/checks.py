@@ -9,6 +9,7 @@ from accel_widget import system
 from accel_widget.model import Finding
 from accel_widget.system import container, pci_bus
 from accel_widget.system.platforms import how_to_get_a_gpu
+from accel_widget.text.advice import Advice, terminal
 from accel_widget.vendors.findings import (
     UNREACHABLE,
     as_error,
@@ -19,7 +20,6 @@ from accel_widget.vendors.findings import (
     without_driver,
 )
 from accel_widget.vendors.nvidia import cards_on_bus
-from accel_widget.wording import with_commands
 
 # NVML's return codes.
 NOT_SUPPORTED = 3
@@ -37,19 +37,27 @@ UNKNOWN = 999
 # NVML's reasons for lowered clocks.
 _IDLE, _HARDWARE_SLOWDOWN, _SOFTWARE_THERMAL, _HARDWARE_THERMAL, _POWER_BRAKE = 0x1, 0x8, 0x20, 0x40, 0x80
 
-_LOG = "sudo dmesg | grep NVRM"
-_RESET = "Use another GPU. This one needs a reboot, or a reset in a terminal:\nsudo nvidia-smi -i {index} -r"
+_LOG = terminal("sudo dmesg | grep NVRM")
+_RESET = Advice(
+    "Use another GPU. This one needs a reboot, or a reset in a terminal:",
+    terminal("sudo nvidia-smi -i {index} -r"),
+)
 
 prohibited = as_warning(
     "nvidia.compute-prohibited",
     "{device} is in the compute mode Prohibited.",
-    "Use another GPU, or have an administrator allow it in a terminal:\n"
-    "sudo nvidia-smi -i {index} -c DEFAULT",
+    Advice(
+        "Use another GPU, or have an administrator allow it in a terminal:",
+        terminal("sudo nvidia-smi -i {index} -c DEFAULT"),
+    ),
 )
 no_slices = as_warning(
     "nvidia.no-slices",
     "{device} is in MIG mode with no slice that this process may use.",
-    "Have an administrator create slices, or turn MIG off in a terminal:\nsudo nvidia-smi -i {index} -mig 0",
+    Advice(
+        "Have an administrator create slices, or turn MIG off in a terminal:",
+        terminal("sudo nvidia-smi -i {index} -mig 0"),
+    ),
 )
 NO_DEVICES = Finding(
     "nvidia.no-devices",
@@ -57,7 +65,7 @@ NO_DEVICES = Finding(
     "An NVIDIA card is on the PCI bus, but the driver lists no GPU.",
     # Only a probe imports this module, and its variables do not change.
     how_to_get_a_gpu()
-    or with_commands(
+    or Advice(
         "Ask for a GPU in your job or container. In a terminal on the host, see the driver's log:", _LOG
     ),
 )
@@ -65,13 +73,15 @@ NO_METRICS = Finding(
     "nvidia.no-metrics",
     "info",
     "This Jetson has no working NVML, so load and holders are unknown.",
-    "To see its load, run this in a terminal:\ntegrastats",
+    Advice("To see its load, run this in a terminal:", terminal("tegrastats")),
 )
 _unbound = as_warning(
     "nvidia.card-without-driver",
     "The NVIDIA card at {address} is on the PCI bus, but no driver has taken it.",
-    "The driver may be too new or too old for it. In a terminal on the host, see why:\n"
-    "sudo dmesg | grep {address}",
+    Advice(
+        "The driver may be too new or too old for it. In a terminal on the host, see why:",
+        terminal("sudo dmesg | grep {address}"),
+    ),
 )
 _denied = as_warning(
     "nvidia.device-no-permission",
@@ -119,7 +129,7 @@ def driver_failure(code: int, reason: str) -> Finding:
             "This machine shows signs of an NVIDIA GPU, but the driver's NVML library cannot be loaded.",
             "Start the container with GPU access: --gpus all in Docker, or --nv in Apptainer."
             if contained
-            else with_commands("Install the NVIDIA driver, then check it in a terminal:", "nvidia-smi"),
+            else Advice("Install the NVIDIA driver, then check it in a terminal:", terminal("nvidia-smi")),
         )
     if code == DRIVER_NOT_LOADED and container.in_sandbox():
         return Finding(
@@ -133,9 +143,9 @@ def driver_failure(code: int, reason: str) -> Finding:
             "nvidia.driver-not-loaded",
             "error",
             "NVIDIA's software is installed, but its kernel driver is not loaded.",
-            with_commands(
+            Advice(
                 "Load it in a terminal on the host. If that fails, reinstall it for the running Linux:",
-                "sudo modprobe nvidia",
+                terminal("sudo modprobe nvidia"),
             ),
         )
     if code in (NO_PERMISSION, BLOCKED_BY_SYSTEM):
@@ -156,8 +166,8 @@ def driver_failure(code: int, reason: str) -> Finding:
         "nvidia.driver-error",
         "error",
         f"The NVIDIA driver failed: {reason}.",
-        with_commands(
-            "A reboot often clears it. For the cause, run these in a terminal:", "nvidia-smi", _LOG
+        Advice(
+            "A reboot often clears it. For the cause, run these in a terminal:", terminal("nvidia-smi"), _LOG
         ),
     )
 
@@ -179,9 +189,9 @@ def ecc_errors(device: str, count: int | None) -> Finding | None:
         "nvidia.ecc-errors",
         "error",
         f"{device} has had {count} uncorrected memory error{'s' * (count > 1)} since the driver was loaded.",
-        with_commands(
+        Advice(
             "Use another GPU. This one needs replacing if the errors return after a reset in a terminal:",
-            f"sudo nvidia-smi -i {index_of(device)} -r",
+            terminal(f"sudo nvidia-smi -i {index_of(device)} -r"),
         ),
         device=device,
     )
@@ -203,9 +213,9 @@ def throttled(device: str, reasons: int | None) -> Finding | None:
         "nvidia.throttled",
         "warning",
         f"{device} is running slowly because {cause}.",
-        with_commands(
+        Advice(
             f"If this lasts, use another GPU and have the {parts} checked. A terminal shows more:",
-            f"nvidia-smi -i {index_of(device)} -q -d PERFORMANCE",
+            terminal(f"nvidia-smi -i {index_of(device)} -q -d PERFORMANCE"),
         ),
         device=device,
     )

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from accel_widget.frameworks.contract import BAD_ADDRESS, BAD_INDEX, KnownError
 from accel_widget.frameworks.torch_build import NO_CODE, NO_DEVICE
-from accel_widget.wording import with_commands
+from accel_widget.text.advice import Advice, set_variable
 
-_FIND_THE_LINE = with_commands(
+_FIND_THE_LINE = Advice(
     "The traceback may show a later line than the one at fault. To find that one, run the step on the CPU, "
     "or run this first after the restart:",
-    "%env CUDA_LAUNCH_BLOCKING=1",
+    set_variable("CUDA_LAUNCH_BLOCKING", "1"),
 )
 
 ERRORS = (

@@ -17,6 +17,7 @@ from functools import partial
 from itertools import pairwise
 
 from accel_widget.model import Device, Finding, PinError
+from accel_widget.text.advice import Advice, accel
 from accel_widget.vendors.nvidia import MASK, ORDER
 from accel_widget.vendors.pinning import (
     Mask,
@@ -78,7 +79,10 @@ class NvidiaPinning(Pinning):
         if slices and len(chosen) > 1:
             example = min(slices, key=lambda device: device.state != "free").id
             raise PinError(
-                f"CUDA is only sure to see a MIG slice if it is pinned alone, as in:\n%accel pin {example}"
+                Advice(
+                    "CUDA is only sure to see a MIG slice if it is pinned alone, as in:",
+                    accel("pin", example),
+                )
             )
         # Integers come first, because vLLM up to 0.20 and DeepSpeed's launcher crash on UUIDs.
         if _integers_are_safe(inherited, report):
@@ -88,7 +92,10 @@ class NvidiaPinning(Pinning):
             entries = [device.uuid for device in chosen if device.uuid]
             if len(entries) < len(chosen):
                 raise PinError(
-                    "This pin needs UUIDs, and the driver does not give them. For the cause:\n%accel info"
+                    Advice(
+                        "This pin needs UUIDs, and the driver does not give them. For the cause:",
+                        accel("info"),
+                    )
                 )
         return PinPlan({MASK: ",".join(entries), ORDER: "PCI_BUS_ID"})
 

@@ -19,10 +19,10 @@ from accel_widget.frameworks.torch_install import (
 )
 from accel_widget.model import Finding, Severity
 from accel_widget.system.packages import dotted, release
+from accel_widget.text.advice import Message, pip, then_restart
 from accel_widget.vendors.nvidia.errors import ERRORS
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.software import GPU_ACCESS_FIX, Software, jax_fix, severity_for
-from accel_widget.wording import then_restart
 
 # The oldest driver for each major version of CUDA. Within a major version, any toolkit runs.
 # Source: docs.nvidia.com/deploy/cuda-compatibility/minor-version-compatibility.html
@@ -78,7 +78,7 @@ class NvidiaSoftware(Software):
     def works_with(self, torch: TorchBuild) -> bool:
         return torch.cuda is not None
 
-    def install_torch(self, report: DriverReport, torch: TorchBuild) -> str:
+    def install_torch(self, report: DriverReport, torch: TorchBuild) -> Message:
         fix = _install("Install", report, torch)
         return fix or install_from_page("Install a build for these GPUs and their driver")
 
@@ -95,21 +95,22 @@ class NvidiaSoftware(Software):
     ) -> bool | None:
         return runs(code, architecture, release(torch.cuda))
 
-    def install_jax(self, report: DriverReport, torch: TorchBuild | None) -> str:
+    def install_jax(self, report: DriverReport, torch: TorchBuild | None) -> Message:
         if sys.platform == "win32":
             return "Its CUDA plugin is only for Linux. If you use JAX, work in WSL."
-        return jax_fix(f"'jax[cuda{_jax_cuda(report, torch)}]'")
+        return jax_fix(f"jax[cuda{_jax_cuda(report, torch)}]")
 
     def check_jax(self, report: DriverReport, jax: JaxBuild, severity: Severity) -> Iterator[Finding]:
         builds = (release(name.partition("cuda")[2]) for name in jax.plugins if "cuda" in name)
         needed = min(builds, default=())
         if clauses := _outdates(needed, report):
-            cause, fix = clauses
+            cause, update = clauses
+            fix: Message = update
             if _driver_cuda(report) >= (_OLDEST_JAX_CUDA,):
                 fix = then_restart(
-                    f"{fix} Or change to the plugin for CUDA {_OLDEST_JAX_CUDA}",
-                    f"%pip uninstall -y jax-cuda{needed[0]}-plugin jax-cuda{needed[0]}-pjrt",
-                    f"%pip install -U 'jax[cuda{_OLDEST_JAX_CUDA}]'",
+                    f"{update} Or change to the plugin for CUDA {_OLDEST_JAX_CUDA}",
+                    pip("uninstall", "-y", f"jax-cuda{needed[0]}-plugin", f"jax-cuda{needed[0]}-pjrt"),
+                    pip("install", "-U", f"jax[cuda{_OLDEST_JAX_CUDA}]"),
                 )
             yield Finding("jax.driver-too-old", severity, f"JAX {jax.version} {cause}.", fix)
 
@@ -150,7 +151,7 @@ def _outdates(needed: tuple[int, ...], report: DriverReport) -> tuple[str, str] 
     )
 
 
-def _install(verb: str, report: DriverReport, torch: TorchBuild) -> str | None:
+def _install(verb: str, report: DriverReport, torch: TorchBuild) -> Message | None:
     """The user's own release of torch if it can be had, else a later one, else the least downgrade."""
     have, suitable = minor_release(torch), list(_suitable_wheels(report))
     if not suitable or is_newer_than_tables(torch):

@@ -13,18 +13,20 @@ from accel_widget.frameworks.contract import KnownError
 from accel_widget.frameworks.torch_build import NO_DEVICE
 from accel_widget.model import Finding
 from accel_widget.system import container, pci_bus
+from accel_widget.text.advice import Advice, terminal
+from accel_widget.text.host import the_kernel, this_kernel
 from accel_widget.vendors.findings import as_error, as_warning, may_open
 from accel_widget.vendors.nvidia import is_jetson
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.startup import Startup
 from accel_widget.wording import size
 
-_FABRIC_FIX = (
-    "Have nvidia-fabricmanager, of the driver's exact version, installed and started in a terminal of the "
-    "host, then restart the kernel. On a rented machine, only its provider can:\n"
-    "sudo systemctl enable --now nvidia-fabricmanager"
+_FABRIC_FIX = Advice(
+    "Have nvidia-fabricmanager, of the driver's exact version, installed and started in a terminal "
+    f"of the host, then restart {the_kernel()}. On a rented machine, only its provider can:",
+    terminal("sudo systemctl enable --now nvidia-fabricmanager"),
 )
-_LOAD_UVM = "sudo nvidia-modprobe -u -c 0"
+_LOAD_UVM = terminal("sudo nvidia-modprobe -u -c 0")
 
 # Sources: pytorch/pytorch#35710, huggingface/huggingface_hub#4134.
 _not_ready = as_error(
@@ -46,8 +48,11 @@ _other_libcuda = as_error(
 _no_mps = as_error(
     "nvidia.mps-unreachable",
     "CUDA cannot start (error 805): it is set up for MPS, and cannot reach the MPS daemon or its server.",
-    "Check CUDA_MPS_PIPE_DIRECTORY, and that the daemon serves this user. If it has ended, start it in a "
-    "terminal, then restart the kernel:\nnvidia-cuda-mps-control -d",
+    Advice(
+        "Check CUDA_MPS_PIPE_DIRECTORY, and that the daemon serves this user. If it has ended, start it "
+        f"in a terminal, then restart {the_kernel()}:",
+        terminal("nvidia-cuda-mps-control -d"),
+    ),
 )
 # Sources: NVIDIA/OpenShell#1696, NVIDIA/NemoClaw#4016, abetlen/llama-cpp-python#645.
 _blocked = as_error(
@@ -62,13 +67,17 @@ _unknown = as_error(
     "nvidia.uvm-failed",
     "CUDA cannot start (error 999), though the driver lists GPUs. Most often the module nvidia_uvm is stuck, "
     "as after a suspend.",
-    "End every program that uses CUDA, this kernel too, and reload the module in a terminal of the host, or "
-    "reboot:\nsudo modprobe -r nvidia_uvm\nsudo modprobe nvidia_uvm",
+    Advice(
+        f"End every program that uses CUDA, {this_kernel()} too, and reload the module in a terminal of "
+        "the host, or reboot:",
+        terminal("sudo modprobe -r nvidia_uvm"),
+        terminal("sudo modprobe nvidia_uvm"),
+    ),
 )
 _no_uvm = as_warning(
     "nvidia.no-uvm",
     "/dev/nvidia-uvm is missing. CUDA cannot start without it, though nvidia-smi works.",
-    f"Create it in a terminal of the host, then {{then}}:\n{_LOAD_UVM}",
+    Advice("Create it in a terminal of the host, then {then}:", _LOAD_UVM),
 )
 _closed_uvm = as_warning(
     "nvidia.no-uvm",
@@ -172,7 +181,9 @@ def _uvm(report: DriverReport, *, has_failed: bool) -> Finding | None:
     # On a host, the first start of CUDA makes the node, as root or through that setuid program.
     if not (has_failed or is_contained) and (os.geteuid() == 0 or shutil.which("nvidia-modprobe")):
         return None
-    return _no_uvm(then="recreate the container with that node" if is_contained else "restart the kernel")
+    return _no_uvm(
+        then="recreate the container with that node" if is_contained else f"restart {the_kernel()}"
+    )
 
 
 def _lacks_fabric_manager() -> bool:

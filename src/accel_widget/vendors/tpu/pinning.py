@@ -17,18 +17,22 @@ from accel_widget.frameworks import torch_tpu, torch_xla
 from accel_widget.frameworks.jax import started_backends
 from accel_widget.model import Device, Finding, PinError
 from accel_widget.system import descriptors
+from accel_widget.text.advice import Advice, accel
+from accel_widget.text.host import this_kernel, this_notebook
 from accel_widget.vendors.pinning import Mask, Pinning, PinPlan, RuntimeStatus, Visibility
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.tpu import CHIP_BOUNDS, CHIPS, OLD_CHIPS, PATHS, PROCESS_BOUNDS, VARIABLES, sysfs
 from accel_widget.wording import listed
 
 _SHAPES = {1: "1,1,1", 2: "1,2,1", 4: "2,2,1"}
-_FIX = "Correct it where it is set, or let a pin write these variables:\n%accel pin auto"
+_FIX = Advice("Correct it where it is set, or let a pin write these variables:", accel("pin", "auto"))
 _HALF_A_HOST = "Four chips of eight are known to work only beside a process on the other four."
-_LEAVES_JOB = "This kernel was set up as one process of a larger job, which the pin takes it out of."
+_LEAVES_JOB = (
+    f"{this_kernel().capitalize()} was set up as one process of a larger job, which the pin takes it out of."
+)
 _ONE_PROCESS = "torch_xla.launch and xmp.spawn start just one process under this pin."
 # TorchTPU writes both lists anew for each rank, unless the old spelling names one chip. Measured with 0.2.0.
-_RANKS_SHARE = f"Ranks launched from this notebook inherit {OLD_CHIPS}, so all would ask for this chip."
+_RANKS_SHARE = f"Ranks launched from {this_notebook()} inherit {OLD_CHIPS}, so all would ask for this chip."
 _RANKS_ESCAPE = (
     "TorchTPU uses the first of these chips. Ranks that it launches choose by LOCAL_RANK, not by the pin."
 )

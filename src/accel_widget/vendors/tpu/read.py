@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from accel_widget import log
 from accel_widget.model import Device, Finding, Memory, State
 from accel_widget.system import descriptors, packages, recent
+from accel_widget.text.advice import Advice, pip
 from accel_widget.vendors.findings import as_error, as_info, as_warning, may_open, no_permission
 from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe
 from accel_widget.vendors.tpu import metrics, sysfs
@@ -37,7 +38,7 @@ _chip_lost = as_error(
 _no_grpc = as_warning(
     "tpu.no-grpc",
     "TPU memory and load are unknown: grpcio is not installed.",
-    "Install it:\n%pip install grpcio",
+    Advice("Install it:", pip("install", "grpcio")),
 )
 _no_metrics = as_info(
     "tpu.no-metrics",

@@ -13,10 +13,10 @@ from accel_widget.frameworks.torch_install import install_torch
 from accel_widget.frameworks.torch_xla import XLA_PLUGIN
 from accel_widget.model import Finding
 from accel_widget.system import packages
+from accel_widget.text.advice import Message, pip, then_restart
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.software import Software
 from accel_widget.vendors.tpu import sysfs
-from accel_widget.wording import then_restart, with_commands
 
 
 class TpuSoftware(Software):
@@ -41,15 +41,15 @@ class TpuSoftware(Software):
             return False
         return found.libtpu or "TPU_LIBRARY_PATH" in os.environ
 
-    def install_torch(self, report: DriverReport, torch: TorchBuild) -> str:
+    def install_torch(self, report: DriverReport, torch: TorchBuild) -> Message:
         if torch_tpu.is_best(torch, [device.model for device in report.devices]):
             return torch_tpu.install(torch)
         pair = XLA_PLUGIN.release_for(torch.version)
-        fix = install_torch("Install torch-xla", torch, packages.release(pair), f"'torch-xla[tpu]=={pair}.*'")
-        prose, *commands = fix.split("\n")
+        fix = install_torch("Install torch-xla", torch, packages.release(pair), f"torch-xla[tpu]=={pair}.*")
         # It does not support these chips, and would keep the older torch from being imported.
-        first = ["%pip uninstall -y torch-tpu"] if commands and torch_tpu.installed() else []
-        return with_commands(prose, *first, *commands)
+        if torch_tpu.installed():
+            return fix.preceded_by(pip("uninstall", "-y", "torch-tpu"))
+        return fix
 
     def why_unsuited(self, report: DriverReport, torch: TorchBuild) -> Finding | None:
         """A TorchTPU that needs a later torch."""
@@ -58,7 +58,7 @@ class TpuSoftware(Software):
 
     def check_plugin(
         self, version: str, environ: Mapping[str, str], report: DriverReport
-    ) -> tuple[str, str] | None:
+    ) -> tuple[str, Message] | None:
         # TorchTPU needs a later libtpu than any torch-xla.
         if "TPU_LIBRARY_PATH" in environ or torch_tpu.serves(torch_build(), _models()):
             return None
@@ -66,7 +66,7 @@ class TpuSoftware(Software):
         if needs is None or have is None or packages.release(needs)[:3] == packages.release(have)[:3]:
             return None
         way = ", which is a downgrade" if packages.release(needs) < packages.release(have) else ""
-        fix = then_restart(f"Install that libtpu{way}", f"%pip install libtpu=={needs}")
+        fix = then_restart(f"Install that libtpu{way}", pip("install", f"libtpu=={needs}"))
         return f"libtpu {needs}, but libtpu is {have}", fix
 
 

@@ -10,11 +10,11 @@ from accel_widget.frameworks import torch_tpu
 from accel_widget.frameworks.contract import KnownError
 from accel_widget.model import Finding, Severity
 from accel_widget.system import packages
+from accel_widget.text.advice import Advice, unset_variable
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.startup import Startup
 from accel_widget.vendors.tpu import PROCESS_BOUNDS
 from accel_widget.vendors.tpu.pinning import grid_size
-from accel_widget.wording import unset_command, with_commands
 
 _ADDRESSES, _HOSTS, _TYPE = "TPU_PROCESS_ADDRESSES", "TPU_WORKER_HOSTNAMES", "TPU_ACCELERATOR_TYPE"
 _LIBRARY, _NO_METADATA = "TPU_LIBRARY_PATH", "TPU_SKIP_MDS_QUERY"
@@ -72,6 +72,4 @@ def _too_few_addresses(severity: Severity, processes: int, addresses: int) -> Fi
 
 def _variables(message: str, *names: str, severity: Severity = "warning") -> Finding:
     prose = "For a job on this host alone, run this first, after a restart if a start has failed:"
-    return Finding(
-        "tpu.launch-variables", severity, message, with_commands(prose, *map(unset_command, names))
-    )
+    return Finding("tpu.launch-variables", severity, message, Advice(prose, *map(unset_variable, names)))

@@ -1,4 +1,4 @@
-"""Advice, fitted to where it is shown."""
+"""Advice, spelled for where it is read."""
 
 import importlib.util
 import json
@@ -9,22 +9,41 @@ import zipfile
 
 import pytest
 
-from accel_widget.session import hosts
-from accel_widget.session.hosts import fit_to_host
-from accel_widget.system import installer
-from accel_widget.wording import unset_command, with_commands
+from accel_widget.text import installer
+from accel_widget.text.advice import (
+    Advice,
+    accel,
+    pip,
+    set_variable,
+    setting,
+    terminal,
+    then_restart,
+    unset_variable,
+)
+from accel_widget.text.commands import spell
+from accel_widget.text.host import declare_host
 
 from rig import CHECKOUT
 from rig.install import new_python
 
 PYTHON = shlex.quote(sys.executable)
-REPLACE = "Replace it, then restart the kernel:\n%pip uninstall -y a\n%pip install -U 'b[c]'"
+REPLACE = pip("uninstall", "-y", "a"), pip("install", "-U", "b[c]")
 
 
 @pytest.fixture(autouse=True)
-def afresh():
+def back_in_a_notebook():
     yield
-    hosts._fitted.cache_clear()
+    declare_host("ipython")
+
+
+def sentence(host, *actions, prose="Do it:"):
+    declare_host(host)
+    return spell(Advice(prose, *actions))[0]
+
+
+def lines(host, *actions, **options):
+    declare_host(host)
+    return spell(Advice("Do it:", *actions), **options)[1]
 
 
 @pytest.fixture
@@ -38,68 +57,93 @@ def without_pip(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("magic", "in_shell", "in_python"),
+    ("action", "in_cell", "in_shell", "in_python"),
     [
-        ("%pip install 'a==1.*'", *[f"{PYTHON} -m pip install 'a==1.*'"] * 2),
-        ("%env A=level_zero:*", "export A='level_zero:*'", 'import os; os.environ["A"] = "level_zero:*"'),
-        ("%env A=", "export A=''", 'import os; os.environ["A"] = ""'),
-        ('import os; os.environ.pop("A", None)', "unset A", 'import os; os.environ.pop("A", None)'),
+        (pip("install", "a==1.*"), "%pip install 'a==1.*'", *[f"{PYTHON} -m pip install 'a==1.*'"] * 2),
+        (set_variable("A", "a:*"), "%env A=a:*", "export A='a:*'", 'import os; os.environ["A"] = "a:*"'),
+        (set_variable("A", ""), "%env A=", "export A=''", 'import os; os.environ["A"] = ""'),
         (
+            unset_variable("A"),
+            'import os; os.environ.pop("A", None)',
+            "unset A",
+            'import os; os.environ.pop("A", None)',
+        ),
+        (
+            setting("interval", 0.5),
             "%config Accel.interval = 0.5",
             "export ACCEL_WIDGET_INTERVAL=0.5",
             'import os; os.environ["ACCEL_WIDGET_INTERVAL"] = "0.5"',
         ),
-        ("%accel doctor", "accel-widget doctor", "accel_widget.diagnose()"),
-        ("%accel stop 4121 --kill --yes", *["accel-widget stop 4121 --kill --yes"] * 2),
-        ("%accel ps --json", *["accel-widget ps --json"] * 2),
-        ("%accel verify", *["accel-widget verify"] * 2),
+        (accel("doctor"), "%accel doctor", "accel-widget doctor", "accel_widget.diagnose()"),
+        (accel("doctor", report=True), "%accel doctor --report", *["accel-widget doctor --report"] * 2),
         (
-            "%accel pin nvidia:1,nvidia:2 --on-restart",
-            "accel-widget run nvidia:1,nvidia:2 -- python your_script.py",
-            'accel_widget.pin("nvidia:1,nvidia:2", on_restart=True)',
+            accel("stop", 41, kill=True, yes=False),
+            "%accel stop 41 --kill",
+            *["accel-widget stop 41 --kill"] * 2,
         ),
-        ("sudo modprobe nvidia", *["sudo modprobe nvidia"] * 2),
+        (
+            accel("free", outputs=True),
+            "%accel free --outputs",
+            *["accel_widget.release_memory(outputs=True)"] * 2,
+        ),
+        (
+            accel("pin", "nvidia:0,1-2", on_restart=True),
+            "%accel pin nvidia:0,1-2 --on-restart",
+            "accel-widget run nvidia:0,1-2 -- python your_script.py",
+            'accel_widget.pin("nvidia:0,1-2", on_restart=True)',
+        ),
+        (
+            accel("pin", "auto", count=1, min_free="1.5GiB"),
+            "%accel pin auto -n 1 --min-free 1.5GiB",
+            "accel-widget run auto -n 1 --min-free 1.5GiB -- python your_script.py",
+            'accel_widget.pin("auto", count=1, min_free="1.5GiB")',
+        ),
+        (terminal("sudo modprobe nvidia"), *["sudo modprobe nvidia"] * 3),
     ],
 )
-def test_a_command_becomes_what_its_host_runs(magic, in_shell, in_python):
-    for host, command in (("ipython", magic), ("shell", in_shell), ("python", in_python)):
-        fitted = fit_to_host(f"Do it:\n{magic}", host)
-        assert fitted.split("\n")[1:] == [command]
-        assert fit_to_host(fitted, host) == fitted
+def test_an_action_becomes_what_its_host_runs(action, in_cell, in_shell, in_python):
+    for host, command in (("ipython", in_cell), ("shell", in_shell), ("python", in_python)):
+        assert lines(host, action) == [command]
 
 
 def test_only_a_host_with_a_kernel_is_told_to_restart_one():
-    assert {host: fit_to_host(REPLACE, host).split("\n")[0] for host in ("marimo", "python", "shell")} == {
+    said = {}
+    for host in ("marimo", "python", "shell"):
+        declare_host(host)
+        said[host], _ = spell(then_restart("Replace it", *REPLACE))
+    assert said == {
         "marimo": "Replace it, then restart the kernel. In a terminal:",
         "python": "Replace it, then restart Python. In a terminal:",
         "shell": "Replace it, then restart Python:",
     }
-    assert fit_to_host("Its kernel driver is old.", "shell") == "Its kernel driver is old."
+
+
+@pytest.mark.parametrize("host", ["ipython", "marimo", "python", "shell", "run"])
+def test_a_sentence_is_never_taken_for_a_command(host):
+    prose = "It is held by %accel pin 0 (this kernel.ipynb)."
+    assert sentence(host, prose=prose) == prose
 
 
 @pytest.mark.parametrize("host", ["python", "marimo"])
 def test_a_variable_is_changed_without_an_earlier_import(monkeypatch, host):
     monkeypatch.setattr("os.environ", environ := {"B": "1"})
-    fitted = fit_to_host(with_commands("Do it:", "%env A=os.x", unset_command("B")), host)
-    exec(fitted.partition("\n")[2], names := {})
+    exec("\n".join(lines(host, set_variable("A", "os.x"), unset_variable("B"))), names := {})
     assert environ == {"A": "os.x"}
     assert ("os" in names) == (host == "python")  # marimo lets only one cell define a name.
-    assert fit_to_host(fitted, host) == fitted
 
 
 def test_a_setting_outside_ipython_needs_a_restart():
-    fitted = fit_to_host("Allow more time:\n%config Accel.timeout = 30", "python")
-    assert fitted.startswith("Allow more time. Restart Python, and run this first:\n")
+    assert sentence("python", setting("timeout", 30)) == "Do it. Restart Python, and run this first:"
 
 
 def test_prose_that_ends_in_a_full_stop_also_says_where_its_command_runs():
-    assert fit_to_host("Upgrade it.\n%pip install a", "marimo").startswith("Upgrade it. In a terminal:\n")
+    assert sentence("marimo", pip("install", "a"), prose="Upgrade it.") == "Upgrade it. In a terminal:"
 
 
 @pytest.mark.parametrize("host", ["ipython", "shell"])
 def test_windows_gets_the_quotes_that_its_shell_removes(monkeypatch, host):
     monkeypatch.setattr(installer, "_IS_WINDOWS", True)
-    assert fit_to_host(REPLACE, host).endswith('pip install -U "b[c]"')
+    assert lines(host, *REPLACE)[-1].endswith('pip install -U "b[c]"')
 
 
 @pytest.mark.parametrize(
@@ -109,7 +153,8 @@ def test_windows_gets_the_quotes_that_its_shell_removes(monkeypatch, host):
 def test_uv_upgrades_only_what_is_named(without_pip, arguments, upgraded):
     (without_pip / "uv").touch(0o755)
     flags = " ".join(f"--upgrade-package {name}" for name in upgraded.split())
-    assert fit_to_host(f"%pip install -U {arguments}", "shell").endswith(f"python' {flags} {arguments}")
+    [line] = lines("shell", pip("install", "-U", *shlex.split(arguments)))
+    assert line.endswith(f"python' {flags} {arguments}")
 
 
 def test_uv_run_with_installs_into_the_environment_that_lasts(monkeypatch, tmp_path):
@@ -119,11 +164,10 @@ def test_uv_run_with_installs_into_the_environment_that_lasts(monkeypatch, tmp_p
     (tmp_path / "pyvenv.cfg").write_text(f"uv = 0.13.15\nextends-environment = {tmp_path}/.venv\n")
     monkeypatch.setattr(sys, "prefix", str(tmp_path))
     monkeypatch.setenv("PATH", str(tmp_path))
-    prose, command = fit_to_host("Do it:\n%pip install a", "ipython").split("\n")
-    assert "uv run undoes this" in prose
-    assert command == f"!uv pip install --python {tmp_path}/.venv a"
+    assert "uv run undoes this" in sentence("ipython", pip("install", "a"))
+    assert lines("ipython", pip("install", "a")) == [f"!uv pip install --python {tmp_path}/.venv a"]
     monkeypatch.setenv("VOILA_PREHEAT", "False")  # Visitors see none of the owner's folders.
-    assert fit_to_host("%pip install a", "ipython") == "!uv pip install a"
+    assert lines("ipython", pip("install", "a")) == ["!uv pip install a"]
 
 
 @pytest.mark.parametrize("folder", ["", ".local/bin"])
@@ -133,13 +177,13 @@ def test_an_environment_without_pip_gets_uv_with_its_own_flags(without_pip, fold
     file.touch(0o755)
     uv, target = file if folder else "uv", "--python '/my env/bin/python'"
     commands = [f"{uv} pip uninstall {target} a", f"{uv} pip install {target} --upgrade-package b 'b[c]'"]
-    assert fit_to_host(REPLACE, "shell").split("\n")[1:] == commands
-    assert fit_to_host(REPLACE, "ipython").split("\n")[1:] == [f"!{command}" for command in commands]
-    assert "/" not in fit_to_host(REPLACE, "shell", with_paths=False)
+    assert lines("shell", *REPLACE) == commands
+    assert lines("ipython", *REPLACE) == [f"!{command}" for command in commands]
+    assert "/" not in "".join(lines("shell", *REPLACE, with_paths=False))
 
 
 def test_without_any_installer_pip_is_put_in_once(without_pip):
-    commands = fit_to_host(REPLACE, "shell").split("\n")[1:]
+    commands = lines("shell", *REPLACE)
     assert [command.partition(" -m ")[2] for command in commands] == [
         "ensurepip",
         "pip uninstall -y a",
@@ -150,7 +194,7 @@ def test_without_any_installer_pip_is_put_in_once(without_pip):
 def test_a_uv_project_is_told_that_its_lock_file_wins(monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "prefix", str(tmp_path / ".venv"))
     (tmp_path / "uv.lock").touch()
-    assert fit_to_host(REPLACE, "ipython").count("uv run undoes this") == 1
+    assert sentence("ipython", *REPLACE).count("uv run undoes this") == 1
 
 
 @pytest.mark.slow
@@ -165,8 +209,8 @@ def test_the_commands_install_into_their_own_environment_as_they_are_pasted(tmp_
     # The tests' own pip is lent to it, since putting one in takes seconds.
     (tmp_path / "pip").symlink_to(importlib.util.find_spec("pip").submodule_search_locations[0])
     env["PYTHONPATH"] = f"{CHECKOUT / 'src'}:{tmp_path}"
-    ask = """from accel_widget.system.installer import terminal_commands
-print(*terminal_commands("install 'tiny==1.*'"), sep="\\n")"""
+    ask = """from accel_widget.text import advice, commands
+print(*commands.spell(advice.Advice("", advice.pip("install", "tiny==1.*")))[1], sep="\\n")"""
     pasted = subprocess.check_output([python, "-c", ask], env=env)
     subprocess.run(["/bin/sh", "-ec", pasted], env=env, check=True, capture_output=True)
     subprocess.run([python, "-c", "import tiny"], env=env, check=True)
