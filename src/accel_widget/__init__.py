@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from accel_widget.pinning.parse import Devices
     from accel_widget.session.kernel import Session
     from accel_widget.text.advice import Message
-    from accel_widget.ui.measurement import Measurement
-    from accel_widget.ui.widget import AccelWidget
     from accel_widget.usage.documents import History
+    from accel_widget.views.measurement import Measurement
+    from accel_widget.widget.cards import AccelWidget
 
 __all__ = [
     "AccelWidget",
@@ -133,7 +133,7 @@ def measure() -> Measurement:
     peak exact, it resets the peak counters of a framework that has started.
     """
     with _explaining_changes():
-        from accel_widget.ui.measurement import Measurement
+        from accel_widget.views.measurement import Measurement
 
     return Measurement()
 
@@ -187,13 +187,13 @@ def load_ipython_extension(ipython: Any) -> None:
     from accel_widget.probe.launch import early_probes
 
     with early_probes() as probes:
-        from accel_widget.ui.magics import load
+        from accel_widget.ipython.magics import load
 
         load(ipython, probes)
 
 
 def unload_ipython_extension(ipython: Any) -> None:
-    from accel_widget.ui.magics import unload
+    from accel_widget.ipython.magics import unload
 
     unload(ipython)
 

@@ -1,3 +1,3 @@
-from accel_widget.ui.cli import main
+from accel_widget.cli.main import main
 
 raise SystemExit(main())

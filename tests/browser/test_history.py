@@ -5,8 +5,8 @@ import nbformat
 import pytest
 from playwright.sync_api import expect
 
-from accel_widget.ui.history import history_bundle
-from accel_widget.ui.usage_line import usage_as_html
+from accel_widget.commands.history import history_bundle
+from accel_widget.views.usage_line import usage_as_html
 
 from rig.history import fine_tune
 

@@ -21,7 +21,7 @@ PLACES = """widget => [...widget.querySelectorAll(".accel-card")].map(
 SHOW_A_RECORD = """
 import time
 from accel_widget.session.demo import DemoSession, simulations
-from accel_widget.ui.widget import DemoWidget
+from accel_widget.widget.cards import DemoWidget
 from accel_widget.usage.figures import Usage
 from accel_widget.usage.record import UsageRecord
 from accel_widget.usage.timeline import Point

@@ -10,7 +10,7 @@ from accel_widget.cluster.node.ray_placement import ray_placement
 from accel_widget.model import Holder, Memory, changed
 from accel_widget.probe.supervisor import ProbeResults
 from accel_widget.system.host import Host
-from accel_widget.ui.cluster_view import build_cluster_view
+from accel_widget.views.cluster import build_cluster_view
 from accel_widget.vendors.simulation import idle, report
 
 from rig import GIB

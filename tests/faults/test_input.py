@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from IPython.core.error import UsageError
 
 from accel_widget.model import PinError
-from accel_widget.ui.arguments import split_command, take_options
+from accel_widget.commands.table import IN_NOTEBOOK
+from accel_widget.ipython.arguments import split_command, take_options
 from accel_widget.vendors import VENDORS
 
 from rig.records import Desk, nvidia
@@ -33,7 +34,7 @@ def is_quick(start):
 def test_huge_device_arguments_give_a_pin_or_a_refusal(text):
     desk, start = Desk(nvidia()), time.process_time()
     try:
-        argument, _ = take_options("pin", split_command(f"pin {text}")[1], ("--force", "-n 2"))
+        argument, _ = take_options(IN_NOTEBOOK["pin"], split_command(f"pin {text}")[1])
         pinned = desk.pin(argument).pin.devices
     except (PinError, UsageError):
         assert desk.environ == {}

@@ -47,7 +47,7 @@ def aim(name, event):
 """
 IN_THE_TRANSFORMER = """
 from unittest import mock
-mock.patch("accel_widget.ui.cell_magic.without_magic", side_effect=[KeyboardInterrupt, "pass"]).start();
+mock.patch("accel_widget.ipython.cell_magic.without_magic", side_effect=[KeyboardInterrupt, "pass"]).start();
 """
 # An Interrupt in ipykernel's own code can tear a message, so only those in our code or a cell's take effect.
 ONLY_OURS = """

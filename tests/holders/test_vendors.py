@@ -66,7 +66,7 @@ def test_a_holder_is_described_and_stopped(machine, hold, outcome):
     pid = hold(machine)
     code = (
         "from accel_widget.holders import stopping; stopping._TO_RELEASE = 0\n"
-        "from accel_widget.ui.stopping import stop_from_shell\n"
+        "from accel_widget.commands.stop import stop_from_shell\n"
         f"import sys; sys.stderr = sys.stdout; stop_from_shell('{pid}', yes=True, kill=False)"
     )
     with socket.socket() as ours:

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from IPython.core.error import UsageError
 
 from accel_widget.pinning.amounts import FreeMemory, SpellingError, auto_request
-from accel_widget.ui.arguments import take_options
+from accel_widget.ipython.arguments import take_options
 
 from rig import GIB
 

@@ -8,7 +8,7 @@ import sys
 HURRIED = """
 import sys
 from accel_widget.verify import run
-from accel_widget.ui.cli import main
+from accel_widget.cli.main import main
 run.DEADLINE, run._TIMEOUTS_IN_A_STEP = {deadline}, 0
 sys.exit(main(sys.argv[1:]))
 """

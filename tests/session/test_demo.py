@@ -1,6 +1,6 @@
 import pytest
 
-from accel_widget.session.clicks import carry_out
+from accel_widget.widget.clicks import carry_out
 from accel_widget.session.demo import DemoSession, simulations
 
 

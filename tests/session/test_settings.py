@@ -55,7 +55,7 @@ def test_the_command_line_warns_on_stderr_and_imports_no_traitlets(machine):
     machine.env["ACCEL_WIDGET_TIMEOUT"] = "soon"
     script = """
 import sys
-from accel_widget.ui.cli import main
+from accel_widget.cli.main import main
 sys.stderr = open("stderr", "w", buffering=1)
 main(["info", "--json"])
 assert "traitlets" not in sys.modules

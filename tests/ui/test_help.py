@@ -1,20 +1,35 @@
 """Help, Tab, and what a mistake says to type."""
 
+import inspect
+
 import pytest
-from IPython.core.error import UsageError
 
 from accel_widget.session.demo import demo_names
-from accel_widget.ui.arguments import COMMANDS, parse_line
-from accel_widget.ui.help import help_text
+from accel_widget.ipython.arguments import parse_line
+from accel_widget.commands.table import IN_NOTEBOOK as COMMANDS, IN_SHELL
+from accel_widget.text.reply import MistakeError
+from accel_widget.commands.help import help_text
 
 
 @pytest.mark.parametrize("command", list(filter(None, COMMANDS)))
 def test_every_command_has_help_with_all_its_options(command):
-    text = help_text(command, "")
+    text = help_text(command)
     assert text.startswith(f"%accel {command}")
     assert all(f"    {option}" in text for option in COMMANDS[command].options)
     for line in (f"help {command}", f"{command} --help", f"{command} 0 -h # why"):
-        assert parse_line(line) == ("help", command, {})
+        assert parse_line(line) == (COMMANDS["help"], command, {})
+
+
+def test_help_leads_with_the_six_commands_that_most_people_need():
+    first = [line[:24].strip() for line in help_text("").split("\n\n")[1].splitlines()]
+    assert first == ["%accel", "%accel info", "%accel pin DEVICES", "%%accel", "%accel free", "%accel doctor"]
+
+
+@pytest.mark.parametrize("command", (COMMANDS | IN_SHELL).values(), ids=lambda command: command.name)
+def test_each_command_names_a_function_that_takes_its_options(command):
+    signature = inspect.signature(command.load())
+    if command.name != "run":  # It reads its own words.
+        signature.bind(*command.argument.split(), **{option.keyword: True for option in command.options})
 
 
 @pytest.mark.parametrize(
@@ -28,7 +43,7 @@ def test_every_command_has_help_with_all_its_options(command):
     ],
 )
 def test_a_mistake_ends_with_the_line_to_type(line, advice):
-    with pytest.raises(UsageError) as error:
+    with pytest.raises(MistakeError) as error:
         parse_line(line)
     assert str(error.value).splitlines()[-1] == advice
 

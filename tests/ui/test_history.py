@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from accel_widget.ui.history import history_bundle
+from accel_widget.commands.history import history_bundle
 from accel_widget.usage.figures import DeviceUsage, Usage
 from accel_widget.usage.record import UsageRecord
 from accel_widget.usage.timeline import Point
@@ -145,7 +145,7 @@ def test_a_kernel_shows_and_prints_what_it_recorded(machine, start_kernel):
         f"sys.path.append({str(CHECKOUT / 'tests')!r})\nfrom rig.history import week\n"
         "accel_widget.session.kernel.session().record = week()"
     )
-    kernel.run("import accel_widget.ui.history as shown; shown._MOST_PRINTED //= 2")  # For the CSV too.
+    kernel.run("import accel_widget.commands.history as shown; shown._MOST_PRINTED //= 2")  # For the CSV too.
     for kind in ("csv", "json"):
         refusal = kernel.refusal(f"%accel history --{kind}")
         assert len(refusal) < 500

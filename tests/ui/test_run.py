@@ -14,8 +14,8 @@ import psutil
 import pytest
 
 from accel_widget.system.command import CommandError, find
-from accel_widget.ui.run import run_pinned
-from accel_widget.ui.run_messages import Messages, short_name
+from accel_widget.cli.run import run as run_command
+from accel_widget.cli.run import Messages, short_name
 from accel_widget.vendors import VENDORS
 
 from rig import GIB, column, until
@@ -87,7 +87,7 @@ def test_a_wait_leaves_whole_lines_and_no_clock_in_a_log(capfd):
 )
 def test_a_mistake_is_refused_before_any_device_is_read(line, status, words, capsys, monkeypatch):
     monkeypatch.setattr(signal, "signal", lambda *_: None)  # pytest keeps its Ctrl-C.
-    assert run_pinned(shlex.split(line), {}) == status
+    assert run_command(shlex.split(line), {}) == status
     output, said = capsys.readouterr()
     assert (output, words in said, "hush" in said) == ("", True, False), said
 

@@ -1,6 +1,6 @@
 """The lines under a `%%accel` cell."""
 
-from accel_widget.ui.usage_line import usage_as_html, usage_as_text
+from accel_widget.views.usage_line import usage_as_html, usage_as_text
 from accel_widget.usage.figures import DeviceUsage, Usage, Verdict
 from accel_widget.wording import GIB, MIB
 

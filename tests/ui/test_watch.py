@@ -12,8 +12,8 @@ from types import SimpleNamespace
 import pytest
 
 from accel_widget.session.demo import DemoSession
-from accel_widget.ui.view import build_view
-from accel_widget.ui.watch_table import Space, table
+from accel_widget.views.machine import build_view
+from accel_widget.cli.watch_table import Space, table
 from accel_widget.vendors import VENDORS
 
 from rig import GIB, until
@@ -42,7 +42,7 @@ def view():
 
 
 def test_the_table_fits_any_terminal_and_says_what_it_leaves_out(view, monkeypatch):
-    monkeypatch.setattr("accel_widget.ui.watch_table.time", SimpleNamespace(strftime=lambda _: "12:00:00"))
+    monkeypatch.setattr("accel_widget.cli.watch_table.time", SimpleNamespace(strftime=lambda _: "12:00:00"))
     ids = [card["id"] for card in view["cards"]]
     for width in (1, 2, 20, 40, 60, 79, 80, 120):
         for height in (1, 2, 3, 6, 12, 24, 60):

@@ -11,14 +11,18 @@ from typing import NamedTuple
 
 from accel_widget import log
 from accel_widget.model import Device, PinError
+from accel_widget.text.reply import MistakeError
 from accel_widget.wording import MIB, size
 
 _NUMBER = r"(?:[0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})"
 _SIZE = re.compile(rf"({_NUMBER}(?:e\+?[0-9]{{1,2}})?) *(?:([kmgt])(i?b?)|b|(%))?")
 _SPAN = re.compile(rf"({_NUMBER}) *(?:(h)(?:ours?|rs?)?|(m)(?:inutes?|ins?)?|(s)(?:econds?|ecs?)?) *")
+# A word that belongs to the value before it, as in 20 GiB and 1h 30m.
+_TIME_UNIT = r"(?:[smh]|sec\w*|min\w*|hours?|hrs?)"
+REST_OF_A_VALUE = rf"(?i:[kmgt]i?b?|b|%|(?:\d+\s*)?{_TIME_UNIT})"
 
 
-class SpellingError(PinError):
+class SpellingError(PinError, MistakeError):
     """The argument makes no sense on any machine."""
 
 

@@ -89,6 +89,10 @@ class ReplyError(Exception):
         return type(self), self.messages, vars(self)
 
 
+class MistakeError(ReplyError):
+    """What was typed makes no sense. A cell shows it as a UsageError, and a shell gets the status 2."""
+
+
 def as_text(blocks: Iterable[Block], *, indent_commands: bool = False) -> str:
     """An indent sets commands off from a table. Both a shell and a cell take a command with its indent."""
     lines: list[str] = []

@@ -50,7 +50,7 @@ _LONGER = {"framework": 2}
 _ALLOCATOR_SETTINGS = re.compile(r"PYTORCH_(\w+_)?ALLOC_CONF|PYTORCH_NO_\w+_MEMORY_CACHING")
 
 
-def verify(tell: Callable[[Check], None]) -> None:
+def run_checks(tell: Callable[[Check], None]) -> None:
     """`tell` gets each check as it ends, fit to be made public."""
     machine = session().refresh(patient=True)
 

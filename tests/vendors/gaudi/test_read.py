@@ -170,7 +170,7 @@ def test_a_containers_cards_keep_their_ids_through_faults(machine, start_kernel)
 def test_with_several_cards_pinned_the_cards_say_what_else_is_needed(machine):
     text = machine.gaudi(3).text(HABANA_VISIBLE_MODULES="0,4")
     assert "hpu after torch.hpu.set_device(1)" in text
-    code = "import accel_widget.ui.cli as cli, accel_widget; accel_widget.pin([0, 1]); cli.main([])"
+    code = "import accel_widget.cli.main as cli, accel_widget; accel_widget.pin([0, 1]); cli.main([])"
     assert "Hidden only once set_device is called" in machine.python("-W", "ignore", "-c", code)
 
 

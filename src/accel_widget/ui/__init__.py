@@ -1,1 +1,0 @@
-"""The magics, the widget and the command line."""

@@ -1,0 +1,1 @@
+"""What the cards, the tables and the lines under a cell show, for every front end."""

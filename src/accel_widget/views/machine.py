@@ -1,0 +1,285 @@
+"""The one view model under the cards, the HTML table and the text. js/frame.ts mirrors it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Literal, TypedDict
+
+from accel_widget.cluster.joined import joined_cluster
+from accel_widget.gauge import GaugePart, gauge_parts
+from accel_widget.model import Device, Finding, Memory, Severity
+from accel_widget.pinning.buttons import (
+    Button,
+    card_buttons,
+    footer_buttons,
+    shortest_pin,
+    torch_names_if_pinned,
+)
+from accel_widget.pinning.reply import about_the_code
+from accel_widget.state import MachineState, VendorState
+from accel_widget.text.advice import Advice, accel
+from accel_widget.text.commands import command
+from accel_widget.text.host import this_notebook
+from accel_widget.text.reply import Paragraph, paragraph
+from accel_widget.vendors import VENDORS
+from accel_widget.vendors.readings import DeviceReading
+from accel_widget.views.activity import device_metrics, host_metrics, used_of
+from accel_widget.wording import GIB, count_cards, listed, size
+
+
+class AfterRestart(TypedDict):
+    state: Literal["pinned", "hidden", "not pinned"]
+    code: str | None
+
+
+class Gauge(TypedDict):
+    used: int | None
+    total: int | None
+    figure: str
+    caption: str
+    text: str
+
+
+class Card(TypedDict):
+    id: str
+    name: str
+    tooltip: str
+    state: str
+    gauge: Gauge
+    metrics: tuple[str, ...]
+    shares: tuple[GaugePart, ...]
+    pinned: bool
+    # Held by this notebook alone, or with others. Where that cannot be told, both are false.
+    own: bool
+    shared: bool
+    outside: bool
+    late: bool
+    starting: bool
+    buttons: tuple[Button, ...]
+    # What it will be then. Only once it is too late for the buttons to change it sooner.
+    after_restart: AfterRestart | None
+    # Who else has pinned it.
+    remarks: tuple[str, ...]
+    code: str | None
+    note: str
+
+
+class FindingView(TypedDict):
+    code: str
+    severity: Severity
+    device: str | None
+    message: str
+    # The message with its fix.
+    paragraph: Paragraph
+
+
+class View(TypedDict):
+    # How many cards there are of each model, and with them the versions of their drivers.
+    models: tuple[str, ...]
+    summary: tuple[str, ...]
+    ram: str
+    simulated: bool
+    # The line for a machine that has no accelerator and no fault, or whose driver has yet to list them.
+    calm: str | None
+    # Where the notebook has joined a cluster: a line that says so, and the command that shows it.
+    joined: Paragraph | None
+    cards: tuple[Card, ...]
+    findings: list[FindingView]
+    magics: tuple[str, ...]
+    # The lines for a first cell. Where a restart will change the pin, they are those of the new one.
+    to_copy: tuple[str, ...]
+    # What a restart will change.
+    changes: tuple[str, ...]
+    buttons: tuple[Button, ...]
+
+
+def build_view(machine: MachineState) -> View:
+    snapshot, states = machine.snapshot, machine.vendors
+    cards = [card for state in states for card in _cards(state, machine)]
+    ram = snapshot.host_memory
+    summary = [part for state in states for part in (*count_cards(state.devices), *state.report.versions)]
+    if machine.xla_type:
+        summary.append(f"XLA device: {machine.xla_type}")
+    changing = [s for s in states if machine.wanted_pin(s) != s.pin]
+    cluster = None if snapshot.simulated else joined_cluster()
+    return View(
+        models=tuple(models for state in states for models in count_cards(state.devices)),
+        summary=tuple(summary),
+        ram=f"RAM {used_of(ram)}",
+        simulated=snapshot.simulated,
+        calm=_calm(machine, has_cluster=cluster is not None),
+        joined=_about_cluster(cluster.engine) if cluster else None,
+        cards=tuple(cards if cards or machine.probes.unheard else [_host_card(machine)]),
+        findings=list(map(finding_view, snapshot.findings)),
+        magics=tuple(command(shortest_pin(s.pin, s, machine)) for s in states if s.pin is not None),
+        to_copy=tuple(
+            command(shortest_pin(pin, s, machine))
+            for s in states
+            if (pin := machine.wanted_pin(s)) is not None
+        ),
+        changes=tuple(_change(s, machine.after_restart[s.vendor.name]) for s in changing),
+        buttons=footer_buttons(machine),
+    )
+
+
+def finding_view(finding: Finding) -> FindingView:
+    return FindingView(
+        code=finding.code,
+        severity=finding.severity,
+        device=finding.device,
+        message=finding.message,
+        paragraph=paragraph(finding.advice, finding.severity, lead=finding.message),
+    )
+
+
+def _about_cluster(engine: str) -> Paragraph:
+    prose = f"{this_notebook().capitalize()} has joined a {engine} cluster. To see every node:"
+    return paragraph(Advice(prose, accel("cluster")))
+
+
+def _calm(machine: MachineState, *, has_cluster: bool) -> str | None:
+    devices, findings = machine.snapshot.devices, machine.snapshot.findings
+    if starting := sorted(machine.probes.unheard):
+        return " ".join(f"The {VENDORS[name].title} driver is starting…" for name in starting)
+    if devices or any(finding.severity != "info" for finding in findings):
+        return None
+    return f"No accelerator on this machine.{'' if has_cluster else ' Your code runs on the CPU.'}"
+
+
+def _change(state: VendorState, after_restart: tuple[str, ...] | None) -> str:
+    change = "nothing is pinned" if after_restart is None else f"the pin is {listed(after_restart)}"
+    return " ".join([f"After a restart, {change}.", *about_the_code(state, after_restart)])
+
+
+def gauge_of(memory: Memory) -> Gauge:
+    shared = " shared" if memory.shared else ""
+    if not memory.total:
+        return Gauge(used=None, total=None, figure="Unknown", caption="memory", text="unknown")
+    if memory.free is None:
+        figure, caption = "Unknown", f"use of {size(memory.total)}{shared}"
+    else:
+        same_unit = memory.free >= GIB
+        total = f"{memory.total / GIB:.1f}" if same_unit else size(memory.total)
+        figure, caption = size(memory.free), f"free of {total}{shared}"
+    return Gauge(
+        used=memory.used,
+        total=memory.total,
+        figure=figure,
+        caption=caption,
+        text=f"{used_of(memory)}{shared}",
+    )
+
+
+def _cards(state: VendorState, machine: MachineState) -> Iterator[Card]:
+    later = _after_restart(state, machine)
+    for device in state.devices:
+        yield _card(device, state, machine, later.get(device.id))
+
+
+def _after_restart(state: VendorState, machine: MachineState) -> Mapping[str, AfterRestart]:
+    if state.vendor.name not in machine.after_restart or not state.vendor.variables:
+        return {}
+    pin = machine.after_restart[state.vendor.name]
+    names = torch_names_if_pinned(state, pin or ())
+    return {
+        id_: AfterRestart(
+            state="not pinned" if pin is None else "pinned" if id_ in pin else "hidden", code=names.get(id_)
+        )
+        for id_, reading in state.readings.items()
+        if not reading.split
+    }
+
+
+def _card(device: Device, state: VendorState, machine: MachineState, later: AfterRestart | None) -> Card:
+    reading, parent = state.readings[device.id], state.readings.get(device.parent or "")
+    code, note = _in_code(device, reading, state)
+    is_wanted = device.pinned or (later is not None and later["state"] == "pinned")
+    outside = device.allocated is False and not is_wanted and not device.visible
+    remarks = [f"pinned by {', '.join(machine.claims[device.id])}"] if device.id in machine.claims else []
+    pool = machine.pools.get(device.id)
+    shares = () if reading.split else gauge_parts(reading, pool, machine.snapshot.time)
+    own, shared = _own_and_shared(reading)
+    return Card(
+        id=device.id,
+        name=short_name(device, parent.device if parent else None),
+        tooltip="\n".join(filter(None, (device.name, device.uuid, device.pci))),
+        state="split" if reading.split else device.state,
+        gauge=gauge_of(device.memory),
+        # A slice has no sensors of its own.
+        metrics=() if parent else device_metrics(device),
+        shares=shares,
+        pinned=device.pinned,
+        own=own,
+        shared=shared,
+        outside=outside,
+        late=state.vendor.name in machine.probes.late,
+        starting=state.vendor.name in machine.probes.starting,
+        buttons=card_buttons(device, state, machine),
+        after_restart=later,
+        remarks=tuple(remarks),
+        code=code,
+        note="Outside this notebook's allocation" if outside else note,
+    )
+
+
+def short_name(device: Device, parent: Device | None) -> str:
+    name = (device.name or "Unknown model").removeprefix(f"{parent.name} " if parent else "")
+    name = name.replace("(R)", "").replace("(TM)", "").removeprefix(f"{VENDORS[device.vendor].title} ")
+    return name if device.module_id is None else f"{name} · module {device.module_id}"
+
+
+def _own_and_shared(reading: DeviceReading) -> tuple[bool, bool]:
+    holders = reading.device.holders or ()
+    if not any(holder.own for holder in holders):
+        return False, False
+    is_alone = all(holder.own for holder in holders) and not reading.has_unseen_holder
+    return is_alone, not is_alone
+
+
+def _in_code(device: Device, reading: DeviceReading, state: VendorState) -> tuple[str | None, str]:
+    if reading.split:
+        return None, f"Split into {sum(other.parent == device.id for other in state.devices)} slices"
+    if device.state == "unavailable":
+        return None, "Cannot be used now"
+    hint = "" if state.runtime else state.current.hints.get(device.id, "")
+    if device.torch_device or hint:
+        return device.torch_device, hint
+    if device.visible is None:
+        return None, "Visibility unknown"
+    if device.visible:
+        return None, "Visible, in unknown order" if state.in_torch else "Visible, but not to this torch"
+    return None, "For launched ranks" if device.pinned else "Hidden from this notebook"
+
+
+def _host_card(machine: MachineState) -> Card:
+    host = machine.probes.host
+    fraction = (host.memory.used or 0) / (host.memory.total or 1)
+    return Card(
+        id="cpu",
+        name=host.processor,
+        tooltip=host.processor,
+        state="host",
+        gauge=gauge_of(host.memory),
+        metrics=host_metrics(host),
+        shares=(
+            GaugePart(
+                kind="other",
+                title="RAM in use",
+                detail="",
+                size=size(host.memory.used),
+                fraction=round(fraction, 4),
+                pid=None,
+            ),
+        ),
+        code="cpu",
+        note="",
+        pinned=False,
+        own=False,
+        shared=False,
+        outside=False,
+        late=False,
+        starting=False,
+        buttons=(),
+        after_restart=None,
+        remarks=(),
+    )
