@@ -149,9 +149,9 @@ def history() -> History:
 def diagnose() -> accel_widget.Snapshot:
     """A snapshot with the further findings of `%accel doctor`."""
     with _explaining_changes():
-        from accel_widget.doctor.examine import examine
+        from accel_widget.failures import kernel_findings
 
-        return examine(_session().refresh(patient=True), lambda _: None)
+        return kernel_findings.diagnose(_session().refresh(patient=True), lambda _: None)
 
 
 def best_device() -> str:

@@ -10,8 +10,8 @@ from accel_widget.cluster.node.ray_placement import ray_placement
 from accel_widget.model import Holder, Memory, changed
 from accel_widget.probe.supervisor import ProbeResults
 from accel_widget.system.host import Host
-from accel_widget.views.cluster import build_cluster_view
 from accel_widget.vendors.simulation import idle, report
+from accel_widget.views.cluster import build_cluster_view
 
 from rig import GIB
 

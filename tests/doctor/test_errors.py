@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from accel_widget.doctor import errors, explain
+from accel_widget.doctor import errors
+from accel_widget.failures import explain
 
 OUT_OF_MEMORY = (
     "ValueError: Some modules are dispatched on the CPU or the disk. Make sure you have enough GPU RAM",

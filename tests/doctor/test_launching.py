@@ -1,6 +1,6 @@
 import pytest
 
-from accel_widget.doctor import checks, launching
+from accel_widget.doctor import checks, distributed
 
 from rig import codes
 from rig.kernel import START_CUDA
@@ -26,7 +26,7 @@ PAST = ["rank.past-devices"]
 )
 def test_a_rank_must_be_one_of_the_visible_devices(report, environ, rank, expected):
     [state] = Desk(**environ).states([report])
-    found = launching.rank(checks.working_reports(state.devices, [report]), {"LOCAL_RANK": rank})
+    found = distributed.rank(checks.working_reports(state.devices, [report]), {"LOCAL_RANK": rank})
     assert [finding.code for finding in found] == expected
 
 
@@ -62,7 +62,7 @@ def test_shared_memory_is_small_by_its_last_mount(machine, monkeypatch, containe
     machine.contain(contained)
     mounts = [f"shm /dev/shm tmpfs rw,nosuid,{size} 0 0\n" for size in sizes]
     machine.write("/proc/self/mounts", "".join([*mounts, "tmpfs /dev tmpfs rw,size=65536k 0 0\n"]))
-    assert [finding.code for finding in launching.shared_memory()] == ["container.small-shm"] * small
+    assert [finding.code for finding in distributed.shared_memory()] == ["container.small-shm"] * small
 
 
 def test_small_shared_memory_is_a_fault_only_beside_an_accelerator(machine, doctor):

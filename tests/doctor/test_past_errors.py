@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from accel_widget.doctor import kernel_findings
-from accel_widget.doctor.past_cells import Cell, Failure, PastCells
 from accel_widget.doctor.report import markdown
+from accel_widget.failures import kernel_findings
+from accel_widget.failures.past_cells import Cell, Failure, PastCells
 from accel_widget.model import Memory, Snapshot
 
 from rig import GIB, MIB, installs
@@ -32,7 +32,8 @@ def step(password):
 FINDS_A_GPU = "\ncuda.is_available = lambda: True\n"
 # The doctor's findings about this kernel's errors, without its imports in another process.
 ASK = """
-from accel_widget.doctor import kernel_findings, past_cells
+from accel_widget.failures import kernel_findings
+from accel_widget.failures import past_cells
 from accel_widget.session.kernel import session
 def past():
     found = kernel_findings.findings(past_cells.past_cells(), session().refresh(patient=True))

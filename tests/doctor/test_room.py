@@ -5,10 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from accel_widget.doctor import errors, explain, room
+from accel_widget.doctor import errors
+from accel_widget.failures import explain, room
+from accel_widget.failures.note import Note
 from accel_widget.frameworks.contract import Pool
 from accel_widget.model import Memory
-from accel_widget.notes import Note
 
 from rig import GIB, MIB
 from rig.frameworks import THIS_KERNEL, seen_as

@@ -6,9 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from accel_widget.doctor import errors, explain, workers
-from accel_widget.doctor.past_cells import Cell
-from accel_widget.doctor.past_errors import failure_of
+from accel_widget.doctor import errors
+from accel_widget.failures import explain, workers
+from accel_widget.failures.past_cells import Cell
+from accel_widget.failures.past_errors import failure_of
 from accel_widget.vendors import VENDORS
 
 ASSERT = "CUDA error: device-side assert triggered"

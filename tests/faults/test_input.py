@@ -5,11 +5,11 @@ import time
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from IPython.core.error import UsageError
 
-from accel_widget.model import PinError
 from accel_widget.commands.table import IN_NOTEBOOK
 from accel_widget.ipython.arguments import split_command, take_options
+from accel_widget.model import PinError
+from accel_widget.text.reply import MistakeError
 from accel_widget.vendors import VENDORS
 
 from rig.records import Desk, nvidia
@@ -36,7 +36,7 @@ def test_huge_device_arguments_give_a_pin_or_a_refusal(text):
     try:
         argument, _ = take_options(IN_NOTEBOOK["pin"], split_command(f"pin {text}")[1])
         pinned = desk.pin(argument).pin.devices
-    except (PinError, UsageError):
+    except (PinError, MistakeError):
         assert desk.environ == {}
     else:
         assert desk.ids("visible") == sorted(pinned)

@@ -14,7 +14,11 @@ from rig.kernel import is_gone
 
 pytestmark = pytest.mark.slow
 as_root = pytest.mark.skipif(os.getuid() != 0, reason="needs root")
-ASK = "from accel_widget.session.kernel import session; others = session().others\n"
+ASK = """
+from accel_widget.holders.stopping import ask_to_stop, stop
+from accel_widget.session.kernel import session
+others = session().others
+"""
 
 
 def is_alive(pid):
@@ -85,7 +89,7 @@ def test_one_that_ignores_sigterm_is_killed_only_when_that_is_chosen(holders):
     pid = holders.hold(holders.start(first="signal.signal(signal.SIGTERM, signal.SIG_IGN)"), 40)
     impatient = (
         "from accel_widget.holders import stopping; stopping._TO_END = 0.3\n"
-        f"try: others.stop(others.ask_to_stop({pid}, kill=False))\n"
+        f"try: stop(ask_to_stop({pid}, others, kill=False), others)\n"
         "except stopping.StopError as error: print(error)"
     )
     assert holders.machine.python("-c", ASK + impatient).endswith(f"To kill it:\n%accel stop {pid} --kill\n")
@@ -170,7 +174,7 @@ def test_in_a_container_the_hosts_pid_never_reaches_its_namesake(holders):
 
 REUSE = """
 import os, subprocess, sys, time
-from accel_widget.holders.question import StopError
+from accel_widget.holders.stopping import StopError
 def start():
     return subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"])
 first = start()
@@ -178,14 +182,14 @@ with open(os.environ["ACCEL_WIDGET_TEST_ROOT"] + "/driver", "r+") as driver:
     rest = driver.read().replace("nvidia:0.used=0", f"nvidia:0.used={2**30}")
     driver.seek(0)
     driver.write(f"nvidia:0.compute={first.pid}:{2**30}\\n{rest}")
-question = others.ask_to_stop(first.pid, kill=True)
+question = ask_to_stop(first.pid, others, kill=True)
 first.kill(), first.wait()
 with open("/proc/sys/kernel/ns_last_pid", "w") as last:
     last.write(str(first.pid - 1))
 second = start()
 assert second.pid == first.pid
 try:
-    others.stop(question)
+    stop(question, others)
 except StopError as error:
     print(error, second.poll())
 """
@@ -202,8 +206,8 @@ def test_a_yes_does_not_reach_the_next_process_with_that_pid(holders):
 def test_a_yes_expires_and_is_void_once_the_process_has_let_go(holders, start_kernel):
     pid, kernel = holders.start(), start_kernel()
     holders.set("nvidia:0", used=2**30, compute=f"{pid}:{2**30}")
-    kernel.run(f"{ASK}question = others.ask_to_stop({pid}, kill=False)")
-    late = "others.stop(question._replace(asked_at=question.asked_at - 61))"
+    kernel.run(f"{ASK}question = ask_to_stop({pid}, others, kill=False)")
+    late = "stop(question._replace(asked_at=question.asked_at - 61), others)"
     assert "over 60 s old" in kernel.refusal(late)
     _, cell = answering(
         kernel, f"%accel stop {pid}", "y", lambda: holders.set("nvidia:0", used=0, compute=None)

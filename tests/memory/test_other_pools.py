@@ -38,7 +38,9 @@ def note_under(kernel, code):
 
 
 def gauge(kernel):
-    view = kernel.value("__import__('accel_widget.views.machine').ui.view.build_view(session().refresh())")
+    view = kernel.value(
+        "__import__('accel_widget.views.machine').views.machine.build_view(session().refresh())"
+    )
     return {part["title"]: part["size"] for part in view["cards"][0]["shares"] if part["kind"] != "driver"}
 
 

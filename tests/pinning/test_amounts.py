@@ -3,14 +3,21 @@ from datetime import timedelta
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from IPython.core.error import UsageError
 
-from accel_widget.pinning.amounts import FreeMemory, SpellingError, auto_request
+from accel_widget.commands.table import IN_NOTEBOOK
 from accel_widget.ipython.arguments import take_options
+from accel_widget.pinning.amounts import FreeMemory, SpellingError, auto_request
+from accel_widget.text.advice import as_advice
+from accel_widget.text.reply import MistakeError
 
 from rig import GIB
 
-OPTIONS = ("--or-cpu", "-n 2", "--min-free 20GB", "--wait 10m")
+PIN = IN_NOTEBOOK["pin"]
+
+
+def flags(line):
+    rest, options = take_options(PIN, line)
+    return rest, {option.flag: value for option, value in options.items()}
 
 
 @pytest.mark.parametrize(
@@ -75,15 +82,20 @@ def test_nonsense_is_refused_with_an_example(arguments):
     ],
 )
 def test_options_stand_anywhere(line):
-    assert take_options("pin", line, OPTIONS) == ("auto", {"-n": "2", "--min-free": "20 GiB", "--or-cpu": ""})
+    assert flags(line) == ("auto", {"-n": "2", "--min-free": "20 GiB", "--or-cpu": ""})
+
+
+def test_a_time_can_have_several_words():
+    assert flags("auto --wait 1h 30m -n 2") == ("auto", {"--wait": "1h 30m", "-n": "2"})
+    assert flags("--wait 1 hour 30 min auto") == ("auto", {"--wait": "1 hour 30 min"})
 
 
 @pytest.mark.parametrize(
     "line", ["auto -n", "auto --wait --or-cpu", "auto -n 1 -n 2", "auto --or-cpu=1", "auto -x"]
 )
 def test_a_misused_option_is_a_usage_error(line):
-    with pytest.raises(UsageError):
-        take_options("pin", line, OPTIONS)
+    with pytest.raises(MistakeError):
+        take_options(PIN, line)
 
 
 @given(st.text() | st.text("0123456789.e+ gGiBmhs%-n{}='"))
@@ -91,6 +103,6 @@ def test_any_text_gives_a_request_or_a_clear_error(text):
     for name in ("count", "min_free", "wait"):
         try:
             assert str(auto_request(**{name: text}))
-            assert len(take_options("pin", f"-n {text}", OPTIONS)[0]) <= len(text)
-        except (SpellingError, UsageError) as error:
-            assert str(error).endswith(".")  # noqa: PT017
+            assert len(take_options(PIN, f"-n {text}")[0]) <= len(text)
+        except MistakeError as error:
+            assert as_advice(error.messages[0]).sentence.endswith((".", ":"))  # noqa: PT017

@@ -13,7 +13,8 @@ pytestmark = pytest.mark.runtimes
 
 IN_A_KERNEL = """
 import json, sys, accel_widget
-from accel_widget.doctor import errors, explain
+from accel_widget.doctor import errors
+from accel_widget.failures import explain
 from accel_widget.frameworks import all_checks, all_frameworks, tensorflow
 from accel_widget.memory import pools
 from accel_widget.session.kernel import session

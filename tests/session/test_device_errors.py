@@ -7,7 +7,8 @@ import pytest
 from hypothesis import HealthCheck, Phase, find, settings
 from hypothesis import strategies as st
 
-from accel_widget.doctor import errors, explain
+from accel_widget.doctor import errors
+from accel_widget.failures import explain
 from accel_widget.frameworks import vllm_start
 
 from rig import GIB, MIB, installs
@@ -25,7 +26,8 @@ def LLM(model, gpu_memory_utilization=0.9, tensor_parallel_size=1):
 """
 NOTES = """
 import json, sys
-from accel_widget.doctor import errors, explain
+from accel_widget.doctor import errors
+from accel_widget.failures import explain
 from accel_widget.session.kernel import session
 state = session().refresh(patient=True)
 def note(text):

@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from accel_widget.doctor import device_notes, errors, launchers
-from accel_widget.memory import out_of_memory
+from accel_widget.doctor import errors
+from accel_widget.doctor.errors import FailedAllocation
+from accel_widget.failures import device_notes, launcher_command, out_of_memory
+from accel_widget.failures.note import Note, Surroundings
 from accel_widget.model import Holder, Memory, Snapshot
-from accel_widget.notes import FailedAllocation, Note
 from accel_widget.state import StartedRuntime
 from accel_widget.text.html import note_as_html
 from accel_widget.text.reply import as_text
@@ -138,7 +139,7 @@ def test_the_cause_counts_unless_it_was_suppressed_and_so_does_the_end_of_a_long
     ],
 )
 def test_a_launchers_count_is_read_only_where_it_is_plain(command, count):
-    launch = launchers.parse(command, {"n": 3})
+    launch = launcher_command.parse(command, {"n": 3})
     assert (launch and launch.count) == count
 
 
@@ -151,7 +152,7 @@ def test_a_launchers_count_is_read_only_where_it_is_plain(command, count):
 )
 def test_any_text_is_read_without_an_error(parts):
     text = "".join(parts)
-    launch = launchers.parse(text, {"n": 10**40})
+    launch = launcher_command.parse(text, {"n": 10**40})
     assert launch is None or 0 < launch.count < 10**6
     assert errors.failed_allocation(f"CUDA out of memory. Tried to allocate {text}").kind == "cuda"
 
@@ -167,7 +168,7 @@ def test_any_text_is_read_without_an_error(parts):
     ],
 )
 def test_only_the_command_behind_the_exit_code_counts(cell, command):
-    assert launchers.last_command(cell) == command
+    assert launcher_command.last_command(cell) == command
 
 
 def test_a_checked_subprocess_gives_its_command():
@@ -176,7 +177,7 @@ def test_a_checked_subprocess_gives_its_command():
 
 
 def launched(command, state):
-    note = device_notes.too_few(launchers.parse(command, {}), state)
+    note = device_notes.too_few(launcher_command.parse(command, {}), state)
     return note and str(note).splitlines()
 
 
@@ -206,7 +207,8 @@ def test_a_launchers_own_mask_replaces_the_pin():
 
 def test_a_busy_card_names_its_holder_and_the_way_to_another():
     def busy(vendor, machine):
-        return device_notes.busy(vendor, machine, about_others=lambda ids: [f"About {', '.join(ids)}."])
+        others = SimpleNamespace(advice=lambda reports, ids: (f"About {', '.join(ids)}.",))
+        return device_notes.busy(vendor, machine, Surroundings(others=others))
 
     taken = held(replace(OTHER, memory=None), exclusive=True)
     assert str(busy("gaudi", status(gaudi((0, 1)), pin=0, changes={0: taken}))).splitlines()[:5] == [
@@ -227,7 +229,7 @@ def test_out_of_memory_points_elsewhere_only_where_that_would_help():
     def advice(request, *holders, spare=True, **launch):
         changes = {0: held(*holders), **({} if spare else dict.fromkeys((1, 2, 3), held(OTHER)))}
         state = status(nvidia(), pin=0, runtime=StartedRuntime(("nvidia:0",)), changes=changes, **launch)
-        note = out_of_memory.out_of_memory_note(FailedAllocation("cuda", 0, request), state, None)
+        note = out_of_memory.out_of_memory_note(FailedAllocation("cuda", 0, request), state)
         return [as_text([advice]) for advice in note.advice]
 
     mine = replace(THIS_KERNEL, memory=19 * GIB)
@@ -249,7 +251,7 @@ def test_out_of_memory_points_elsewhere_only_where_that_would_help():
 
 def test_no_device_is_blamed_where_the_error_could_mean_several():
     assert out_of_memory.out_of_memory_note(
-        FailedAllocation("cuda", None, None), status(nvidia()), None
+        FailedAllocation("cuda", None, None), status(nvidia())
     ).headline == ("Out of device memory.")
 
 

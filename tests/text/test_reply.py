@@ -4,8 +4,8 @@ import pickle
 import re
 
 from accel_widget import PinError
+from accel_widget.failures.note import Note
 from accel_widget.model import Finding
-from accel_widget.notes import Note
 from accel_widget.text.advice import Advice, accel, python, terminal
 from accel_widget.text.html import as_html, note_as_html
 from accel_widget.text.reply import Column, Row, Table, as_text

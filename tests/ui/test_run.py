@@ -13,9 +13,9 @@ from itertools import combinations
 import psutil
 import pytest
 
-from accel_widget.system.command import CommandError, find
-from accel_widget.cli.run import run as run_command
 from accel_widget.cli.run import Messages, short_name
+from accel_widget.cli.run import run as run_command
+from accel_widget.system.command import CommandError, find
 from accel_widget.vendors import VENDORS
 
 from rig import GIB, column, until
@@ -307,3 +307,9 @@ def test_visitors_do_not_see_which_job_has_claimed_a_device(machine, start_kerne
         assert job.stdout.readline() == "0\n"
         assert f"by sh (PID {job.pid})" in str(start_kernel().run("%accel info").displays)
         assert f"by PID {job.pid}" in str(start_kernel(VOILA_PREHEAT="False").run("%accel info").displays)
+
+
+@pytest.mark.slow
+def test_a_size_or_a_time_can_have_several_words(machine):
+    done = run(machine.nvidia(1), "--min-free", "20", "GB", "--wait", "1h", "30m", "--", *SAY_MASK)
+    assert (done.returncode, done.stdout) == (0, "0\n"), done.stderr

@@ -1,7 +1,7 @@
 """The lines under a `%%accel` cell."""
 
-from accel_widget.views.usage_line import usage_as_html, usage_as_text
 from accel_widget.usage.figures import DeviceUsage, Usage, Verdict
+from accel_widget.views.usage_line import usage_as_html, usage_as_text
 from accel_widget.wording import GIB, MIB
 
 WAITED = Verdict("data-loader", "Waited for the data loader", "It waited. Try more `num_workers`.")

@@ -11,10 +11,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from accel_widget.session.demo import DemoSession
-from accel_widget.views.machine import build_view
 from accel_widget.cli.watch_table import Space, table
+from accel_widget.session.demo import DemoSession
 from accel_widget.vendors import VENDORS
+from accel_widget.views.machine import build_view
 
 from rig import GIB, until
 from rig.kernel import is_gone, probes_of

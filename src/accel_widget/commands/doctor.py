@@ -6,12 +6,11 @@ import os
 import sys
 from collections import Counter
 
-from accel_widget.doctor.examine import examine
 from accel_widget.doctor.installed import versions
-from accel_widget.doctor.kernel_findings import for_a_report
-from accel_widget.doctor.past_cells import past_cells
 from accel_widget.doctor.report import markdown
 from accel_widget.doctor.uses import reservations, uses_of
+from accel_widget.failures.kernel_findings import diagnose, for_a_report
+from accel_widget.failures.past_cells import past_cells
 from accel_widget.model import Finding, Snapshot
 from accel_widget.session.kernel import session
 from accel_widget.text.commands import spell
@@ -24,7 +23,7 @@ from accel_widget.wording import count_cards, count_devices
 def doctor(*, json: bool = False, report: bool = False) -> int:
     aside = sys.stderr if json or report else sys.stdout
     machine = session().refresh(patient=True)
-    snapshot = examine(machine, lambda step: print(step, file=aside, flush=True))
+    snapshot = diagnose(machine, lambda step: print(step, file=aside, flush=True))
     if json:
         print(snapshot_as_json(snapshot))
     elif report:

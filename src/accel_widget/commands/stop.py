@@ -6,8 +6,9 @@ import re
 import sys
 
 from accel_widget import log
+from accel_widget.holders import stopping
 from accel_widget.holders.advice import described
-from accel_widget.holders.question import StopError, consequences
+from accel_widget.holders.stopping import StopError, consequences
 from accel_widget.session.kernel import session
 from accel_widget.text.advice import Advice, accel
 from accel_widget.text.host import running_shell
@@ -15,7 +16,7 @@ from accel_widget.text.reply import MistakeError
 
 
 def stop(pid: str = "", *, yes: bool = False, kill: bool = False) -> int:
-    question = session().others.ask_to_stop(_parse_pid(pid), kill=kill)
+    question = stopping.ask_to_stop(_parse_pid(pid), session().others, kill=kill)
     number, verb = question.details.holder.pid, "Kill" if kill else "Stop"
     if yes:
         print(f"{'Killing' if kill else 'Stopping'} {described(question.details)}.")
@@ -28,7 +29,7 @@ def stop(pid: str = "", *, yes: bool = False, kill: bool = False) -> int:
     if not yes and not _agrees(f"{verb} PID {number}? [y/N] "):
         print("Nothing was stopped.")
         return 1
-    print(session().others.stop(question))
+    print(stopping.stop(question, session().others))
     return 0
 
 

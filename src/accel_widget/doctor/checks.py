@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 from accel_widget import log
-from accel_widget.doctor import companions, launching, shadows, starts, wheels
+from accel_widget.doctor import companions, distributed, runtime_start, shadows, wheels
 from accel_widget.doctor.installed import InstalledFrameworks, read_installed
 from accel_widget.model import Device, Finding, changed
 from accel_widget.state import VendorState
@@ -46,8 +46,8 @@ def from_files(
 ) -> list[Finding]:
     return gather(
         wheels.findings(reports, installed, environ),
-        starts.plugins_against_torch(reports, installed, environ),
-        launching.rank(reports, environ),
+        runtime_start.plugins_against_torch(reports, installed, environ),
+        distributed.rank(reports, environ),
         shadows.of("torch") if installed.torch is None else (),
     )
 
@@ -58,7 +58,7 @@ def without_imports(
     against_driver = wheels.plugins_against_driver(reports, installed, environ)
     found = from_files(reports, installed, environ)
     return found + gather(
-        against_driver, starts.obstacles(reports, environ), companions.findings(installed.torch, found)
+        against_driver, runtime_start.obstacles(reports, environ), companions.findings(installed.torch, found)
     )
 
 

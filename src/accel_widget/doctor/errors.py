@@ -7,11 +7,11 @@ import re
 import shlex
 import subprocess
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from accel_widget.frameworks import all_frameworks
 from accel_widget.frameworks.blocks import HOST
 from accel_widget.frameworks.contract import KnownError, Problem
-from accel_widget.notes import FailedAllocation
 from accel_widget.vendors import VENDORS
 
 _LONGEST = 8000
@@ -100,6 +100,16 @@ def with_problem(text: str, *problems: Problem) -> KnownError | None:
 
 def spoiling(text: str) -> KnownError | None:
     return with_problem(text, "spoils the context")
+
+
+class FailedAllocation(NamedTuple):
+    """An allocation that failed, as far as the error describes it."""
+
+    # The device type in torch's names, if the error says.
+    kind: str | None
+    ordinal: int | None
+    request: int | None
+    is_certain: bool = True
 
 
 def failed_allocation(text: str) -> FailedAllocation | None:

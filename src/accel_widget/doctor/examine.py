@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 
 from accel_widget import log
-from accel_widget.doctor import builds, checks, failures, imports, kernel_findings, launching, shadows, starts
+from accel_widget.doctor import builds, checks, distributed, failed_imports, imports, runtime_start, shadows
 from accel_widget.doctor.frameworks import Examined, examine_one
 from accel_widget.doctor.installed import InstalledFrameworks, read_installed
-from accel_widget.doctor.past_cells import past_cells
 from accel_widget.doctor.uses import Diagnosis, FrameworkUse
 from accel_widget.frameworks import all_checks
 from accel_widget.model import Finding, changed
@@ -25,7 +24,10 @@ from accel_widget.vendors.readings import DriverReport
 _NEVER_IMPORTED = {"torch-xla": "torch-xla", "torch-tpu": "TorchTPU"}
 
 
-def examine(machine: MachineState, progress: Callable[[str], None]) -> Diagnosis:
+def examine(
+    machine: MachineState, progress: Callable[[str], None], of_kernel: Sequence[Finding]
+) -> Diagnosis:
+    """`of_kernel` are the findings about this kernel's own errors."""
     environ = os.environ.copy()
     reports = checks.working_reports(machine.snapshot.devices, machine.probes.reports)
     examined: dict[str, Examined] = {}
@@ -41,23 +43,22 @@ def examine(machine: MachineState, progress: Callable[[str], None]) -> Diagnosis
         examined.update(_plugins(installed, torch, environ, progress))
         for name, one in examined.items():
             for finding in one.findings:
-                explained = _sparing_the_driver(starts.with_cause(finding, reports), one, examined)
+                explained = _sparing_the_driver(runtime_start.with_cause(finding, reports), one, examined)
                 yield _weighed(explained, name, examined, reports)
 
-    past = past_cells()
     found = [
-        *checks.gather(kernel_findings.findings(past, machine)),
+        *of_kernel,
         *machine.snapshot.findings,
         *checks.gather(
             frameworks(),
             *map(shadows.of, shadows.OWNERS),
-            launching.forking(machine.vendors),
-            launching.shared_memory() if reports else (),
+            distributed.forking(machine.vendors),
+            distributed.shared_memory() if reports else (),
         ),
     ]
     # A compatibility package can let a newer toolkit run on an older driver.
     disproved = {f"{name}.driver-too-old" for name, one in examined.items() if one.attempt.found}
-    findings = checks.worst_first(past.with_start(f) for f in found if f.code not in disproved)
+    findings = checks.worst_first(f for f in found if f.code not in disproved)
     uses = tuple(_qualified(name, one.use, findings) for name, one in examined.items())
     values = {field.name: getattr(machine.snapshot, field.name) for field in fields(machine.snapshot)}
     return Diagnosis(**{**values, "findings": findings}, frameworks=uses)
@@ -111,7 +112,7 @@ def _plugins(
             one = Examined(changed(one.use, detail=detail))
             if attempt.fault:
                 use = changed(one.use, state="faulty", detail="cannot be imported: see the findings")
-                one = Examined(use, [failures.of_import(plugin.module, attempt, plugin.repair)])
+                one = Examined(use, [failed_imports.of_import(plugin.module, attempt, plugin.repair)])
         yield package.name, one
 
 
@@ -119,7 +120,7 @@ def _sparing_the_driver(finding: Finding, one: Examined, examined: Mapping[str, 
     """A reboot is no fix for devices that another framework finds."""
     finders = [o.use.name for o in examined.values() if o.attempt.found and o.asked_for == one.asked_for]
     if one.asked_for and finders and finding.advice == _driver_fix(one.asked_for):
-        fix = f"{finders[0]} finds them, so the driver works. {failures.another_build(one.use.name)}"
+        fix = f"{finders[0]} finds them, so the driver works. {failed_imports.another_build(one.use.name)}"
         return replace(finding, advice=Advice(fix))
     return finding
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from accel_widget.doctor import failures, imports
+from accel_widget.doctor import failed_imports, imports
 from accel_widget.doctor.builds import Installed, hardware_of, started_on_cpu
 from accel_widget.doctor.imports import Attempt
 from accel_widget.doctor.uses import FrameworkUse, State
@@ -102,7 +102,7 @@ def _try(
 
     if not attempt.has_failed or (attempt.imported and sought and _is_explained(check.module, sought, known)):
         return attempt, []
-    return attempt, [failures.explain(framework, attempt, sought, setup, again)]
+    return attempt, [failed_imports.explain(framework, attempt, sought, setup, again)]
 
 
 def _advice_in_kernel(attempt: Attempt) -> str:

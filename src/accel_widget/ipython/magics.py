@@ -8,20 +8,17 @@ from typing import Any
 
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_magic, magics_class, needs_local_scope, no_var_expand
-from IPython.display import display
 
 from accel_widget.commands.help import overview
 from accel_widget.ipython import cell_magic, completion
 from accel_widget.ipython.arguments import expand, parse_line
+from accel_widget.ipython.error_notes import ErrorNotes
 from accel_widget.model import Device, Holder, PinError
-from accel_widget.notes import Note
 from accel_widget.pinning.parse import spell
 from accel_widget.probe.launch import EarlyProbes
-from accel_widget.session.error_notes import ErrorNotes
 from accel_widget.session.hooks import hooks_of
 from accel_widget.session.kernel import session
 from accel_widget.system import installation
-from accel_widget.text.html import note_as_html
 from accel_widget.text.reply import MistakeError
 
 
@@ -30,7 +27,7 @@ class AccelMagics(Magics):
     def __init__(self, shell: Any) -> None:
         super().__init__(shell)
         self._ipython = shell
-        self.notes = ErrorNotes(shell, _show_note)
+        self.notes = ErrorNotes(shell)
 
     @no_var_expand
     @needs_local_scope
@@ -54,10 +51,6 @@ class AccelMagics(Magics):
             arguments.append(expand(argument, names, _spell_pid if command.name == "stop" else spell))
         with installation.explaining_changes(PinError if "pin" in command.name else MistakeError):
             command.load()(*arguments, **options)
-
-
-def _show_note(note: Note) -> None:
-    display({"text/html": note_as_html(note.paragraphs()), "text/plain": str(note)}, raw=True)
 
 
 def _spell_pid(value: object) -> str:

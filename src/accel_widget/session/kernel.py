@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import atexit
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from accel_widget import interrupts, log
 from accel_widget.frameworks.torch_build import torch_build
+from accel_widget.holders.kernels import Kernel
+from accel_widget.holders.others import OtherProcesses
 from accel_widget.model import PinError
 from accel_widget.pinning.active import ActivePins
 from accel_widget.pinning.amounts import AutoRequest
@@ -24,7 +26,6 @@ from accel_widget.probe.supervisor import ProbeResults, Supervisor
 from accel_widget.session.attribution import Attribution
 from accel_widget.session.machine import describe_machine
 from accel_widget.session.meter import Meter
-from accel_widget.session.others import OtherProcesses
 from accel_widget.session.settings import Settings
 from accel_widget.session.software import FrameworkWatcher
 from accel_widget.state import MachineState
@@ -60,7 +61,7 @@ class Session:
         )
         self.attribution = Attribution(self.pins.active, self.recorder)
         self.supervisor = Supervisor(self.settings, self.recorder, self.attribution.interpret)
-        self.others = OtherProcesses(self.supervisor, self.pins.store)
+        self.others = OtherProcesses(self.supervisor, self._claimants)
         self.pins.saved.present_name = self.others.notebooks.name
         self.frameworks = FrameworkWatcher(self.attribution)
         self.meter = Meter(self.recorder, self.supervisor, self.pins.active, self.attribution, self.settings)
@@ -84,6 +85,11 @@ class Session:
         """The record, once the cells that have ended are in it."""
         self.meter.settle()
         return self.record
+
+    def _claimants(self) -> Iterator[Kernel]:
+        for record in self.pins.store.others():
+            if record.launcher and record.launcher.has_kernel():
+                yield Kernel(record.launcher.connection_file, (record.launcher.pid,))
 
     def _hidden_devices(self) -> list[str]:
         states = self.pins.active.states(self.supervisor.reports)

@@ -9,8 +9,8 @@ from typing import Any
 
 from accel_widget import log
 from accel_widget.doctor import errors
+from accel_widget.failures.out_of_memory import out_of_memory_note
 from accel_widget.gauge import gauge_parts
-from accel_widget.memory.out_of_memory import out_of_memory_note
 from accel_widget.memory.release import release, resident
 from accel_widget.model import Holder
 from accel_widget.state import MachineState
@@ -189,7 +189,7 @@ def out_of_memory(trial: TrialDevice) -> str:
         raise SkippedError(f"The runtime raised no error for a request of {size(request)}.")
     if (failed := errors.failed_allocation(text)) is None:
         raise FailedError("torch's error is not recognised as out of memory:", text)
-    headline = out_of_memory_note(failed, trial.refresh(), None).headline
+    headline = out_of_memory_note(failed, trial.refresh()).headline
     if not re.search(rf"{re.escape(device)}(?!\.?\d)", headline):
         raise FailedError(f"The note does not name the device: {headline}")
     return f"A request of {size(request)} failed, and got the note: {headline}"

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from accel_widget import interrupts, log
+from accel_widget.holders import stopping
 from accel_widget.holders.advice import described
-from accel_widget.holders.question import Question, StopError, consequences
+from accel_widget.holders.stopping import Question, StopError, consequences
 from accel_widget.model import PinError
 from accel_widget.pinning.clicks import cancel_change, click, pin_a_free_device
 from accel_widget.pinning.pins import Pins
@@ -77,7 +78,7 @@ class StopClicks:
             return Asked(Reply((simulated,)), None)
         if not (named := re.fullmatch(r"([0-9]{1,9}):([0-9]{1,20})", process)):
             raise StopError("The click names no process.")
-        question = self._session.others.ask_to_stop(int(named[1]), kill=False, birth=int(named[2]))
+        question = stopping.ask_to_stop(int(named[1]), self._session.others, kill=False, birth=int(named[2]))
         ticket = f"{process}/{os.urandom(8).hex()}"
         self._open[ticket] = question
         return Asked(Reply((f"Stop {described(question.details)}?", *consequences(question))), ticket)
@@ -86,4 +87,4 @@ class StopClicks:
         question = self._open.pop(ticket, None)
         if question is None or isinstance(self._session, DemoSession):
             raise StopError("That question is no longer open, so nothing was stopped. Click Stop… again.")
-        return self._session.others.stop(question)
+        return stopping.stop(question, self._session.others)

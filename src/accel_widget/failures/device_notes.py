@@ -4,11 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from accel_widget.doctor.launchers import LauncherCall
+from accel_widget.failures.launcher_command import LauncherCall
+from accel_widget.failures.note import (
+    Note,
+    Surroundings,
+    holder_lines,
+    move_to,
+    pin_first,
+    roomiest,
+)
 from accel_widget.frameworks.contract import ASK_THE_DOCTOR, KnownError
 from accel_widget.frameworks.torch_build import loaded_torch
 from accel_widget.model import Device
-from accel_widget.notes import AboutOthers, Note, holder_lines, move_to, pin_first, roomiest
 from accel_widget.state import MachineState, VendorState
 from accel_widget.system.processes import is_held_here
 from accel_widget.text.advice import Advice, Message, accel
@@ -87,7 +94,7 @@ def not_taken(vendor: str, machine: MachineState) -> tuple[str, ...]:
     return (f"No card is taken: {free} free",)
 
 
-def busy(vendor: str, machine: MachineState, about_others: AboutOthers) -> Note | None:
+def busy(vendor: str, machine: MachineState, around: Surroundings) -> Note | None:
     """None if no device is busy, since the same errors also come from a missing node or permission."""
     state = next((s for s in machine.vendors if s.vendor.name == vendor), None)
     in_use = [d for d in state.devices if d.state == "busy" and d.visible is not False] if state else []
@@ -96,7 +103,9 @@ def busy(vendor: str, machine: MachineState, about_others: AboutOthers) -> Note 
     taken = [device for device in in_use if device.exclusive]
     if not taken:
         note = _refused_though_shared(in_use, state, machine)
-        return note._replace(advice=(*about_others([device.id for device in in_use]), *note.advice))
+        return note._replace(
+            advice=(*around.forgotten_on([device.id for device in in_use], machine), *note.advice)
+        )
     verb = "serves" if len(taken) == 1 else "each serve"
     headline = f"{listed(d.id for d in taken)} {verb} one process at a time, and {_is(taken)} taken."
     advice: Message
@@ -111,7 +120,7 @@ def busy(vendor: str, machine: MachineState, about_others: AboutOthers) -> Note 
     else:
         advice = pin_first(accel("pin", "auto", wait="10m"), "waits for a free device", state)
     again = ("If the error then repeats, restart the kernel: a runtime can remember a failed start.",)
-    forgotten = about_others([device.id for device in taken])
+    forgotten = around.forgotten_on([device.id for device in taken], machine)
     return Note(headline, _who_holds(taken, state), (*forgotten, advice, *(() if state.runtime else again)))
 
 

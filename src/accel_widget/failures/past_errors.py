@@ -6,13 +6,13 @@ import linecache
 import re
 import sys
 import traceback
-from collections.abc import Callable
 
-from accel_widget.doctor import errors, workers
-from accel_widget.doctor.past_cells import Cell, Failure, PastCells
+from accel_widget.doctor import errors
+from accel_widget.failures import workers
+from accel_widget.failures.note import MachineReader
+from accel_widget.failures.past_cells import Cell, Failure, PastCells
 from accel_widget.frameworks.blocks import HOST
 from accel_widget.model import PinError
-from accel_widget.state import MachineState
 
 _CALL = r"(?<!def )\b(\w{1,100})\("
 _PLAIN_WORDS = r"\b[A-Za-z]{1,20}(?: [A-Za-z]{1,20})+\b"
@@ -31,7 +31,7 @@ def failure_of(error: BaseException, cell: Cell) -> Failure:
 
 
 def remember(
-    past: PastCells, error: BaseException, failure: Failure, look: Callable[[], MachineState] | None
+    past: PastCells, error: BaseException, failure: Failure, read_machine: MachineReader | None
 ) -> None:
     is_own = failure.worker is None
     if is_own and errors.spoiling(failure.text):
@@ -42,10 +42,10 @@ def remember(
     elif concerns_a_device(failure.text) and not (is_own and past.spoiled_by):
         failure = failure._replace(ending_bytes=_ending_bytes(failure))
         past.last_error = failure  # At once, since the machine may not be readable.
-        if look:
-            from accel_widget.doctor.circumstances import with_circumstances  # With all of the checks.
+        if read_machine:
+            from accel_widget.failures.circumstances import with_circumstances  # With all of the checks.
 
-            past.last_error = with_circumstances(failure, look())
+            past.last_error = with_circumstances(failure, read_machine())
 
 
 def remember_waiting_errors(past: PastCells) -> None:

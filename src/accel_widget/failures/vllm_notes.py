@@ -1,14 +1,15 @@
-"""The note under a vLLM engine that did not start. Pure."""
+"""The note under a vLLM engine that did not start."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
-from accel_widget.doctor import device_notes
+from accel_widget.doctor.errors import FailedAllocation
+from accel_widget.failures import device_notes
+from accel_widget.failures.note import Note, Surroundings, move_to, roomiest
+from accel_widget.failures.out_of_memory import out_of_memory_note
 from accel_widget.frameworks.vllm_start import Demand
 from accel_widget.model import Device
-from accel_widget.notes import FailedAllocation, Note, move_to, roomiest
 from accel_widget.state import MachineState
 from accel_widget.text.advice import Message, as_advice
 from accel_widget.wording import GIB, size
@@ -17,19 +18,19 @@ from accel_widget.wording import GIB, size
 _CONTEXT = GIB
 
 
-def short_of_memory(
-    demand: Demand, machine: MachineState, out_of_memory: Callable[[FailedAllocation], Note]
-) -> Note | None:
+def short_of_memory(demand: Demand, machine: MachineState, around: Surroundings) -> Note | None:
     """None if the engine failed in its child, and nothing shows that memory was why."""
     wanted = _devices(demand, machine)
     short = [device for device in wanted if _is_short(device, demand.share)]
     if not (short or demand.is_about_memory):
         return None
     if not (short or wanted):
-        return out_of_memory(FailedAllocation(None, None, None))
+        return out_of_memory_note(FailedAllocation(None, None, None), machine, around)
     device = min(short or wanted, key=lambda device: device.memory.free or 0)
     kind, _, ordinal = (device.torch_device or "").partition(":")
-    note = out_of_memory(FailedAllocation(kind, int(ordinal or 0), None, demand.is_about_memory))
+    note = out_of_memory_note(
+        FailedAllocation(kind, int(ordinal or 0), None, demand.is_about_memory), machine, around
+    )
     free, total = device.memory.free, device.memory.total
     if demand.is_too_small:
         advice = "Give vLLM a higher `gpu_memory_utilization`, a lower `max_model_len` or a smaller model."

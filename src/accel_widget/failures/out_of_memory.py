@@ -3,35 +3,42 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+import time
+from collections.abc import Iterator, Mapping, Sequence
 
+from accel_widget.doctor.errors import FailedAllocation
+from accel_widget.failures.note import (
+    NO_SURROUNDINGS,
+    Note,
+    Surroundings,
+    holder_lines,
+    move_to,
+    pin_first,
+    roomiest,
+)
 from accel_widget.frameworks.blocks import HOST
 from accel_widget.frameworks.contract import Pool
 from accel_widget.memory.holdings import Holding, amount, holdings, row_amount
 from accel_widget.memory.pools import device_ids, sample
 from accel_widget.model import Device, Memory
-from accel_widget.notes import AboutOthers, FailedAllocation, Note, holder_lines, move_to, pin_first, roomiest
 from accel_widget.state import MachineState, VendorState
 from accel_widget.system.processes import is_held_here, is_this_kernel
 from accel_widget.text.advice import Advice, Message, accel
+from accel_widget.usage.recorder import Recorder
+from accel_widget.usage.source import cell_title
 from accel_widget.wording import GIB, MIB, size
 
 # The note was not asked for, so its search is shorter than that of %accel vars.
 _LIMIT = 1_500_000
 _LARGEST = 3
+_MOST_CELLS = 3
 
 
 def out_of_memory_note(
-    failed: FailedAllocation,
-    machine: MachineState,
-    shell: Any,
-    takers: Callable[[str], Iterable[str]] = lambda _: (),
-    about_others: AboutOthers = lambda _: (),
+    failed: FailedAllocation, machine: MachineState, around: Surroundings = NO_SURROUNDINGS
 ) -> Note:
-    """`takers` gives the line about the cells that took a device's memory, if there is one."""
     devices = machine.snapshot.devices
-    found = holdings(shell, devices, _LIMIT)
+    found = holdings(around.shell, devices, _LIMIT)
     # A search that was cut short may have missed a variable that shares the failed call's tensors.
     rows = tuple(row for row in found.rows if found.complete or row.name.origin != "traceback")
     has_none = not (devices or machine.probes.late or any(state.report.findings for state in machine.vendors))
@@ -39,13 +46,17 @@ def out_of_memory_note(
     if failed.kind == HOST or (failed.kind is None and has_none):
         rows, memory = tuple(row for row in rows if row.device == HOST), machine.snapshot.host_memory
         advice = (*_too_large(failed, memory), *_tidy(rows, HOST))
-        return Note(f"{out} of host memory{_room(memory)}.", (*takers(HOST), *_largest(rows)), advice)
+        return Note(
+            f"{out} of host memory{_room(memory)}.",
+            (*_takers(HOST, around.recorder), *_largest(rows)),
+            advice,
+        )
     pools = sample(devices)
     device = _culprit(failed, devices, pools)
     if device is None:
         rows = tuple(row for row in rows if row.device != HOST)
         in_sight = [each.id for each in devices if each.visible is not False]
-        others = tuple(about_others(in_sight))
+        others = around.forgotten_on(in_sight, machine)
         who = () if others else (Advice("To see who holds each device:", accel("info")),)
         advice = (*others, *_tidy(rows), *who)
         return Note(f"{out} of device memory.", _largest(rows), advice)
@@ -55,10 +66,10 @@ def out_of_memory_note(
     name = f" ({device.torch_device})" if device.torch_device else ""
     return Note(
         f"{out} of memory on {device.id}{name}{_room(device.memory)}.",
-        (*_who(device, state, pool), *takers(device.id), *_largest(rows)),
+        (*_who(device, state, pool), *_takers(device.id, around.recorder), *_largest(rows)),
         (
             *_too_large(failed, device.memory),
-            *about_others([device.id]),
+            *around.forgotten_on([device.id], machine),
             *_tidy(rows),
             *_elsewhere(failed, device, state, pool, spare),
         ),
@@ -92,6 +103,15 @@ def _who(device: Device, state: VendorState, pool: Pool | None) -> Iterator[str]
     yield from holder_lines(reading, with_kernel=pool is None)
     if reading.has_unseen_holder and not device.memory.shared and reading.unattributed >= GIB:
         yield f"Not attributed: {size(reading.unattributed)}"
+
+
+def _takers(device: str, recorder: Recorder | None) -> Iterator[str]:
+    if recorder is None:
+        return
+    recorder.close(time.monotonic())  # The failed cell too. The note has had its wait for a sample.
+    if takers := recorder.record.takers(device)[:_MOST_CELLS]:
+        cells = (f"{cell_title(cell.cell, cell.source)} +{size(count)}" for cell, count in takers)
+        yield f"Cells that took it: {'; '.join(cells)}"
 
 
 def _largest(rows: Sequence[Holding]) -> tuple[str, ...]:

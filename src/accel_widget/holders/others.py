@@ -1,21 +1,18 @@
-"""Hands the holders feature what it needs of the session: readings, and the kernels that have claims."""
+"""The other processes on this machine's devices, as one session knows them."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from accel_widget import log
 from accel_widget.holders.kernels import Kernel
 from accel_widget.holders.notebooks import Notebooks
-from accel_widget.pinning.store import Store
 from accel_widget.probe.supervisor import Supervisor
 from accel_widget.text.advice import Message
-from accel_widget.text.reply import Reply
 from accel_widget.vendors.readings import DriverReport
 
 if TYPE_CHECKING:
-    from accel_widget.holders.question import Question
     from accel_widget.holders.survey import Survey
     from accel_widget.holders.watcher import Watcher
 
@@ -23,8 +20,9 @@ if TYPE_CHECKING:
 class OtherProcesses:
     """All but the notebooks' names is imported on first use, since `%accel info` does without it."""
 
-    def __init__(self, supervisor: Supervisor, store: Store) -> None:
-        self._supervisor, self._store = supervisor, store
+    def __init__(self, supervisor: Supervisor, claimants: Callable[[], Iterable[Kernel]]) -> None:
+        """`claimants` gives the user's other kernels that have pinned a device."""
+        self._supervisor, self._claimants = supervisor, claimants
         self.notebooks = Notebooks()
         self._survey: Survey | None = None
         self._watcher: Watcher | None = None
@@ -44,11 +42,6 @@ class OtherProcesses:
         self._watcher = self._watcher or Watcher(self.survey)
         return self._watcher
 
-    def _claimants(self) -> Iterator[Kernel]:
-        for record in self._store.others():
-            if record.launcher and record.launcher.has_kernel():
-                yield Kernel(record.launcher.connection_file, (record.launcher.pid,))
-
     def named(self, reports: Sequence[DriverReport]) -> tuple[DriverReport, ...]:
         """With each notebook's present name, which its server is asked for. Claims then have it too."""
         with log.suppress(Exception):  # The names at launch will do.
@@ -66,16 +59,5 @@ class OtherProcesses:
                 return tuple(forgotten_holders(self.survey.watch(reports), busy))
         return ()
 
-    def ask_to_stop(self, pid: int, *, kill: bool, birth: int | None = None) -> Question:
-        from accel_widget.holders.question import question_about
-
-        found = self.survey.watch(self._read(), patient=True)
-        return question_about(pid, found, kill=kill, birth=birth)
-
-    def stop(self, question: Question) -> Reply:
-        from accel_widget.holders.stopping import stop
-
-        return stop(question, self._read, self.survey)
-
-    def _read(self) -> Sequence[DriverReport]:
+    def read_drivers(self) -> Sequence[DriverReport]:
         return self._supervisor.read(patient=True).reports

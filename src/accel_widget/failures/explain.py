@@ -5,49 +5,73 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from accel_widget.doctor import checks, device_notes, errors, launching, room, shadows, starts, wheels
+from accel_widget.doctor import checks, distributed, errors, runtime_start, shadows, wheels
 from accel_widget.doctor.installed import InstalledFrameworks, read_installed
-from accel_widget.doctor.past_cells import Failure, past_cells
+from accel_widget.failures import device_notes, room
+from accel_widget.failures.note import (
+    NO_SURROUNDINGS,
+    MachineReader,
+    Note,
+    Surroundings,
+    no_such_device,
+    pin_first,
+)
+from accel_widget.failures.past_cells import Failure, past_cells
 from accel_widget.frameworks.contract import KnownError
 from accel_widget.model import Finding
-from accel_widget.notes import AboutOthers, Note, no_such_device, pin_first
 from accel_widget.state import MachineState, VendorState
-from accel_widget.text.advice import Advice, accel, as_advice, joined, python
+from accel_widget.system import container
+from accel_widget.text.advice import Advice, Message, accel, as_advice, joined, python, terminal
 from accel_widget.text.host import the_kernel, this_kernel
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
-from accel_widget.wording import listed
+from accel_widget.wording import listed, size
 
 _SHADOWED = r"(?:cannot import name '\w+' from|module|No module named) '(torch|jax|accelerate|datasets)['.]"
 # The problems whose text can hold a runtime's reason for not starting.
 _MAY_BE_A_START = (None, "obscure", "unknown")
 
 
-def note_for(
-    text: str, look: Callable[[], MachineState], about_others: AboutOthers = lambda _: ()
-) -> Note | None:
-    """A device's error always has one. `look` reads the machine, and is called for no other error."""
+def note_for(text: str, read_machine: MachineReader, around: Surroundings = NO_SURROUNDINGS) -> Note | None:
+    """A device's error always has one. The machine is read for no other error."""
     if errors.with_problem(text, "out of shared memory"):
-        return launching.out_of_shared_memory(text)
+        return _out_of_shared_memory(text)
     if vendor := errors.busy_vendor(text):
-        return _about_refusal(vendor, text, look, about_others)
-    if errors.is_bad_ordinal(text) and (note := device_notes.renumbered(look())):
+        return _about_refusal(vendor, text, read_machine, around)
+    if errors.is_bad_ordinal(text) and (note := device_notes.renumbered(read_machine())):
         return note
-    if note := cause_note(text, look):
+    if note := cause_note(text, read_machine):
         return note
     known = errors.device_error(text)
     if known is None:
         return None
-    note = device_notes.what_is_known(look(), known)
-    return note._replace(facts=(*note.facts, *room.not_the_cause(text, look())))
+    note = device_notes.what_is_known(read_machine(), known)
+    return note._replace(facts=(*note.facts, *room.not_the_cause(text, read_machine())))
 
 
-def spoiled_context(
-    failure: Failure, earlier: Failure | None, look: Callable[[], MachineState]
-) -> Note | None:
+def _out_of_shared_memory(text: str) -> Note:
+    """Any size can be too small, for enough workers or for large batches."""
+    total = distributed.shared_memory_size()
+    headline = "Out of shared memory: /dev/shm is full. That is host memory, and not the device's."
+    if total:
+        headline = f"Out of shared memory: /dev/shm holds {size(total)}. That is not the device's memory."
+    advice: list[Message] = []
+    if "nccl" not in text.lower():
+        advice.append(
+            "DataLoader workers pass their batches through it. Use a lower `num_workers` or "
+            "`prefetch_factor`, or a smaller batch. `num_workers=0` needs none."
+        )
+    if container.in_pid_namespace():
+        advice.append(distributed.larger_shared_memory(total))
+    else:
+        advice.append(Advice("To see what else fills it, in a terminal:", terminal("du -sh /dev/shm/*")))
+    return Note(headline, (), tuple(advice))
+
+
+def spoiled_context(failure: Failure, earlier: Failure | None, read_machine: MachineReader) -> Note | None:
     """For a device's error. `earlier` is the error that has spoiled this kernel's context, if one has."""
     if failure.worker:
         if row := errors.spoiling(failure.text):
@@ -61,36 +85,34 @@ def spoiled_context(
     why = f"after this error, every call on the device fails in {this_kernel()}"
     if earlier:
         why = f"the device has been unusable since the error in {earlier.cell.title}"
-    return Note(f"Only a restart helps: {why}.", (), (restart(first.text, row, look),))
+    return Note(f"Only a restart helps: {why}.", (), (restart(first.text, row, read_machine),))
 
 
-def restart(text: str, row: KnownError, look: Callable[[], MachineState]) -> Advice:
+def restart(text: str, row: KnownError, read_machine: MachineReader) -> Advice:
     """The advice for a spoiled context, with its cause."""
-    if row.causes and (finding := matching_finding(text, look)):
+    if row.causes and (finding := matching_finding(text, read_machine)):
         return finding.with_advice.after(f"Restart {the_kernel()}.")
     return as_advice(row.fix).after(f"Restart {the_kernel()}. {row.usual_cause}")
 
 
-def _about_refusal(
-    vendor: str, text: str, look: Callable[[], MachineState], about_others: AboutOthers
-) -> Note:
+def _about_refusal(vendor: str, text: str, read_machine: MachineReader, around: Surroundings) -> Note:
     """The runtime says that it could not have a device, which need not mean that one is taken."""
-    machine = look()
-    busy = device_notes.busy(vendor, machine, about_others)
+    machine = read_machine()
+    busy = device_notes.busy(vendor, machine, around)
     if busy and not device_notes.had_a_choice(vendor, machine):
         return busy
-    if cause := cause_note(text, look):
+    if cause := cause_note(text, read_machine):
         return cause._replace(facts=(*cause.facts, *device_notes.not_taken(vendor, machine)))
     note = busy or device_notes.what_is_known(machine, errors.device_error(text))
     return note._replace(facts=(*device_notes.not_taken(vendor, machine), *note.facts))
 
 
-def cause_note(text: str, look: Callable[[], MachineState]) -> Note | None:
-    finding = matching_finding(text, look)
+def cause_note(text: str, read_machine: MachineReader) -> Note | None:
+    finding = matching_finding(text, read_machine)
     return Note(finding.message, advice=joined(finding.advice)) if finding else None
 
 
-def matching_finding(text: str, look: Callable[[], MachineState]) -> Finding | None:
+def matching_finding(text: str, read_machine: MachineReader) -> Finding | None:
     if match := re.search(_SHADOWED, text):
         hidden = (f for f in checks.gather(shadows.of(match[1])) if f.code.startswith("package."))
         if finding := next(hidden, None):
@@ -98,7 +120,7 @@ def matching_finding(text: str, look: Callable[[], MachineState]) -> Finding | N
     rows = [error for error, _ in errors.recognised(text) if error.causes or error.problem in _MAY_BE_A_START]
     if not rows:
         return None
-    finding = next(_explanations(text, rows, look()), None)
+    finding = next(_explanations(text, rows, read_machine()), None)
     return finding and past_cells().with_start(finding)
 
 
@@ -117,7 +139,7 @@ def _explanations(text: str, rows: Sequence[KnownError], machine: MachineState) 
         causes = (*row.causes, "torch.no-such-device") if "vendor" in row.causes else row.causes
         yield from (suspects[kind][code] for code in causes if code in suspects[kind])
     if any("vendor" in row.causes for row in rows):
-        found = checks.gather(starts.obstacles(_reports(machine, rows[0].torch_type), os.environ))
+        found = checks.gather(runtime_start.obstacles(_reports(machine, rows[0].torch_type), os.environ))
         yield from (f for f in found if f.severity != "info" and f.code != "doctor.check-failed")
 
 
@@ -140,7 +162,7 @@ def _suspects(machine: MachineState, torch_type: str | None, text: str) -> dict[
         (finding for finding in machine.snapshot.findings if finding.code.startswith("xla.")),
         _frameworks(machine, torch_type),
         builds.suspects([report for report in _reports(machine, torch_type) if report.working], text),
-        launching.forking(states),
+        distributed.forking(states),
     )
     by_code = {finding.code: finding for finding in reversed(checks.worst_first(found))}
     for state in states:

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
 from typing import Any
 
+from IPython.display import display
+
 from accel_widget import log
-from accel_widget.doctor import errors, launchers, past_errors
-from accel_widget.doctor.past_cells import Cell, Failure, past_cells
+from accel_widget.doctor import errors
+from accel_widget.failures import launcher_command, past_errors
+from accel_widget.failures.note import Note, Surroundings
+from accel_widget.failures.past_cells import Cell, Failure, past_cells
 from accel_widget.frameworks.contract import ASK_THE_DOCTOR, Pool
 from accel_widget.model import PinError
-from accel_widget.notes import Note
 from accel_widget.session.cell_events import CellEvents, is_inside_cell
 from accel_widget.session.kernel import session
 from accel_widget.state import MachineState
+from accel_widget.text.html import note_as_html
 from accel_widget.usage.cell_name import cell_name
 from accel_widget.usage.source import cell_title
 
@@ -30,7 +33,7 @@ class _Earlier(int):
     """An exit code from before this cell. A new one can have the same value, but not this class."""
 
 
-class _Look:
+class _ReadOnce:
     """Reads the machine once, and only for an error that needs it."""
 
     machine: MachineState | None = None
@@ -98,8 +101,8 @@ class _CellWatcher:
 
 
 class ErrorNotes:
-    def __init__(self, shell: Any, show: Callable[[Note], None]) -> None:
-        self._shell, self._show = shell, show
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
         self._pid = os.getpid()
         self._events = CellEvents(shell, self._before_cell, self._after_cell)
         self._attached = False
@@ -127,7 +130,7 @@ class ErrorNotes:
         self._last_shown = id(_last_shown())
         with log.suppress(Exception):  # A fault of ours must not show under the user's cell.
             if session().settings.explain_errors:
-                self._command = launchers.last_command(info.raw_cell)
+                self._command = launcher_command.last_command(info.raw_cell)
             namespace = self._shell.user_ns
             if self._command and type(namespace.get(_EXIT_CODE)) is int:
                 namespace[_EXIT_CODE] = _Earlier(namespace[_EXIT_CODE])
@@ -142,19 +145,19 @@ class ErrorNotes:
             error = result.error_in_exec
             if error is None and result.success and id(_last_shown()) != self._last_shown:
                 error = _last_shown()  # %run, and %time in older IPython, show an error and carry on.
-            look = _Look()
+            read_machine = _ReadOnce()
             if not is_inside_cell():  # A cell within a cell passes its error up.
                 self._watcher.end_cell(
                     result, has_failed=error is not None or not result.success or bool(code and command)
                 )
             if isinstance(error, Exception) and not isinstance(error, PinError):  # That says all there is.
-                self._after_error(error, result, look)
+                self._after_error(error, result, read_machine)
             elif error is None and command and code:
-                from accel_widget.session.note_choice import about_command
+                from accel_widget.failures.choice import about_command
 
-                self._say(about_command(command, code, look, self._shell), look)
+                self._say(about_command(command, code, read_machine, self._surroundings()), read_machine)
 
-    def _after_error(self, error: Exception, result: Any, look: _Look) -> None:
+    def _after_error(self, error: Exception, result: Any, read_machine: _ReadOnce) -> None:
         try:
             errors.table()
         except (OSError, ImportError):  # This kernel has no descriptor left to import it with.
@@ -165,29 +168,34 @@ class ErrorNotes:
         try:
             if session().settings.explain_errors and id(error) != self._explained:
                 self._explained = id(error)
-                self._say(self._about_error(error, failure, look), look)
+                self._say(self._about_error(error, failure, read_machine), read_machine)
         finally:
             if not is_inside_cell():
                 # With the notes off, no cell waits for a driver.
-                read = look if session().settings.explain_errors else session().catch_up
+                read = read_machine if session().settings.explain_errors else session().catch_up
                 past_errors.remember(past_cells(), error, failure, read)
 
-    def _about_error(self, error: Exception, failure: Failure, look: _Look) -> Note | None:
+    def _about_error(self, error: Exception, failure: Failure, read_machine: _ReadOnce) -> Note | None:
         try:
-            from accel_widget.session.note_choice import about_error  # Not until a cell has failed.
+            from accel_widget.failures.choice import about_error  # Not until a cell has failed.
 
-            return about_error(error, failure, look, self._shell, had_a_refusal=self._watcher.had_a_refusal)
+            return about_error(
+                error, failure, read_machine, self._surroundings(), had_a_refusal=self._watcher.had_a_refusal
+            )
         except Exception:  # As when this kernel has no descriptor left for a module or a probe.
             log.swallowed()
             return _NOT_READ if errors.device_error(failure.text) else None
 
-    def _say(self, note: Note | None, look: _Look) -> None:
+    def _say(self, note: Note | None, read_machine: _ReadOnce) -> None:
         if note is None:
             return
-        if look.machine and look.machine.probes.late:
+        if read_machine.machine and read_machine.machine.probes.late:
             advice = (item for item in note.advice if item != ASK_THE_DOCTOR)
             note = note._replace(advice=(*advice, ASK_THE_DOCTOR.after(_LATE)))
-        self._show(note)
+        display({"text/html": note_as_html(note.paragraphs()), "text/plain": str(note)}, raw=True)
+
+    def _surroundings(self) -> Surroundings:
+        return Surroundings(self._shell, session().recorder, session().others)
 
     def _new_exit_code(self) -> int | None:
         namespace = self._shell.user_ns

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
+from accel_widget.holders.others import OtherProcesses
 from accel_widget.model import Device
-from accel_widget.state import VendorState
+from accel_widget.state import MachineState, VendorState
 from accel_widget.system.platforms import how_to_get_a_gpu
 from accel_widget.system.processes import is_this_kernel
 from accel_widget.text.advice import Action, Advice, Message, accel, python
 from accel_widget.text.reply import Paragraph, as_text, heading, paragraph
+from accel_widget.usage.recorder import Recorder
 from accel_widget.vendors.readings import DeviceReading
 from accel_widget.wording import holder_facts, holder_title, size
 
@@ -32,18 +34,26 @@ class Note(NamedTuple):
         return f"accel_widget: {as_text(self.paragraphs())}"
 
 
-# Gives advice about the user's forgotten processes on some devices.
-AboutOthers = Callable[[Sequence[str]], Iterable[Message]]
+# Reading the machine takes a moment, so it is done only for an error that needs it.
+MachineReader = Callable[[], MachineState]
 
 
-class FailedAllocation(NamedTuple):
-    """An allocation that failed, as far as the error describes it."""
+class Surroundings(NamedTuple):
+    """What a note can draw on besides the machine. The doctor and `verify` have none of it."""
 
-    # The device type in torch's names, if the error says.
-    kind: str | None
-    ordinal: int | None
-    request: int | None
-    is_certain: bool = True
+    # IPython's, with the user's variables.
+    shell: Any = None
+    recorder: Recorder | None = None
+    others: OtherProcesses | None = None
+
+    def forgotten_on(self, devices: Sequence[str], machine: MachineState) -> tuple[Message, ...]:
+        """Advice about the user's own forgotten processes."""
+        if self.others is None:
+            return ()
+        return self.others.advice(machine.probes.reports, devices)
+
+
+NO_SURROUNDINGS = Surroundings()
 
 
 def holder_lines(reading: DeviceReading, *, with_kernel: bool = True) -> Iterator[str]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from accel_widget.doctor import device_notes, errors, explain, room
-from accel_widget.doctor.past_cells import Failure
-from accel_widget.notes import FailedAllocation
+from accel_widget.doctor import errors
+from accel_widget.doctor.errors import FailedAllocation
+from accel_widget.failures import device_notes, explain, room
+from accel_widget.failures.past_cells import Failure
 from accel_widget.state import MachineState
 
 

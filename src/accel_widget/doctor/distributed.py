@@ -9,10 +9,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from accel_widget import log, system
 from accel_widget.frameworks.ranks import local_rank
 from accel_widget.model import Finding
-from accel_widget.notes import Note
 from accel_widget.state import VendorState
 from accel_widget.system import container, packages
-from accel_widget.text.advice import Advice, Message, terminal, unset_variable
+from accel_widget.text.advice import Advice, unset_variable
 from accel_widget.text.host import the_kernel, this_kernel
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
@@ -78,7 +77,7 @@ def forking(states: Sequence[VendorState]) -> Iterator[Finding]:
         )
 
 
-def _shared_memory_size() -> int | None:
+def shared_memory_size() -> int | None:
     mounts = re.findall(r"^\S+ /dev/shm \S+ (\S+)", system.text(system.path("/proc/self/mounts")) or "", re.M)
     # The last mount hides the others. One with no size has half of the RAM.
     given = re.search(r"\bsize=([0-9]{1,15})k\b", mounts[-1]) if mounts else None
@@ -88,39 +87,20 @@ def _shared_memory_size() -> int | None:
 
 
 def shared_memory() -> Iterator[Finding]:
-    total = _shared_memory_size()
+    total = shared_memory_size()
     if container.in_pid_namespace() and total and total < _ENOUGH_SHARED_MEMORY:
         yield Finding(
             "container.small-shm",
             "warning",
             f"This container's /dev/shm holds only {size(total)}, too little for DataLoader workers and "
             "for exchanges between devices.",
-            _larger_shared_memory(total),
+            larger_shared_memory(total),
         )
 
 
-def _larger_shared_memory(total: int | None) -> str:
+def larger_shared_memory(total: int | None) -> str:
     wanted = max(8, 4 * math.ceil((total or 0) / GIB))
     return (
         f"Start the container with --shm-size={wanted}g. On Kubernetes, mount an emptyDir with "
         "medium: Memory at /dev/shm."
     )
-
-
-def out_of_shared_memory(text: str) -> Note:
-    """Any size can be too small, for enough workers or for large batches."""
-    total = _shared_memory_size()
-    headline = "Out of shared memory: /dev/shm is full. That is host memory, and not the device's."
-    if total:
-        headline = f"Out of shared memory: /dev/shm holds {size(total)}. That is not the device's memory."
-    advice: list[Message] = []
-    if "nccl" not in text.lower():
-        advice.append(
-            "DataLoader workers pass their batches through it. Use a lower `num_workers` or "
-            "`prefetch_factor`, or a smaller batch. `num_workers=0` needs none."
-        )
-    if container.in_pid_namespace():
-        advice.append(_larger_shared_memory(total))
-    else:
-        advice.append(Advice("To see what else fills it, in a terminal:", terminal("du -sh /dev/shm/*")))
-    return Note(headline, (), tuple(advice))

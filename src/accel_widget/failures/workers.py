@@ -9,8 +9,8 @@ import traceback
 from typing import Literal, NamedTuple
 
 from accel_widget.doctor import errors
+from accel_widget.failures.note import Note
 from accel_widget.frameworks.torch_build import context_error
-from accel_widget.notes import Note
 from accel_widget.state import MachineState
 from accel_widget.text.advice import Advice, accel
 

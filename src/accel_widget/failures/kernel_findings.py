@@ -4,26 +4,20 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import takewhile
 
-from accel_widget.doctor import (
-    circumstances,
-    companions,
-    errors,
-    explain,
-    past_errors,
-    redaction,
-    room,
-    workers,
-)
-from accel_widget.doctor.past_cells import Failure, PastCells
+from accel_widget.doctor import checks, companions, errors, redaction
+from accel_widget.doctor.examine import examine
+from accel_widget.doctor.uses import Diagnosis
+from accel_widget.failures import circumstances, explain, past_errors, room, workers
+from accel_widget.failures.note import Note
+from accel_widget.failures.past_cells import Failure, PastCells, past_cells
 from accel_widget.frameworks.contract import ASK_THE_DOCTOR
 from accel_widget.frameworks.torch_build import context_error, torch_build
 from accel_widget.frameworks.torch_install import installed_companions
 from accel_widget.masking import LEFT_OUT
 from accel_widget.model import Finding, Snapshot, changed
-from accel_widget.notes import Note
 from accel_widget.state import MachineState
 from accel_widget.system import packages
 from accel_widget.text.advice import Advice, Message, accel, joined
@@ -33,6 +27,13 @@ _UNTIL = "This finding goes once that code has run without an error."
 _NOTHING_TO_TRY = (
     f"Read that cell's traceback. If it shows no cause, restart {the_kernel()} and run it again."
 )
+
+
+def diagnose(machine: MachineState, progress: Callable[[str], None]) -> Diagnosis:
+    """The doctor's examination, with all that this kernel's cells add to it."""
+    past = past_cells()
+    diagnosis = examine(machine, progress, checks.gather(findings(past, machine)))
+    return changed(diagnosis, findings=tuple(map(past.with_start, diagnosis.findings)))
 
 
 def findings(past: PastCells, machine: MachineState) -> Iterator[Finding]:

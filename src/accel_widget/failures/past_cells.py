@@ -7,7 +7,7 @@ import os
 from collections.abc import Collection
 from typing import NamedTuple
 
-from accel_widget.doctor.workers import Worker
+from accel_widget.failures.workers import Worker
 from accel_widget.model import Finding, changed
 from accel_widget.vendors import VENDORS
 
