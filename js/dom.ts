@@ -51,3 +51,19 @@ export function patch(current: Node, next: Node): void {
     if (there !== child) current.insertBefore(child, there);
   });
 }
+
+export async function copy(element: Element): Promise<boolean> {
+  try {
+    await navigator.clipboard.writeText(element.textContent ?? "");
+    return true;
+  } catch {
+    // A server on plain HTTP has no clipboard API.
+    getSelection()?.selectAllChildren(element);
+    return document.execCommand("copy");
+  }
+}
+
+/** With full windowing, JupyterLab leaves a distant active cell in the window, but makes it transparent. */
+export function isPainted(widget: Element): boolean {
+  return widget.checkVisibility?.({ checkOpacity: true }) ?? true;
+}

@@ -1,9 +1,9 @@
 // The entry point that anywidget loads.
 
-import { mountCluster } from "./cluster";
+import { mount } from "./cards/mount";
+import { mountCluster } from "./cluster/cluster";
 import { h } from "./dom";
-import { Link, type Model } from "./link";
-import { mount } from "./mount";
+import { Link, type Model } from "./link/link";
 
 const SAVED = "These cards are from a kernel that has ended. For live cards, run the cell again.";
 

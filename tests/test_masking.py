@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accel_widget.masking import shown_commands, split_command
-from accel_widget.system.command_line import connection_file, program, script
+from accel_widget.system.processes import connection_file, program, script
 
 
 def shown_command(arguments, folder="/nowhere"):

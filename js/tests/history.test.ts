@@ -1,7 +1,7 @@
 import { deepEqual, equal } from "node:assert/strict";
 import { test } from "node:test";
-import type { Point } from "../frame";
-import { gapBetween, History, thinned } from "../history";
+import type { Point } from "../link/frame";
+import { gapBetween, History, thinned } from "../link/history";
 import { NOTHING } from "./model";
 
 /** One point a second, with 10 MiB in use, 5 of them ours, at half load. */

@@ -1,6 +1,6 @@
 import { deepEqual, equal } from "node:assert/strict";
 import { test } from "node:test";
-import type { TimelineData } from "../frame";
+import type { TimelineData } from "../link/frame";
 import { frame, NOTHING } from "./model";
 import { GPU_0, GPU_1, livePage, Page, pausedPage, pollingPage } from "./page";
 

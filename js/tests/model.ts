@@ -1,6 +1,6 @@
 // The kernel's end of a widget, played by the test.
 
-import type { Frame as SentFrame, TimelineData, View } from "../frame";
+import type { Frame as SentFrame, TimelineData, View } from "../link/frame";
 
 /** With the cards, which the kernel sends beside it. */
 export type Frame = SentFrame & { view: View; earlierNews?: TimelineData[] };
@@ -34,7 +34,7 @@ export function frame(fields: Partial<Frame> = {}): Frame {
       summary: [],
       ram: "",
       simulated: false,
-      calm: null,
+      empty_message: null,
       joined: null,
       cards: [],
       findings: [],

@@ -1,7 +1,7 @@
 // A browser page with one widget: the real link between a fake model and a view that notes what it draws.
 
-import type { Tone } from "../frame";
-import { Link, type Model } from "../link";
+import type { Tone } from "../link/frame";
+import { Link, type Model } from "../link/link";
 import { Clock } from "./clock";
 import { FakeModel, type Frame, frame, type Request } from "./model";
 

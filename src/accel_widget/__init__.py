@@ -17,11 +17,11 @@ if TYPE_CHECKING:
     from datetime import timedelta
 
     from accel_widget.model import Device, Finding, Holder, Memory, Pin, PinError, Snapshot
-    from accel_widget.pinning.parse import Devices
+    from accel_widget.pinning.request import Devices
     from accel_widget.session.kernel import Session
     from accel_widget.text.advice import Message
     from accel_widget.usage.documents import History
-    from accel_widget.views.measurement import Measurement
+    from accel_widget.views.usage_line import Measurement
     from accel_widget.widget.cards import AccelWidget
 
 __all__ = [
@@ -133,7 +133,7 @@ def measure() -> Measurement:
     peak exact, it resets the peak counters of a framework that has started.
     """
     with _explaining_changes():
-        from accel_widget.views.measurement import Measurement
+        from accel_widget.views.usage_line import Measurement
 
     return Measurement()
 
@@ -151,7 +151,7 @@ def diagnose() -> accel_widget.Snapshot:
     with _explaining_changes():
         from accel_widget.failures import kernel_findings
 
-        return kernel_findings.diagnose(_session().refresh(patient=True), lambda _: None)
+        return kernel_findings.diagnose(_session().refresh(wait_for_hung_driver=True), lambda _: None)
 
 
 def best_device() -> str:

@@ -28,11 +28,10 @@ def is_enabled() -> bool:
         return False
     # getLogger and isEnabledFor take logging's lock. An Interrupt there leaks it, and other threads hang.
     logger = root.manager.loggerDict.get(NAME)
-    if not hasattr(logger, "getEffectiveLevel"):
-        logger = root
-    if logger.disabled or root.manager.disable >= _DEBUG:
+    # Only its own level counts. Many a script sets the root logger to DEBUG, and has no wish to hear from us.
+    if not hasattr(logger, "level") or logger.disabled or root.manager.disable >= _DEBUG:
         return False
-    return bool(logger.getEffectiveLevel() <= _DEBUG)
+    return bool(0 < logger.level <= _DEBUG)
 
 
 def debug(message: str) -> None:

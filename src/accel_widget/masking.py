@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from accel_widget.system import command_line
+from accel_widget.system import processes
 from accel_widget.text.outside import printable
 
 LEFT_OUT = "…"
@@ -129,7 +129,7 @@ def split_command(arguments: Sequence[str], folder: str) -> list[Argument]:
         return []
     program = re.match(r"[\w.:+-]{0,80}", os.path.basename(words[0]))
     first = Argument(program[0] if program and "://" not in words[0] else LEFT_OUT)
-    return [first, *_split_arguments(words[1:], folder, command_line.script(words))]
+    return [first, *_split_arguments(words[1:], folder, processes.script(words))]
 
 
 def _split_arguments(words: Sequence[str], folder: str, script: str | None) -> Iterator[Argument]:

@@ -20,7 +20,14 @@ def with_fixes(findings: Iterable[Finding]) -> tuple[Advice, ...]:
 def size(count: int | None) -> str:
     if count is None:
         return "unknown"
-    return f"{count / GIB:.1f} GiB" if count >= GIB else f"{count / MIB:.0f} MiB"
+    return " ".join(size_parts(count))
+
+
+def size_parts(count: int) -> tuple[str, str]:
+    """The figure and its unit."""
+    if count >= GIB:
+        return f"{count / GIB:.1f}", "GiB"
+    return f"{count / MIB:.0f}", "MiB"
 
 
 def age(seconds: float) -> str:

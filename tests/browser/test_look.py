@@ -20,11 +20,11 @@ PLACES = """widget => [...widget.querySelectorAll(".accel-card")].map(
 # As in a container, where nothing is known of this notebook's share. The load is unknown for one sample.
 SHOW_A_RECORD = """
 import time
-from accel_widget.session.demo import DemoSession, simulations
+from accel_widget.demo.machine import DemoSession, simulations
 from accel_widget.widget.cards import DemoWidget
 from accel_widget.usage.figures import Usage
 from accel_widget.usage.record import UsageRecord
-from accel_widget.usage.timeline import Point
+from accel_widget.usage.record import Point
 
 demo = DemoSession(simulations()["apple"])
 demo.record, start = UsageRecord(), time.time() - 90_000

@@ -17,7 +17,7 @@ DATED = re.compile(r"^Not live: a snapshot from \d{4}-\d\d-\d\d \d\d:\d\d:\d\d")
 RECORD = """
 import time
 from accel_widget.session.kernel import session
-from accel_widget.usage.timeline import Point
+from accel_widget.usage.record import Point
 def record(gib):
     now, used = time.time(), gib << 30
     point = Point(now - 0.1, now, None, used, used, 50, None, None, needed=used)

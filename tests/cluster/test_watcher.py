@@ -15,7 +15,7 @@ from accel_widget.session.settings import Settings
 from accel_widget.text.html import as_html
 from accel_widget.text.reply import as_text
 from accel_widget.views.cluster import build_cluster_view
-from accel_widget.views.cluster_info import cluster_info
+from accel_widget.views.cluster import cluster_info
 
 from rig import until
 from rig.engine import Engine

@@ -23,7 +23,7 @@ import json, sys, accel_widget
 from accel_widget.failures.explain import matching_finding
 from accel_widget.session.kernel import session
 {before}
-state = session().refresh(patient=True)
+state = session().refresh(wait_for_hung_driver=True)
 sys.addaudithook(lambda event, _: event == "subprocess.Popen" and sys.exit("it started a process"))
 found = [matching_finding(error, lambda: state) for error in sys.argv[1:]]
 print(json.dumps([finding and finding.code for finding in found]))

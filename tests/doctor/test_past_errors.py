@@ -36,7 +36,7 @@ from accel_widget.failures import kernel_findings
 from accel_widget.failures import past_cells
 from accel_widget.session.kernel import session
 def past():
-    found = kernel_findings.findings(past_cells.past_cells(), session().refresh(patient=True))
+    found = kernel_findings.findings(past_cells.past_cells(), session().refresh(wait_for_hung_driver=True))
     return {f.code: f"{f.message} {f.fix}" for f in found}
 """
 

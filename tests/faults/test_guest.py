@@ -148,7 +148,7 @@ def test_the_widget_shows_that_a_driver_is_starting_and_then_its_cards(machine, 
     cell = kernel.run("%config Accel.timeout = 0.7\n%accel")
     assert "The NVIDIA driver is starting" in cell.displays[0]["text/plain"]
     assert "cpu" not in cell.displays[0]["text/plain"]
-    assert kernel.frame(lambda frame: cards(frame, "state") == FREE)["view"]["calm"] is None
+    assert kernel.frame(lambda frame: cards(frame, "state") == FREE)["view"]["empty_message"] is None
 
 
 @pytest.mark.slow

@@ -106,10 +106,10 @@ def test_many_hung_devices_leave_at_most_four_probes_that_cannot_be_killed(machi
 def test_an_answer_that_a_starved_reader_finds_late_is_not_blamed_on_the_driver(machine):
     code = """
 import time
-from accel_widget.probe.child import Child
+from accel_widget.probe.vendor_probes import VendorProbes
 from accel_widget.probe.process import readable
 from accel_widget.vendors import VENDORS
-child = Child(VENDORS["nvidia"], None)
+child = VendorProbes(VENDORS["nvidia"], None)
 for wanted in (1, 2):
     child.advance(wanted, wanted, 60)
     (process,) = child.processes

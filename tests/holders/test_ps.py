@@ -9,7 +9,7 @@ import time
 import psutil
 import pytest
 
-from accel_widget.holders.orphans import is_orphaned
+from accel_widget.holders.survey import is_orphaned
 from accel_widget.system import processes
 
 from rig import GIB, until
@@ -103,12 +103,12 @@ def test_a_job_that_a_schedulers_daemon_starts_for_a_notebook_is_no_orphan(holde
 
 AS_FIRST_PROCESS = """
 import ctypes, subprocess, sys, time
-from accel_widget.holders import orphans
+from accel_widget.holders import survey
 from accel_widget.system import processes
 ctypes.CDLL(None).prctl(15, sys.argv[1].encode())
 child = subprocess.Popen(["sleep", "60"])
-for orphans._SAME_MOMENT in (600, 0):  # As if it had started with the container, and as if later.
-    print(orphans.is_orphaned(child.pid, processes.stat(child.pid)))
+for survey._SAME_MOMENT in (600, 0):  # As if it had started with the container, and as if later.
+    print(survey.is_orphaned(child.pid, processes.stat(child.pid)))
 """
 
 

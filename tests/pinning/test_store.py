@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accel_widget.pinning import store as module
-from accel_widget.pinning.folders import Folders, folders_for
+from accel_widget.pinning.store import Folders, folders_for
 from accel_widget.pinning.identity import DeviceIdentity
 from accel_widget.pinning.record import KernelRecord, SavedPin, decode, encode
 from accel_widget.pinning.store import LockHeldError, Store

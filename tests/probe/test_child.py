@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from accel_widget.model import Device
-from accel_widget.probe.child import Child
+from accel_widget.probe.vendor_probes import VendorProbes
 from accel_widget.probe.wire import GREETING
 from accel_widget.vendors.readings import DeviceReading, DriverReport
 from accel_widget.vendors.vendor import Vendor
@@ -95,7 +95,7 @@ class FakeProbe:
 
 
 class Bench:
-    """The clock, the machine, and the reader thread's loop around one Child."""
+    """The clock, the machine, and the reader thread's loop around one VendorProbes."""
 
     def __init__(self):
         self.now = 0.0
@@ -106,7 +106,7 @@ class Bench:
         self.launch_error = None
         self.probes = []
         self.round = 0
-        self.child = Child(ACME, None)
+        self.child = VendorProbes(ACME, None)
 
     def launch(self, _vendor=None):
         if self.launch_error:
@@ -158,9 +158,9 @@ class Bench:
 def bench(monkeypatch):
     bench = Bench()
     clock = SimpleNamespace(monotonic=lambda: bench.now)
-    monkeypatch.setattr("accel_widget.probe.child.time", clock)
+    monkeypatch.setattr("accel_widget.probe.vendor_probes.time", clock)
     monkeypatch.setattr("accel_widget.probe.process.time", clock)
-    monkeypatch.setattr("accel_widget.probe.child.Launch", bench.launch)
+    monkeypatch.setattr("accel_widget.probe.vendor_probes.Launch", bench.launch)
     monkeypatch.setattr("accel_widget.system.installation.has_changed", lambda: False)
     yield bench
     bench.child.stop()

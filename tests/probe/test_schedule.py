@@ -1,6 +1,6 @@
 import pytest
 
-from accel_widget.probe.schedule import Schedule
+from accel_widget.probe.supervisor import Schedule
 
 
 @pytest.fixture

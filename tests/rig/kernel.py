@@ -41,7 +41,7 @@ def buttons(frame):
 
 
 def _with_view(frame, view):
-    """As js/link.ts puts them together. A card gets its load as a number, and advice its plain text."""
+    """As js/link/link.ts puts them together. A card gets its load as a number, and advice its plain text."""
     assert view["serial"] == frame["viewSerial"]
     for card in view["cards"]:
         card["metrics"] = frame["activity"]["metrics"].get(card["id"], [])

@@ -1,6 +1,6 @@
 """Reading a kernel's record of its cells."""
 
-from accel_widget.usage.source import without_magic
+from accel_widget.usage.cell_name import without_magic
 
 from rig import MIB
 from rig.kernel import QUERY

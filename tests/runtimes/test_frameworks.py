@@ -26,14 +26,14 @@ def fails(call):
 def cause(call):
     finding = explain.matching_finding(fails(call), lambda: machine)
     return finding and [finding.code, finding.message]
-machine, said = session().refresh(patient=True), {}
+machine, said = session().refresh(wait_for_hung_driver=True), {}
 
 import cupy, jax, tensorflow as tf
 said["started by an import"] = [all_checks()[name].has_fallen_back() for name in ("jax", "tensorflow")]
 said["pools"] = [all_frameworks()[name].allocator("CUDA") for name in ("cupy", "jax", "tensorflow")]
 said["context"] = bool(tensorflow._context() and tensorflow._context()._initialized)
 said["jax"] = cause(lambda: jax.devices("cuda"))
-said["look"] = all_checks()["tensorflow"].look(tf, type("Hardware", (), {"platform": "CUDA"}))
+said["look"] = all_checks()["tensorflow"].find_device(tf, type("Hardware", (), {"platform": "CUDA"}))
 said["context after the look"] = tensorflow._context()._initialized
 tf.config.set_soft_device_placement(False)
 def on_a_gpu():

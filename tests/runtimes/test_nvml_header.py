@@ -5,7 +5,8 @@ import subprocess
 
 import pytest
 
-from accel_widget.vendors.nvidia import checks, counters, read
+from accel_widget.vendors.nvidia import checks, read
+from accel_widget.vendors.nvidia import nvml
 
 from rig import CHECKOUT, makers
 from rig.machine import uuid_of
@@ -72,11 +73,11 @@ def test_our_constants_are_the_headers():
         "nvmlClocksEventReasonSwThermalSlowdown": checks._SOFTWARE_THERMAL,
         "nvmlClocksThrottleReasonHwThermalSlowdown": checks._HARDWARE_THERMAL,
         "nvmlClocksThrottleReasonHwPowerBrakeSlowdown": checks._POWER_BRAKE,
-        "NVML_FI_DEV_PERF_POLICY_THERMAL": counters._SLOWDOWNS[0],
-        "NVML_FI_DEV_CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN": counters._SLOWDOWNS[1],
-        "NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN": counters._SLOWDOWNS[2],
-        "NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN": counters._SLOWDOWNS[3],
-        "NVML_VALUE_TYPE_UNSIGNED_LONG_LONG": counters._UNSIGNED_LONG_LONG,
+        "NVML_FI_DEV_PERF_POLICY_THERMAL": nvml._SLOWDOWNS[0],
+        "NVML_FI_DEV_CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN": nvml._SLOWDOWNS[1],
+        "NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN": nvml._SLOWDOWNS[2],
+        "NVML_FI_DEV_CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN": nvml._SLOWDOWNS[3],
+        "NVML_VALUE_TYPE_UNSIGNED_LONG_LONG": nvml._UNSIGNED_LONG_LONG,
         "nvmlMemory_v2": read._MEMORY_V2,
         "NVML_COMPUTEMODE_PROHIBITED": read._PROHIBITED,
         "NVML_COMPUTEMODE_EXCLUSIVE_THREAD": read._EXCLUSIVE[0],

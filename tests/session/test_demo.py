@@ -1,6 +1,6 @@
 import pytest
 
-from accel_widget.session.demo import DemoSession, simulations
+from accel_widget.demo.machine import DemoSession, simulations
 from accel_widget.widget.clicks import carry_out
 
 

@@ -29,7 +29,7 @@ import json, sys
 from accel_widget.doctor import errors
 from accel_widget.failures import explain
 from accel_widget.session.kernel import session
-state = session().refresh(patient=True)
+state = session().refresh(wait_for_hung_driver=True)
 def note(text):
     return str(explain.note_for(text, lambda: state) or "")
 """

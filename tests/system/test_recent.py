@@ -55,8 +55,8 @@ from accel_widget.system import recent
 count = itertools.count()
 def ask(live):
     recent.begin_pass(live=live)
-    return recent.answer("key", count.__next__)
-seen = [recent.answer("key", count.__next__) for _ in range(2)]
+    return recent.cached("key", count.__next__)
+seen = [recent.cached("key", count.__next__) for _ in range(2)]
 recent._SECONDS = 1000
 seen += [ask(False), ask(True), ask(False)]
 recent._SECONDS = 0

@@ -4,7 +4,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from accel_widget.session.demo import simulations
+from accel_widget.demo.machine import simulations
 
 from rig import GIB, until
 from rig.kernel import WIDGET_VIEW

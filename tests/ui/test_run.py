@@ -15,7 +15,7 @@ import pytest
 
 from accel_widget.cli.run import Messages, short_name
 from accel_widget.cli.run import run as run_command
-from accel_widget.system.command import CommandError, find
+from accel_widget.cli.run import CommandError, find
 from accel_widget.vendors import VENDORS
 
 from rig import GIB, column, until

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from accel_widget.cli.watch_table import Space, table
-from accel_widget.session.demo import DemoSession
+from accel_widget.demo.machine import DemoSession
 from accel_widget.vendors import VENDORS
 from accel_widget.views.machine import build_view
 

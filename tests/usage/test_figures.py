@@ -12,7 +12,7 @@ from accel_widget.usage.counters import Checkpoint, Counter, peak_between
 from accel_widget.usage.figures import DeviceUsage, Usage
 from accel_widget.usage.record import UsageRecord
 from accel_widget.usage.recorder import Recorder
-from accel_widget.usage.timeline import Point, Timeline, thinned
+from accel_widget.usage.record import Point, Timeline, thinned
 from accel_widget.vendors.readings import DeviceReading, DriverReport
 
 from rig import GIB

@@ -3,7 +3,7 @@
 import pytest
 
 from accel_widget.frameworks.contract import Counters, Pool, Turnover
-from accel_widget.usage.batch import times_it_fits
+from accel_widget.usage.summary import times_it_fits
 from accel_widget.usage.counters import PoolChange, Repeats
 
 from rig import GIB

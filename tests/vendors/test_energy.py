@@ -9,7 +9,7 @@ from rig.vendors import intel
 READ = """
 import json
 from accel_widget.session.kernel import session
-[report] = session().supervisor.read(patient=True).reports
+[report] = session().supervisor.read(wait_for_hung_driver=True).reports
 print(json.dumps([[reading.energy for reading in report.readings], [f.code for f in report.findings]]))
 """
 

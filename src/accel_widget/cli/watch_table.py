@@ -156,7 +156,7 @@ def _in_one_line(card: Card, width: int) -> str:
 
 
 def _notices(view: View, width: int) -> list[_Line]:
-    lines = [_Line(text) for text in textwrap.wrap(view["calm"] or "", width)]
+    lines = [_Line(text) for text in textwrap.wrap(view["empty_message"] or "", width)]
     faults = [finding for finding in view["findings"] if finding["severity"] in _SEVERITIES]
     for fault in sorted(faults, key=lambda finding: finding["severity"] != "error"):
         text = f"{fault['severity'].capitalize()}: {fault['message']}"

@@ -15,10 +15,10 @@ def cards() -> None:
 
 
 def demo(machine: str = "nvidia") -> None:
-    from accel_widget.session.demo import CLUSTER, DemoSession, demo_names, simulations
+    from accel_widget.demo.machine import CLUSTER, DemoSession, demo_names, simulations
 
     if machine.lower() == CLUSTER:
-        from accel_widget.session.demo_cluster import DemoCluster
+        from accel_widget.demo.cluster import DemoCluster
         from accel_widget.widget.cluster import ClusterWidget
 
         simulated = DemoCluster()

@@ -55,7 +55,7 @@ def _about(command: Command) -> str:
     details += [(f"    {option}", option.help) for option in command.options]
     ending = list(command.remarks)
     if command.name == "demo":
-        from accel_widget.session.demo import demo_names  # With every vendor's simulation behind it.
+        from accel_widget.demo.machine import demo_names  # With every vendor's simulation behind it.
 
         ending.append(f"Demo machines: {', '.join(demo_names())}")
     if command.in_python:

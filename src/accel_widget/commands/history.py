@@ -16,8 +16,7 @@ from accel_widget.text.html import NO_MATH, as_html
 from accel_widget.text.reply import as_text
 from accel_widget.usage.documents import History, history_of
 from accel_widget.usage.record import UsageRecord
-from accel_widget.views.history_charts import charts_of
-from accel_widget.views.history_picture import chart_as_html, chart_as_text
+from accel_widget.views.history_charts import chart_as_html, chart_as_text, charts_of
 from accel_widget.views.history_table import cell_table
 
 _SAMPLE_FIELDS = ("time", "device", "cell", "used", "own", "utilization", "power", "temperature")

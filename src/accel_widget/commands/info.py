@@ -11,7 +11,7 @@ from accel_widget.views.machine import build_view
 
 def info(*, json: bool = False) -> None:
     # In a shell, there is no later answer to put a slow start right.
-    machine = session().refresh(patient=current_host() != "ipython")
+    machine = session().refresh(wait_for_hung_driver=current_host() != "ipython")
     if json:
         print(snapshot_as_json(machine.snapshot))
     else:

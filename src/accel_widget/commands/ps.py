@@ -11,7 +11,7 @@ from typing import Any
 
 from accel_widget.commands.output import show
 from accel_widget.holders.advice import described
-from accel_widget.holders.details import Details
+from accel_widget.holders.process_info import ProcessInfo
 from accel_widget.holders.suspects import is_unexplained
 from accel_widget.masking import LEFT_OUT
 from accel_widget.model import changed, plain
@@ -37,7 +37,7 @@ _LONGEST_TITLE, _LONGEST_FOLDER = 40, 200
 
 
 def ps(*, args: bool = False, json: bool = False) -> None:
-    machine = session().refresh(patient=True)
+    machine = session().refresh(wait_for_hung_driver=True)
     found = session().others.survey.watch(machine.probes.reports)
     if args:
         found = [_with_whole_command(details) for details in found]
@@ -47,7 +47,7 @@ def ps(*, args: bool = False, json: bool = False) -> None:
         show(listing(machine, found))
 
 
-def _with_whole_command(details: Details) -> Details:
+def _with_whole_command(details: ProcessInfo) -> ProcessInfo:
     pid = details.holder.pid
     arguments = processes.arguments(pid)
     if not arguments or not details.is_mine or has_visitors() or processes.birth(pid) != details.birth:
@@ -55,8 +55,8 @@ def _with_whole_command(details: Details) -> Details:
     return details._replace(command=printable(shlex.join(arguments)))
 
 
-def document(machine: MachineState, found: Sequence[Details]) -> dict[str, Any]:
-    def row(details: Details, device: str) -> dict[str, Any]:
+def document(machine: MachineState, found: Sequence[ProcessInfo]) -> dict[str, Any]:
+    def row(details: ProcessInfo, device: str) -> dict[str, Any]:
         further = ("command", "folder", "idle_since", "orphaned")
         held = {"memory": details.held.get(device), "device": device}
         return {**plain(details.holder), **held, **{name: getattr(details, name) for name in further}}
@@ -74,7 +74,7 @@ def _unreadable(machine: MachineState) -> list[str]:
     return [r.device.id for r in readings if r.device.holders is None and not r.split]
 
 
-def listing(machine: MachineState, found: Sequence[Details]) -> list[Block]:
+def listing(machine: MachineState, found: Sequence[ProcessInfo]) -> list[Block]:
     """What can be stopped comes first, so that no crowd of others' processes hides it."""
     ranked = sorted(found, key=_rank)
     shown, rest = ranked[:_MOST_ROWS], ranked[_MOST_ROWS:]
@@ -92,13 +92,13 @@ def listing(machine: MachineState, found: Sequence[Details]) -> list[Block]:
     return [heading(_title(machine, found)), Table(_COLUMNS, list(map(_row, shown))), *notes]
 
 
-def _rank(details: Details) -> tuple[int, ...]:
+def _rank(details: ProcessInfo) -> tuple[int, ...]:
     is_left_behind = details.is_mine and bool(details.orphaned) and not details.is_working
     size_first = -(details.memory or 0)
     return not details.seems_forgotten, not is_left_behind, not details.is_mine, not details.held, size_first
 
 
-def _title(machine: MachineState, found: Sequence[Details]) -> str:
+def _title(machine: MachineState, found: Sequence[ProcessInfo]) -> str:
     devices, faults = machine.snapshot.devices, any(report.has_fault for report in machine.probes.reports)
     if count := sum(bool(details.held) for details in found):
         return f"{count} process{'es hold' if count > 1 else ' holds'} an accelerator · {now()}"
@@ -108,7 +108,7 @@ def _title(machine: MachineState, found: Sequence[Details]) -> str:
     return "No process holds an accelerator." if is_certain else "No process is listed on an accelerator."
 
 
-def _what_is_unknown(machine: MachineState, found: Sequence[Details]) -> Iterator[Message]:
+def _what_is_unknown(machine: MachineState, found: Sequence[ProcessInfo]) -> Iterator[Message]:
     reports = machine.probes.reports
     if unreadable := _unreadable(machine):
         yield f"The holders of {listed(unreadable)} cannot be read."
@@ -123,7 +123,7 @@ def _what_is_unknown(machine: MachineState, found: Sequence[Details]) -> Iterato
         yield Advice("A driver has a fault, so some holders may be missing. To see it:", accel("doctor"))
 
 
-def _row(details: Details) -> Row:
+def _row(details: ProcessInfo) -> Row:
     holder, ids, moment = details.holder, details.devices, time.time()
     # This notebook's name is no news to it.
     title = holder_title(changed(holder, notebook=None) if holder.own else holder)
@@ -143,7 +143,7 @@ def _row(details: Details) -> Row:
     return Row(cells, below)
 
 
-def _process(title: str, details: Details) -> tuple[Markup, list[str]]:
+def _process(title: str, details: ProcessInfo) -> tuple[Markup, list[str]]:
     """Its command and folder stand in the cell on a page, and under the row in text."""
     html, below = f"<b>{escape(title)}</b>", []
     if details.is_mine and details.command:

@@ -11,25 +11,25 @@ from accel_widget.holders.advice import described
 from accel_widget.holders.stopping import StopError, consequences
 from accel_widget.session.kernel import session
 from accel_widget.text.advice import Advice, accel
-from accel_widget.text.host import running_shell
+from accel_widget.text.host import current_host, running_shell
 from accel_widget.text.reply import MistakeError
 
 
 def stop(pid: str = "", *, yes: bool = False, kill: bool = False) -> int:
-    question = stopping.ask_to_stop(_parse_pid(pid), session().others, kill=kill)
-    number, verb = question.details.holder.pid, "Kill" if kill else "Stop"
+    request = stopping.ask_to_stop(_parse_pid(pid), session().others, kill=kill)
+    number, verb = request.details.holder.pid, "Kill" if kill else "Stop"
     if yes:
-        print(f"{'Killing' if kill else 'Stopping'} {described(question.details)}.")
+        print(f"{'Killing' if kill else 'Stopping'} {described(request.details)}.")
     else:
-        print(f"{verb} {described(question.details)}?")
-    print(*consequences(question), sep="\n", flush=True)
+        print(f"{verb} {described(request.details)}?")
+    print(*consequences(request), sep="\n", flush=True)
     if not yes and not _can_ask():
         go_ahead = accel("stop", number, kill=kill, yes=True)
         raise StopError(Advice("Nothing was stopped, since there is nobody to ask. To go ahead:", go_ahead))
     if not yes and not _agrees(f"{verb} PID {number}? [y/N] "):
         print("Nothing was stopped.")
         return 1
-    print(stopping.stop(question, session().others))
+    print(stopping.stop(request, session().others))
     return 0
 
 
@@ -56,6 +56,13 @@ def _agrees(prompt: str) -> bool:
     if _has_terminal():  # There, input() would write it to stderr, which may go to a file.
         print(prompt, end="", flush=True)
         prompt = ""
-    with log.suppress(EOFError):
+    try:
         return input(prompt).strip().lower() in ("y", "yes")
-    return False
+    except EOFError:
+        log.swallowed()
+        return False
+    except KeyboardInterrupt:
+        if current_host() == "ipython":  # It stops Run All too, and has no traceback.
+            raise StopError("Nothing was stopped.") from None
+        print("\nNothing was stopped.")
+        raise

@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from accel_widget.frameworks.torch_build import WHEEL_INDEX, TorchBuild
-from accel_widget.frameworks.torch_install import Companion, installed_companions
+from accel_widget.frameworks.torch_build import WHEEL_INDEX, Companion, TorchBuild, installed_companions
 from accel_widget.model import Finding
 from accel_widget.system import packages
 from accel_widget.system.packages import dotted, release

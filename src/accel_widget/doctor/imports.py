@@ -87,8 +87,8 @@ def _import_and_look(
         if getattr(module, "__file__", None) is None:
             raise ImportError("its files are gone, as when another package in its folder has been removed")
         send(architectures=loaded_architectures())
-        if hardware and check.look:
-            send(found=check.look(module, hardware))
+        if hardware and check.find_device:
+            send(found=check.find_device(module, hardware))
     except NoDeviceError as error:
         log.swallowed()
         send(found=False, said=str(error)[:4096])

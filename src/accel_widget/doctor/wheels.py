@@ -7,8 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from accel_widget.doctor.installed import InstalledFrameworks
 from accel_widget.frameworks.contract import TorchPlugin
 from accel_widget.frameworks.jax import JaxBuild
-from accel_widget.frameworks.torch_build import TorchBuild
-from accel_widget.frameworks.torch_install import install_torch, is_newer_than_tables, minor_release
+from accel_widget.frameworks.torch_build import TorchBuild, install_torch, is_newer_than_tables, minor_release
 from accel_widget.frameworks.torch_xla import XLA_PLUGIN
 from accel_widget.model import Finding, Severity
 from accel_widget.system.packages import dotted, release

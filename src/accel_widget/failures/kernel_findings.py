@@ -14,8 +14,7 @@ from accel_widget.failures import circumstances, explain, past_errors, room, wor
 from accel_widget.failures.note import Note
 from accel_widget.failures.past_cells import Failure, PastCells, past_cells
 from accel_widget.frameworks.contract import ASK_THE_DOCTOR
-from accel_widget.frameworks.torch_build import context_error, torch_build
-from accel_widget.frameworks.torch_install import installed_companions
+from accel_widget.frameworks.torch_build import context_error, installed_companions, torch_build
 from accel_widget.masking import LEFT_OUT
 from accel_widget.model import Finding, Snapshot, changed
 from accel_widget.state import MachineState

@@ -24,8 +24,8 @@ from accel_widget.model import Device, Memory
 from accel_widget.state import MachineState, VendorState
 from accel_widget.system.processes import is_held_here, is_this_kernel
 from accel_widget.text.advice import Advice, Message, accel
+from accel_widget.usage.cell_name import cell_title
 from accel_widget.usage.recorder import Recorder
-from accel_widget.usage.source import cell_title
 from accel_widget.wording import GIB, MIB, size
 
 # The note was not asked for, so its search is shorter than that of %accel vars.

@@ -1,7 +1,7 @@
 """A module for each framework: what is installed, its memory figures and its errors.
 
-Nothing here imports a framework or starts one, but for a check's `look`, which runs in a throwaway process.
-To add one, write a module with a FRAMEWORK, a CHECK or both, and list it.
+Nothing here imports a framework or starts one, but for a check's `find_device`, which runs in a throwaway
+process. To add one, write a module with a FRAMEWORK, a CHECK or both, and list it.
 """
 
 from __future__ import annotations

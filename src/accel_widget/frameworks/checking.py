@@ -63,12 +63,12 @@ class Check(NamedTuple):
     title: str
     installed: Callable[[], Build | None]
     # What the files and the variables show. A code that ends in .cpu-build is a warning only where no other
-    # framework uses the devices, and one that ends in .driver-too-old is dropped if `look` finds a device.
+    # framework uses the devices, and one that ends in .driver-too-old is dropped if it finds one.
     findings: Callable[[Build, Setup], Iterable[Finding]] = lambda build, setup: ()
     # In a throwaway process, given the imported module: whether it finds a device, or None if that cannot be
     # told. It makes no context and allocates nothing. Without one, the framework is never imported.
-    look: Callable[[Any, Hardware], bool | None] | None = None
-    # Why `look` found no device, from the lines that the process printed.
+    find_device: Callable[[Any, Hardware], bool | None] | None = None
+    # Why `find_device` found no device, from the lines that the process printed.
     reason: Callable[[Sequence[str]], str] = lambda printed: ""
     # Added to that process's environment.
     environ: Mapping[str, str] | None = None

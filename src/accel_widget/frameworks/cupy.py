@@ -104,7 +104,7 @@ def _replace(build: Build, setup: Setup) -> Message:
     return then_restart(goal, *checking.replace_with(build, f"cupy-cuda{major}x"))
 
 
-def _look(cupy: Any, hardware: Hardware) -> bool:
+def _find_device(cupy: Any, hardware: Hardware) -> bool:
     found = cupy.cuda.runtime.getDeviceCount() > 0
     if found and hardware.platform == "CUDA":
         cupy.cuda.nvrtc.getVersion()  # It compiles every kernel with this, but loads it only for the first.
@@ -153,7 +153,7 @@ CHECK = Check(
     "CuPy",
     _installed,
     _findings,
-    _look,
+    _find_device,
     starts_on_import=True,
     runs_on_cpu=False,
     libraries_fix=_libraries_fix,

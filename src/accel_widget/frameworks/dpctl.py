@@ -17,6 +17,6 @@ CHECK = Check(
     "dpctl",
     "dpctl",
     _installed,
-    look=lambda dpctl, hardware: bool(dpctl.get_devices(device_type="gpu")),
+    find_device=lambda dpctl, hardware: bool(dpctl.get_devices(device_type="gpu")),
     severity="warning",  # SYCL does not support the older integrated GPUs.
 )

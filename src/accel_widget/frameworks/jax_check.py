@@ -88,7 +88,7 @@ def _platform_variables(build: Build, setup: Setup) -> Iterator[Finding]:
         yield Finding("jax.platforms", severity, message, Advice(prose, set_variable(variable, "")))
 
 
-def _look(jax: Any, hardware: Hardware) -> bool | None:
+def _find_device(jax: Any, hardware: Hardware) -> bool | None:
     """Only this platform's plugin is loaded. JAX would load them all, and log their faults."""
     name, build = hardware.platform.lower(), jax_build()
     registered = getattr(sys.modules.get(_BRIDGE), "_backend_factories", None)
@@ -152,7 +152,7 @@ CHECK = Check(
     "JAX",
     _installed,
     _findings,
-    _look,
+    _find_device,
     own_faults=r"its plugin (?!.*Init)",
     calls_out=True,
     libraries_fix=_libraries_fix,

@@ -95,7 +95,7 @@ def _replace(build: Build, name: str, setup: Setup) -> Message:
     return then_restart(goal, *checking.replace_with(build, name))
 
 
-def _look(onnxruntime: Any, hardware: Hardware) -> bool | None:
+def _find_device(onnxruntime: Any, hardware: Hardware) -> bool | None:
     """A provider is listed even if it cannot load, and only a session, which makes a context, loads it."""
     available = onnxruntime.get_available_providers()
     names = [name for name, (platform, _) in _PROVIDERS.items() if platform == hardware.platform]
@@ -150,7 +150,7 @@ CHECK = Check(
     "ONNX Runtime",
     _installed,
     _findings,
-    _look,
+    _find_device,
     environ={"ORT_DISABLE_TELEMETRY": "1"},
     own_faults=r"provider",
     calls_out=True,

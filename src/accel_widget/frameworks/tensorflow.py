@@ -153,7 +153,7 @@ def _with_cuda(build: Build) -> str:
     return f"tensorflow[and-cuda]=={checking.public(build.version)}" if has_extra else "tensorflow[and-cuda]"
 
 
-def _look(tensorflow: Any, hardware: Hardware) -> bool | None:
+def _find_device(tensorflow: Any, hardware: Hardware) -> bool | None:
     """Physical devices are only described. The first operation would make the contexts and the pools."""
     if hardware.platform not in _BUILDS:
         return None
@@ -244,7 +244,7 @@ CHECK = Check(
     "TensorFlow",
     _installed,
     _findings,
-    _look,
+    _find_device,
     _reason,
     # It names a missing library only when asked to. And its import loads any libtpu, which takes the chips.
     {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "dso_loader=1", "TPU_LIBRARY_PATH": os.devnull},

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from accel_widget.frameworks import torch_allocator, torch_models, torch_tensors
+from accel_widget.frameworks import torch_allocator, torch_objects
 from accel_widget.frameworks.blocks import Use
 from accel_widget.frameworks.contract import Framework, KnownError
 from accel_widget.frameworks.torch_build import INSTALL_PAGE, NO_DEVICE, WRONG_BUILD, WRONG_PLUGIN
@@ -87,12 +87,12 @@ FRAMEWORK = Framework(
     _ERRORS,
     torch_allocator.allocator,
     (
-        ("torch.nn", "Parameter", partial(torch_tensors.open_tensor, use=Use.WEIGHTS)),
-        ("torch", "Tensor", torch_tensors.open_tensor),
-        ("torch", "UntypedStorage", torch_tensors.open_storage),
-        ("torch.nn", "Module", torch_models.open_module),
-        ("torch.optim", "Optimizer", torch_models.open_optimizer),
-        ("torch._C", "ScriptModule", torch_models.open_script_module),
+        ("torch.nn", "Parameter", partial(torch_objects.open_tensor, use=Use.WEIGHTS)),
+        ("torch", "Tensor", torch_objects.open_tensor),
+        ("torch", "UntypedStorage", torch_objects.open_storage),
+        ("torch.nn", "Module", torch_objects.open_module),
+        ("torch.optim", "Optimizer", torch_objects.open_optimizer),
+        ("torch._C", "ScriptModule", torch_objects.open_script_module),
     ),
     f"Reinstall it, with any torchvision and torchaudio, by the command that {INSTALL_PAGE} gives, and "
     f"then restart {the_kernel()}.",

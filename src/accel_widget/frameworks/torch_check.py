@@ -16,7 +16,7 @@ def _installed() -> Build | None:
     return Build("torch", torch.version, None, next(iter(release(torch.cuda)), None)) if torch else None
 
 
-def _look(torch: Any, hardware: Hardware) -> bool:
+def _find_device(torch: Any, hardware: Hardware) -> bool:
     """These calls list GPUs, which any number of processes may do at once."""
     backend = torch.backends.mps if hardware.torch_type == "mps" else getattr(torch, hardware.torch_type)
     with warnings.catch_warnings(record=True) as caught:
@@ -40,4 +40,4 @@ def _check_cudnn(cudnn: Any, hardware: Hardware) -> None:
         raise RuntimeError(f"cuDNN version {dotted(loaded)} is not compatible with devices with SM < 7.5")
 
 
-CHECK = Check("torch", "torch", _installed, look=_look)
+CHECK = Check("torch", "torch", _installed, find_device=_find_device)

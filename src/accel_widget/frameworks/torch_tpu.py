@@ -12,8 +12,13 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from accel_widget.frameworks.contract import Allocator, Counters, Framework, KnownError, Pool, pool
-from accel_widget.frameworks.torch_build import WRONG_BUILD, TorchBuild
-from accel_widget.frameworks.torch_install import install_torch, is_newer_than_tables, minor_release
+from accel_widget.frameworks.torch_build import (
+    WRONG_BUILD,
+    TorchBuild,
+    install_torch,
+    is_newer_than_tables,
+    minor_release,
+)
 from accel_widget.frameworks.torch_xla import XLA_PLUGIN, last_error_says
 from accel_widget.model import Finding
 from accel_widget.system import packages

@@ -5,14 +5,14 @@ from __future__ import annotations
 import time
 from collections.abc import Collection, Iterator, Sequence
 
-from accel_widget.holders.details import Details
+from accel_widget.holders.process_info import ProcessInfo
 from accel_widget.text.advice import Advice, Message, accel
 from accel_widget.wording import holder_facts, holder_title, listed, size
 
 _MOST = 3
 
 
-def forgotten_holders(found: Sequence[Details], devices: Collection[str]) -> Iterator[Message]:
+def forgotten_holders(found: Sequence[ProcessInfo], devices: Collection[str]) -> Iterator[Message]:
     """Advice about those on these devices, largest first."""
     mine = [d for d in found if d.refusal is None and set(d.devices) & set(devices)]
     mine.sort(key=lambda details: -(details.memory or 0))
@@ -28,13 +28,13 @@ def forgotten_holders(found: Sequence[Details], devices: Collection[str]) -> Ite
         yield Advice(f"{count} of yours {verb} on {where}. To see what runs there:", accel("ps"))
 
 
-def described(details: Details) -> str:
+def described(details: ProcessInfo) -> str:
     holder = details.holder
     facts = [fact for fact in holder_facts(holder) if fact != holder.user]
     return f"{holder_title(holder)} ({', '.join([*facts, *details.status(time.time())])})"
 
 
-def what_it_holds(details: Details) -> str:
+def what_it_holds(details: ProcessInfo) -> str:
     if not details.held:
         return f"has {listed(details.suspected)} open, and may hold memory that no listed process explains"
     amount = "" if details.memory is None else f"{size(details.memory)} on "

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from accel_widget import log
-from accel_widget.system import command_line, processes
+from accel_widget.system import processes
 
 
 class Kernel(NamedTuple):
@@ -22,7 +22,7 @@ class Kernel(NamedTuple):
 
 def as_kernel(pid: int) -> Kernel | None:
     """None for another user's, and for a worker that has only a kernel's command line, through a fork."""
-    file = command_line.connection_file(processes.arguments(pid))
+    file = processes.connection_file(processes.arguments(pid))
     if file is None or (stat := processes.stat(pid)) is None or stat.is_fork or not processes.is_mine(pid):
         return None
     return Kernel(file, tuple(processes.ancestors(pid)))

@@ -60,4 +60,4 @@ class OtherProcesses:
         return ()
 
     def read_drivers(self) -> Sequence[DriverReport]:
-        return self._supervisor.read(patient=True).reports
+        return self._supervisor.read(wait_for_hung_driver=True).reports

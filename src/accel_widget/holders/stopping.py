@@ -11,15 +11,15 @@ from typing import NamedTuple
 
 from accel_widget import log
 from accel_widget.holders.advice import described, what_it_holds
-from accel_widget.holders.details import Details
-from accel_widget.holders.family import children_of
 from accel_widget.holders.idleness import working_now
 from accel_widget.holders.kernels import as_kernel
 from accel_widget.holders.others import OtherProcesses
+from accel_widget.holders.process_info import ProcessInfo
 from accel_widget.holders.server import KernelStatus, ServerError, shut_down
+from accel_widget.holders.survey import children_of
 from accel_widget.model import Device, changed
 from accel_widget.probe.holders import Holders
-from accel_widget.system import command_line, processes
+from accel_widget.system import processes
 from accel_widget.text.advice import Action, Advice, Message, accel
 from accel_widget.text.outside import printable
 from accel_widget.text.reply import Reply, ReplyError
@@ -28,7 +28,7 @@ from accel_widget.wording import MIB, age, counted, holder_title, listed, short_
 
 # Seconds for which a yes counts. A click can wait behind a running cell.
 LIFETIME = 60.0
-_MOST_NAMED = 8
+_MOST_CHILDREN = 8
 
 
 class StopError(ReplyError):
@@ -39,26 +39,28 @@ class StopError(ReplyError):
         return [f"StopError: {self}"]
 
 
-class Question(NamedTuple):
+class StopRequest(NamedTuple):
     """It is about one process, by its PID and its birth."""
 
-    details: Details
+    details: ProcessInfo
     kill: bool
     asked_at: float
     # Its descendants that hold a device.
-    children: tuple[Details, ...] = ()
+    children: tuple[ProcessInfo, ...] = ()
 
     @property
     def has_expired(self) -> bool:
         return not 0 <= time.time() - self.asked_at <= LIFETIME
 
 
-def ask_to_stop(pid: int, others: OtherProcesses, *, kill: bool, birth: int | None = None) -> Question:
+def ask_to_stop(pid: int, others: OtherProcesses, *, kill: bool, birth: int | None = None) -> StopRequest:
     found = others.survey.watch(others.read_drivers(), patient=True)
-    return question_about(pid, found, kill=kill, birth=birth)
+    return request_for(pid, found, kill=kill, birth=birth)
 
 
-def question_about(pid: int, found: Sequence[Details], *, kill: bool, birth: int | None = None) -> Question:
+def request_for(
+    pid: int, found: Sequence[ProcessInfo], *, kill: bool, birth: int | None = None
+) -> StopRequest:
     """`birth` is that of the process that the user was shown. Raises StopError if it may not be stopped."""
     namesakes = [details for details in found if details.holder.pid == pid]
     # In a container, one number can stand for a host's process and for a suspect of ours.
@@ -79,11 +81,11 @@ def question_about(pid: int, found: Sequence[Details], *, kill: bool, birth: int
         raise StopError(f"PID {pid} ({details.holder.name}) was not stopped, since {details.refusal}.")
     descendants = set(children_of(details))
     children = tuple(other for other in found if other.birth and other.holder.pid in descendants)
-    return Question(details, kill, time.time(), children)
+    return StopRequest(details, kill, time.time(), children)
 
 
-def consequences(question: Question) -> Iterator[str]:
-    details, started = question.details, question.details.holder.started
+def consequences(request: StopRequest) -> Iterator[str]:
+    details, started = request.details, request.details.holder.started
     yield f"It {what_it_holds(details)}." + (
         f" It has run for {age(time.time() - started)}." if started else ""
     )
@@ -93,14 +95,14 @@ def consequences(question: Question) -> Iterator[str]:
         yield f"Command: {details.command}"
     if details.folder:
         yield f"Folder: {short_folder(details.folder)}"
-    yield from _how_it_ends(question)
-    yield from _family(question)
+    yield from _how_it_ends(request)
+    yield from _family(request)
 
 
-def _how_it_ends(question: Question) -> Iterator[str]:
-    signal = "It gets SIGKILL, and cannot save or clean up." if question.kill else "It gets SIGTERM."
-    status = question.details.own_status
-    if not question.details.is_kernel:
+def _how_it_ends(request: StopRequest) -> Iterator[str]:
+    signal = "It gets SIGKILL, and cannot save or clean up." if request.kill else "It gets SIGTERM."
+    status = request.details.own_status
+    if not request.details.is_kernel:
         yield f"{signal} Whatever it has not written to disk is lost."
         return
     lost = "All its variables are lost. The notebook's file stays."
@@ -108,22 +110,22 @@ def _how_it_ends(question: Question) -> Iterator[str]:
         yield f"{signal} {lost}"
         yield "No Jupyter server answers for this kernel, so whatever launched it may start an empty one."
         return
-    then = ", and after 1 s it gets SIGKILL" if question.kill else ""
+    then = ", and after 1 s it gets SIGKILL" if request.kill else ""
     yield f"Its Jupyter server shuts the kernel down{then}. {lost}"
     if status.state == "busy":
         yield "A cell is running there now, and its work is lost too."
 
 
-def _family(question: Question) -> Iterator[str]:
-    details = question.details
+def _family(request: StopRequest) -> Iterator[str]:
+    details = request.details
     descendants = children_of(details)
     if count := len(descendants):
         children = f"{count} child process{'es' if count > 1 else ''}"
-        if details.own_status and not question.kill:
+        if details.own_status and not request.kill:
             yield f"It has {children}. A child ends with it, unless it has detached itself."
         else:
             yield f"It has {children}. A child gets no signal from us, and may live on."
-    yield from _named_children(question, descendants)
+    yield from _named_children(request, descendants)
     # A server with a GPU dashboard has the device open, and so can be a suspect.
     if kernels := sum(as_kernel(pid) is not None for pid in descendants):
         which = f"{kernels} Jupyter kernels, which end" if kernels > 1 else "a Jupyter kernel, which ends"
@@ -131,18 +133,18 @@ def _family(question: Question) -> Iterator[str]:
     stat = processes.stat(details.holder.pid)
     parent = processes.stat(stat.parent) if stat else None
     if stat and parent and not details.is_kernel and not details.orphaned:
-        name = printable(command_line.program(parent.name, processes.arguments(stat.parent)))
+        name = printable(processes.program(parent.name, processes.arguments(stat.parent)))
         yield f"Its parent, {name} (PID {stat.parent}), may start it again, or fail without it."
 
 
-def _named_children(question: Question, descendants: Sequence[int]) -> Iterator[str]:
+def _named_children(request: StopRequest, descendants: Sequence[int]) -> Iterator[str]:
     """Those that hold a device, and those that compute without one."""
-    holding = sorted(question.children, key=lambda child: (not child.is_working, -(child.memory or 0)))
-    for child in holding[:_MOST_NAMED]:
+    holding = sorted(request.children, key=lambda child: (not child.is_working, -(child.memory or 0)))
+    for child in holding[:_MOST_CHILDREN]:
         # "Child of" its notebook would be no news here.
         unlabelled = child._replace(holder=changed(child.holder, notebook=None))
         yield f"Its child {described(unlabelled)} {what_it_holds(child)}."
-    if rest := holding[_MOST_NAMED:]:
+    if rest := holding[_MOST_CHILDREN:]:
         yield f"{len(rest)} more children hold {size(sum(child.memory or 0 for child in rest))}."
     without_device = set(descendants) - {child.holder.pid for child in holding}
     describe = Holders(os.getpid()).describe
@@ -150,7 +152,7 @@ def _named_children(question: Question, descendants: Sequence[int]) -> Iterator[
         holder_title(changed(describe(pid, None), notebook=None)) for pid in working_now(without_device)
     )
     if working := counted(map(printable, programs)):
-        yield f"Children that are working on the CPU: {listed(working[:_MOST_NAMED])}."
+        yield f"Children that are working on the CPU: {listed(working[:_MOST_CHILDREN])}."
 
 
 # In seconds: for the process to end, and then for the driver to take its memory back.
@@ -162,18 +164,18 @@ _STEP = 0.2
 _ENOUGH = 0.9
 # Of a process whose memory is unknown, a smaller fall proves nothing.
 _LEAST_FALL = 128 * MIB
-_MOST_NAMED = 4
+_MOST_HOLDERS = 4
 
 
-def stop(question: Question, others: OtherProcesses) -> Reply:
+def stop(request: StopRequest, others: OtherProcesses) -> Reply:
     """Raises StopError unless the memory has come back."""
-    if question.has_expired:
+    if request.has_expired:
         raise StopError(f"That question is over {LIFETIME:g} s old, so nothing was stopped. Ask again.")
-    pid, birth = question.details.holder.pid, question.details.birth
+    pid, birth = request.details.holder.pid, request.details.birth
     with _signaller(pid, birth) as send:
         before = others.read_drivers()
-        now = question_about(pid, others.survey.look(before, patient=True), kill=question.kill, birth=birth)
-        _require_same_loss(question.details.own_status, now.details.own_status)
+        now = request_for(pid, others.survey.inspect(before, patient=True), kill=request.kill, birth=birth)
+        _require_same_loss(request.details.own_status, now.details.own_status)
         _end(now, send)
     name = f"{holder_title(now.details.holder)} (PID {pid})"
     if not _within(_TO_END, lambda: processes.birth(pid) != birth):
@@ -210,18 +212,18 @@ def _require_same_loss(asked: KernelStatus | None, now: KernelStatus | None) -> 
         raise StopError("A cell has begun to run in that kernel, so nothing was stopped. Ask again.")
 
 
-def _end(question: Question, send: Callable[[int], None]) -> None:
-    details = question.details
+def _end(request: StopRequest, send: Callable[[int], None]) -> None:
+    details = request.details
     if kernel := details.own_status:
         try:  # First, since the server would restart a kernel that a signal has ended.
-            shut_down(kernel, _TO_TELL_SERVER if question.kill else _TO_SHUT_DOWN)
+            shut_down(kernel, _TO_TELL_SERVER if request.kill else _TO_SHUT_DOWN)
         except ServerError as error:
-            if processes.birth(details.holder.pid) == details.birth and not question.kill:
+            if processes.birth(details.holder.pid) == details.birth and not request.kill:
                 refusal = f"The Jupyter server has not shut the kernel down: {error}. To kill the process:"
-                raise StopError(Advice(refusal, _kill_command(question))) from None
+                raise StopError(Advice(refusal, _kill_command(request))) from None
             log.swallowed()
     try:
-        if question.kill:
+        if request.kill:
             send(signal.SIGKILL)
         elif kernel is None:
             send(signal.SIGTERM)
@@ -233,15 +235,15 @@ def _end(question: Question, send: Callable[[int], None]) -> None:
         raise StopError(refusal) from None
 
 
-def _kill_command(question: Question) -> Action:
-    return accel("stop", question.details.holder.pid, kill=True)
+def _kill_command(request: StopRequest) -> Action:
+    return accel("stop", request.details.holder.pid, kill=True)
 
 
-def _still_runs(name: str, question: Question) -> Message:
-    if question.kill:
+def _still_runs(name: str, request: StopRequest) -> Message:
+    if request.kill:
         return f"{name} has outlived SIGKILL, so it is stuck in a driver. It may take a reboot."
     late = f"{name} still runs {_TO_END:g} s after it was told to end. It may be saving its work. To kill it:"
-    return Advice(late, _kill_command(question))
+    return Advice(late, _kill_command(request))
 
 
 def _within(seconds: float, is_done: Callable[[], bool]) -> bool:
@@ -255,7 +257,7 @@ def _by_id(reports: Sequence[DriverReport]) -> dict[str, Device]:
     return {device.id: device for report in reports for device in report.devices}
 
 
-def _outcome(name: str, details: Details, before: dict[str, Device], others: OtherProcesses) -> Reply:
+def _outcome(name: str, details: ProcessInfo, before: dict[str, Device], others: OtherProcesses) -> Reply:
     readings: list[Sequence[DriverReport]] = []
 
     def not_back() -> list[str]:
@@ -273,7 +275,7 @@ def _outcome(name: str, details: Details, before: dict[str, Device], others: Oth
     if not left:
         back = [id_ for id_ in details.devices if _is_back(details, before[id_], after.get(id_))]
         return Reply((f"Stopped {name}.", *(_gain(before[id_], after[id_]) for id_ in back)))
-    found = others.survey.look(readings[-1])
+    found = others.survey.inspect(readings[-1])
     is_known = all(id_ in after and _fall(before[id_], after[id_]) is not None for id_ in left)
     verdict = "is not back" if is_known else "is not known to be back"
     lines = [f"{name} has ended, but the memory of {listed(left)} {verdict}."]
@@ -288,7 +290,7 @@ def _fall(before: Device, after: Device) -> int | None:
     return before.memory.used - after.memory.used
 
 
-def _is_back(details: Details, before: Device, after: Device | None) -> bool:
+def _is_back(details: ProcessInfo, before: Device, after: Device | None) -> bool:
     if after is None or after.state == "unavailable":
         return False
     held, fall = details.held.get(before.id), _fall(before, after)
@@ -304,7 +306,7 @@ def _gain(before: Device, after: Device) -> str:
     return f"{after.id} {regained}{now}."
 
 
-def _who_has(id_: str, device: Device | None, found: Sequence[Details]) -> list[str]:
+def _who_has(id_: str, device: Device | None, found: Sequence[ProcessInfo]) -> list[str]:
     if device is None or device.state == "unavailable":
         return [f"{id_} does not answer."]
     there = sorted(
@@ -313,9 +315,9 @@ def _who_has(id_: str, device: Device | None, found: Sequence[Details]) -> list[
     used = "may still be in use" if device.memory.used is None else f"has {size(device.memory.used)} in use"
     nobody = ", and its holders cannot be read." if device.holders is None else ", by no listed process."
     lines = [f"{id_} {used}{':' if there else nobody}"]
-    for details in there[:_MOST_NAMED]:
+    for details in there[:_MOST_HOLDERS]:
         share = size(details.held[id_]) if id_ in details.held else "a suspect, since it has the device open"
         lines.append(f"  {described(details)}: {share}")
-    if there[_MOST_NAMED:]:
-        lines.append(f"  {len(there) - _MOST_NAMED} more processes")
+    if there[_MOST_HOLDERS:]:
+        lines.append(f"  {len(there) - _MOST_HOLDERS} more processes")
     return lines

@@ -1,27 +1,28 @@
-"""Looks at every holder and suspect: what it runs, where, and whether anybody still uses it."""
+"""Looks at every holder and suspect: what it runs, whose it is, and whether anybody still uses it."""
 
 from __future__ import annotations
 
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from accel_widget import interrupts, log
+import psutil
+
+from accel_widget import interrupts, log, system
 from accel_widget.holders import idleness
-from accel_widget.holders.details import Details
-from accel_widget.holders.family import children_of
 from accel_widget.holders.idleness import Activity
-from accel_widget.holders.kernels import Kernel, as_kernel
-from accel_widget.holders.loads import Loads
+from accel_widget.holders.kernels import Kernel, as_kernel, kernel_behind
 from accel_widget.holders.notebooks import Notebooks
-from accel_widget.holders.orphans import is_orphaned
+from accel_widget.holders.process_info import ProcessInfo
 from accel_widget.holders.refusals import why_not_to_stop
 from accel_widget.holders.suspects import find_suspects, may_have_open
 from accel_widget.masking import shown_commands, split_command
 from accel_widget.model import Device, Holder, changed
 from accel_widget.probe.holders import Holders
 from accel_widget.system import container, processes
+from accel_widget.system.processes import Stat
 from accel_widget.text.host import has_visitors
 from accel_widget.text.outside import printable
 from accel_widget.vendors.readings import DeviceReading, DriverReport
@@ -38,7 +39,7 @@ class Survey:
         # By PID and birth.
         self._activity: Mapping[tuple[int, int | None], Activity] = {}
 
-    def look(self, reports: Sequence[DriverReport], *, patient: bool = False) -> list[Details]:
+    def inspect(self, reports: Sequence[DriverReport], *, patient: bool = False) -> list[ProcessInfo]:
         """Once. What takes two readings to tell is known from the next look on. Imports nothing."""
         readings = [reading for report in reports for reading in report.readings]
         devices = {reading.device.id: reading.device for reading in readings}
@@ -58,9 +59,9 @@ class Survey:
             return [_for_visitors(details) for details in self._with_activity(found, reports)]
         return self._with_activity(_with_commands(found), reports)
 
-    def watch(self, reports: Sequence[DriverReport], *, patient: bool = False) -> list[Details]:
+    def watch(self, reports: Sequence[DriverReport], *, patient: bool = False) -> list[ProcessInfo]:
         """For a command, which has no next look. It goes on while a kernel may yet turn out to be idle."""
-        found = self.look(reports, patient=patient)
+        found = self.inspect(reports, patient=patient)
         if all(details.refusal or details.idle_since for details in found):
             return found
         deadline = time.monotonic() + idleness.KERNEL_WATCH + _STEP
@@ -72,14 +73,16 @@ class Survey:
             if not any(self._may_be_idle_within(seconds_left, details) for details in found):
                 return found
 
-    def _may_be_idle_within(self, seconds: float, details: Details) -> bool:
+    def _may_be_idle_within(self, seconds: float, details: ProcessInfo) -> bool:
         activity = self._activity.get((details.holder.pid, details.birth))
         if activity is None or details.refusal:
             return False
         needed = idleness.seconds_to_watch(activity, details.own_status)
         return needed is not None and 0 < needed <= seconds
 
-    def _with_activity(self, found: Sequence[Details], reports: Sequence[DriverReport]) -> list[Details]:
+    def _with_activity(
+        self, found: Sequence[ProcessInfo], reports: Sequence[DriverReport]
+    ) -> list[ProcessInfo]:
         loads = Loads(found, reports)
         last, result = self._activity, []
         now: dict[tuple[int, int | None], Activity] = {}
@@ -101,7 +104,7 @@ class Survey:
         return _without_idle_parts_of_jobs(result)
 
 
-def _judged(details: Details, activity: Activity, *, has_own_load: bool) -> Details:
+def _judged(details: ProcessInfo, activity: Activity, *, has_own_load: bool) -> ProcessInfo:
     # A child may be waiting for its notebook's cell.
     if has_own_load or (details.kernel_status and details.kernel_status.state == "busy"):
         return details._replace(idle_since=None, is_working=True)
@@ -111,7 +114,7 @@ def _judged(details: Details, activity: Activity, *, has_own_load: bool) -> Deta
     )
 
 
-def _without_idle_parts_of_jobs(found: Sequence[Details]) -> list[Details]:
+def _without_idle_parts_of_jobs(found: Sequence[ProcessInfo]) -> list[ProcessInfo]:
     """A rank that waits for the others is not idle, nor is a worker that waits for its parent."""
     if not any(details.idle_since for details in found):
         return list(found)
@@ -127,7 +130,7 @@ def _without_idle_parts_of_jobs(found: Sequence[Details]) -> list[Details]:
     return result
 
 
-def _with_commands(found: Sequence[Details]) -> list[Details]:
+def _with_commands(found: Sequence[ProcessInfo]) -> list[ProcessInfo]:
     """Another user's arguments are not ours to publish."""
     mine = [details.holder.pid for details in found if details.is_mine]
     commands = [split_command(processes.arguments(pid), f"/proc/{pid}/cwd") for pid in mine]
@@ -138,16 +141,16 @@ def _with_commands(found: Sequence[Details]) -> list[Details]:
     ]
 
 
-def _for_visitors(details: Details) -> Details:
+def _for_visitors(details: ProcessInfo) -> ProcessInfo:
     return details._replace(command=None, folder=None, refusal="this notebook is served to visitors")
 
 
-def _listed(readings: Sequence[DeviceReading]) -> list[Details]:
+def _listed(readings: Sequence[DeviceReading]) -> list[ProcessInfo]:
     """One for each process. A PID that has no name may be the host's, and so not its namesake here."""
-    found: dict[tuple[int, float | None], Details] = {}
+    found: dict[tuple[int, float | None], ProcessInfo] = {}
     for reading in readings:
         for holder in reading.device.holders or ():
-            details = found.get((holder.pid, holder.started)) or Details(holder, {})
+            details = found.get((holder.pid, holder.started)) or ProcessInfo(holder, {})
             memory = None if reading.counts_memory_twice else holder.memory
             found[holder.pid, holder.started] = details._replace(
                 held={**details.held, reading.device.id: memory}
@@ -155,13 +158,13 @@ def _listed(readings: Sequence[DeviceReading]) -> list[Details]:
     return list(found.values())
 
 
-def _suspected(readings: Sequence[DeviceReading]) -> list[Details]:
+def _suspected(readings: Sequence[DeviceReading]) -> list[ProcessInfo]:
     devices_of: dict[int, list[str]] = {}
     for device, pids in find_suspects(readings).items():
         for pid in pids:
             devices_of.setdefault(pid, []).append(device)
     describe = Holders(os.getpid()).describe
-    return [Details(_printable(describe(pid, None)), {}, tuple(ids)) for pid, ids in devices_of.items()]
+    return [ProcessInfo(_printable(describe(pid, None)), {}, tuple(ids)) for pid, ids in devices_of.items()]
 
 
 def _printable(holder: Holder) -> Holder:
@@ -170,7 +173,7 @@ def _printable(holder: Holder) -> Holder:
     )
 
 
-def _with_process(details: Details, devices: Mapping[str, Device]) -> Details:
+def _with_process(details: ProcessInfo, devices: Mapping[str, Device]) -> ProcessInfo:
     holder = details.holder
     stat = None if holder.started is None else processes.stat(holder.pid)
     if stat is None or abs((processes.started(stat) or 0) - (holder.started or 0)) > _SAME_START:
@@ -196,3 +199,85 @@ def _folder(pid: int) -> str | None:
     with log.suppress(OSError):
         return printable(os.readlink(f"/proc/{pid}/cwd"))
     return None
+
+
+def children_of(details: ProcessInfo) -> list[int]:
+    """Its descendants. A server ends a kernel's whole process group, so the orphans in that count too."""
+    pid = details.holder.pid
+    found = list(processes.descendants(pid))
+    if details.is_kernel:
+        found += [other for other in _in_group(pid) if other not in found and not processes.is_probe(other)]
+    return found
+
+
+def _in_group(leader: int) -> list[int]:
+    members = []
+    for pid in psutil.pids():
+        with log.suppress(OSError):
+            if pid not in (leader, os.getpid()) and os.getpgid(pid) == leader:
+                members.append(pid)
+    return members
+
+
+class Loads:
+    def __init__(self, found: Sequence[ProcessInfo], reports: Sequence[DriverReport]) -> None:
+        self._readings = {reading.device.id: reading for report in reports for reading in report.readings}
+        self._by_pid = {details.holder.pid: details for details in found if details.birth is not None}
+
+    def must_be_from(self, details: ProcessInfo, children: Sequence[int]) -> bool:
+        """Whether a device has load, and no holder but this process and its children."""
+        family = [details, *self._holders_among(children)]
+        pids = {member.holder.pid for member in family}
+        for id_ in {id_ for member in family for id_ in member.held}:
+            reading = self._readings[id_]
+            is_alone = all(holder.pid in pids for holder in reading.device.holders or ())
+            if reading.device.utilization and is_alone and not reading.has_unseen_holder:
+                return True
+        return False
+
+    def could_be_from(self, details: ProcessInfo, children: Sequence[int]) -> bool:
+        """An unknown load may be any. A server vouches for its kernel, but not for that kernel's children."""
+        holders = self._holders_among(children)
+        devices = {id_ for member in (details, *holders) for id_ in member.devices}
+        if details.own_status:
+            devices -= set(details.devices)
+            devices |= {id_ for child in holders for id_ in child.held}
+        return any(self._readings[id_].device.utilization != 0 for id_ in devices)
+
+    def _holders_among(self, pids: Sequence[int]) -> list[ProcessInfo]:
+        return [self._by_pid[pid] for pid in pids if pid in self._by_pid]
+
+
+# As a container's first process, these only adopt. Any other, as torchrun, may have started its children.
+_INITS = r"systemd|init|tini.*|dumb-init|docker-init|podman-init|catatonit|pause|sleep|tail"
+_SAME_MOMENT = 5  # Seconds.
+
+
+def is_orphaned(pid: int, stat: Stat) -> bool | None:
+    """None where it cannot be told."""
+    parent = processes.stat(stat.parent)
+    if parent is None:
+        return None
+    # A child stays in its parent's session, unless it starts one of its own.
+    if stat.session not in (pid, parent.session):
+        return True
+    if launcher := processes.variable(pid, "JPY_PARENT_PID"):
+        if as_kernel(pid) and launcher.isdecimal():
+            return int(launcher) not in processes.ancestors(pid)
+        # Slurm's daemon, which is root's, also starts a job with the variables of a notebook.
+        is_stranger = processes.is_mine(stat.parent) and not processes.variable(stat.parent, "JPY_PARENT_PID")
+        if is_stranger and not kernel_behind(pid):
+            return True
+    if stat.parent != 1 and parent.name != "systemd":
+        return False
+    if parent.name == "systemd" and stat.session == pid and _is_in_service(pid):
+        return False
+    if not container.in_pid_namespace():
+        return True
+    if stat.start - parent.start < _SAME_MOMENT * os.sysconf("SC_CLK_TCK"):
+        return False  # The container's main command.
+    return True if re.fullmatch(_INITS, parent.name) else None
+
+
+def _is_in_service(pid: int) -> bool:
+    return bool(re.search(r"\.service$", system.text(f"/proc/{pid}/cgroup") or "", re.M))

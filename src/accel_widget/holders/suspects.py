@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from accel_widget import log, system
 from accel_widget.model import Device
-from accel_widget.system import command_line, processes
+from accel_widget.system import processes
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DeviceReading
 
@@ -77,4 +77,4 @@ def _can_hold(pid: int, others: set[int]) -> bool:
     # A forked worker has its parent's descriptors. They matter only once that has ended.
     if stat.is_fork and stat.parent in others:
         return False
-    return not command_line.is_monitor(processes.arguments(pid))
+    return not processes.is_monitor(processes.arguments(pid))

@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 
 from accel_widget import log
-from accel_widget.holders.details import Details
+from accel_widget.holders.process_info import ProcessInfo
 from accel_widget.holders.survey import Survey
 from accel_widget.system.threads import leave_signals_to_the_user
 from accel_widget.vendors.readings import DriverReport
@@ -21,7 +21,7 @@ _TIME_SHARE = 0.005
 
 class Watcher:
     def __init__(self, survey: Survey) -> None:
-        self.found: Sequence[Details] = ()
+        self.found: Sequence[ProcessInfo] = ()
         self._survey = survey
         self._thread: threading.Thread | None = None
         self._looked_at, self._cost = -math.inf, 0.0
@@ -39,14 +39,14 @@ class Watcher:
         if is_due and not (self._thread and self._thread.is_alive()):
             self._looked_at, self._holders, self._loaded = time.monotonic(), holders, loaded
             self._thread = threading.Thread(
-                target=self._look, args=(reports,), name="accel_widget holders", daemon=True
+                target=self._inspect, args=(reports,), name="accel_widget holders", daemon=True
             )
             with log.suppress(RuntimeError):  # With no thread to be had, the cards go without the details.
                 self._thread.start()
 
-    def _look(self, reports: Sequence[DriverReport]) -> None:
+    def _inspect(self, reports: Sequence[DriverReport]) -> None:
         leave_signals_to_the_user()
         began = time.thread_time()
         with log.suppress(Exception):  # This thread must not print.
-            self.found = self._survey.look(reports)
+            self.found = self._survey.inspect(reports)
         self._cost = time.thread_time() - began

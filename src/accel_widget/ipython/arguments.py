@@ -8,7 +8,7 @@ from typing import Any
 
 from accel_widget.commands.help import no_such_command
 from accel_widget.commands.table import IN_NOTEBOOK, Command, Option
-from accel_widget.pinning.amounts import REST_OF_A_VALUE
+from accel_widget.pinning.request import REST_OF_A_VALUE
 from accel_widget.text.advice import Advice, accel
 from accel_widget.text.reply import MistakeError
 

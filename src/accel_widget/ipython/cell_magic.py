@@ -17,8 +17,8 @@ from accel_widget import log
 from accel_widget.session.cell_events import interrupt_coming_cell, is_inside_cell
 from accel_widget.session.hooks import hooks_of
 from accel_widget.session.kernel import session
+from accel_widget.usage.cell_name import without_magic
 from accel_widget.usage.figures import Usage
-from accel_widget.usage.source import without_magic
 
 
 def register(shell: Any) -> None:
@@ -37,7 +37,15 @@ def _drop_magic(lines: list[str]) -> list[str]:
     try:
         text = "".join(lines)
         rest = without_magic(text)
-        return lines if len(rest) == len(text) or is_inside_cell() else rest.splitlines(keepends=True)
+        if len(rest) == len(text) or is_inside_cell():
+            return lines
+        # Another cell magic must come first, and IPython takes an indent off only from the first line on.
+        if rest.lstrip("\r\n").startswith(("%%", " ", "\t")):
+            return rest.splitlines(keepends=True)
+        return [
+            "# %%accel\n",
+            *rest.splitlines(keepends=True),
+        ]  # So that a traceback has the cell's own numbers.
     except KeyboardInterrupt:  # From here, ipykernel would skip this cell and go on with the next.
         log.swallowed()
         interrupt_coming_cell(get_ipython())

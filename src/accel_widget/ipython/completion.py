@@ -75,7 +75,7 @@ def _choices(before: list[str], fragment: str) -> list[str]:
         if not {"auto", "all", "none"} & set(named):
             return [device for device in _devices(fragment) if device not in named]
     if command in ("demo", "help") and not named:
-        from accel_widget.session.demo import demo_names  # Not as the extension loads.
+        from accel_widget.demo.machine import demo_names  # Not as the extension loads.
 
         return demo_names() if command == "demo" else commands
     return options

@@ -19,8 +19,7 @@ from accel_widget.session.cell_events import CellEvents, is_inside_cell
 from accel_widget.session.kernel import session
 from accel_widget.state import MachineState
 from accel_widget.text.html import note_as_html
-from accel_widget.usage.cell_name import cell_name
-from accel_widget.usage.source import cell_title
+from accel_widget.usage.cell_name import cell_name, cell_title
 
 _EXIT_CODE = "_exit_code"
 # Seconds for which a note waits for a driver.
@@ -172,7 +171,7 @@ class ErrorNotes:
         finally:
             if not is_inside_cell():
                 # With the notes off, no cell waits for a driver.
-                read = read_machine if session().settings.explain_errors else session().catch_up
+                read = read_machine if session().settings.explain_errors else session().last_state
                 past_errors.remember(past_cells(), error, failure, read)
 
     def _about_error(self, error: Exception, failure: Failure, read_machine: _ReadOnce) -> Note | None:

@@ -14,7 +14,7 @@ from accel_widget.ipython import cell_magic, completion
 from accel_widget.ipython.arguments import expand, parse_line
 from accel_widget.ipython.error_notes import ErrorNotes
 from accel_widget.model import Device, Holder, PinError
-from accel_widget.pinning.parse import spell
+from accel_widget.pinning.request import spell
 from accel_widget.probe.launch import EarlyProbes
 from accel_widget.session.hooks import hooks_of
 from accel_widget.session.kernel import session

@@ -61,12 +61,11 @@ def advice(left: Holdings) -> Iterator[Message]:
         remarks += shared
     steps = [step for step in steps if step.gain >= MIB]
     steps.sort(key=lambda step: (step.loss, set(step.gains) == {HOST}, -step.gain))
-    if steps:
-        yield "Each step below gains up to this much by itself, safest first."
+    if steps:  # "Up to", since whatever the search missed may hold the same memory.
+        yield "You could also free up to:"
     for step in steps:
         gains = ", ".join(f"{amount(count)} {where(device)}" for device, count in step.gains.items())
-        # Whatever the search missed may hold the same memory.
-        yield Advice(f"{'' if left.complete else 'Up to '}{gains} from {step.what}:", *step.commands)
+        yield Advice(f"{gains} from {step.what}:", *step.commands)
     if steps:
         yield Advice("After a step, release what it gained:", accel("free"))
     yield from remarks

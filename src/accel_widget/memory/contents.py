@@ -14,7 +14,7 @@ from itertools import chain
 from typing import Any
 
 from accel_widget import log
-from accel_widget.frameworks import all_frameworks, torch_graphs, torch_models
+from accel_widget.frameworks import all_frameworks, torch_objects
 from accel_widget.frameworks.blocks import Contents
 from accel_widget.frameworks.classes import attributes, built_in_fields, class_attribute, loaded_class
 from accel_widget.memory import values
@@ -33,7 +33,7 @@ _LARGEST_CACHE = 100_000
 Opener = Callable[[Any], Contents]
 
 
-def opener_for(kind: type) -> Opener | torch_graphs.GraphReader | None:
+def opener_for(kind: type) -> Opener | torch_objects.GraphReader | None:
     """None for a class whose objects can keep nothing alive that counts."""
     if measure := values.measure_for(kind):
         return partial(values.open_value, measure)
@@ -50,7 +50,7 @@ def opener_for(kind: type) -> Opener | torch_graphs.GraphReader | None:
     for container in _CONTAINERS:
         if issubclass(kind, container):
             return partial(_open_container, container)
-    if reader := torch_graphs.reader_for(kind):
+    if reader := torch_objects.reader_for(kind):
         return reader
     return _open_object if class_attribute(kind, "__flags__") & _CAN_REFER else None
 
@@ -68,7 +68,7 @@ def _open_object(item: object) -> Contents:
 
 def _open_container(container: Any, item: Any) -> Contents:
     """`container` is the built-in class that the item's own is, or is derived from."""
-    blocks = torch_models.state_dict_blocks(item) if container is dict else ()
+    blocks = torch_objects.state_dict_blocks(item) if container is dict else ()
     if container.__len__(item) <= FEW:
         return blocks, gc.get_referents(item)
     of_keys: Iterable[object] = container.values(item) if container is dict else ()
@@ -90,7 +90,7 @@ def _open_dict(items: dict[object, object]) -> Contents:
     if "__builtins__" in items or items is vars(builtins):
         return (), []
     children = gc.get_referents(items) if len(items) <= FEW else chain(items.values(), items)
-    return torch_models.state_dict_blocks(items), children
+    return torch_objects.state_dict_blocks(items), children
 
 
 def _open_sequence(items: Sequence[object]) -> Contents:

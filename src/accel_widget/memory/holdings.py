@@ -9,11 +9,11 @@ from itertools import chain, islice
 from typing import Any
 
 from accel_widget import log
-from accel_widget.frameworks import torch_tensors
+from accel_widget.frameworks import torch_objects
 from accel_widget.frameworks.blocks import Use
 from accel_widget.frameworks.classes import attributes, class_name, is_a, loaded_class
 from accel_widget.frameworks.cupy import CUPY_ARRAY
-from accel_widget.frameworks.torch_models import gradients_of, is_module, is_optimizer
+from accel_widget.frameworks.torch_objects import gradients_of, is_module, is_optimizer
 from accel_widget.memory import roots, values
 from accel_widget.memory.contents import FEW, opener_for
 from accel_widget.memory.pools import device_ids
@@ -118,7 +118,7 @@ def holdings(
     shell: Any, devices: Sequence[Device], limit: int = LIMIT, *, with_failures: bool = True
 ) -> Holdings:
     ids = device_ids(devices)
-    with torch_tensors.without_overrides():
+    with torch_objects.without_overrides():
         searched, has_all = _worth_searching(roots.everything(shell, with_failures=with_failures))
         searched += list(roots.elsewhere(shell, searched))
         found = shares([root.value for root in searched], limit)
@@ -195,7 +195,7 @@ def _rank(root: Root) -> int:
     if is_module(root.value):
         return 0
     if is_a(root.value, "torch", "Tensor"):
-        return 3 if torch_tensors.has_graph(root.value) else 1
+        return 3 if torch_objects.has_graph(root.value) else 1
     if any(is_a(root.value, *kind) for kind in (*_ARRAYS, ("jax._src.array", "ArrayImpl"))):
         return 1
     return 2 if is_optimizer(root.value) else 3
@@ -268,5 +268,5 @@ def _describe(root: Root) -> str:
             shape, dtype = (getattr(base, field).__get__(root.value) for field in ("shape", "dtype"))
             name = getattr(dtype, "name", None) or str(dtype).removeprefix("torch.")
             text += f" {'×'.join(map(str, shape)) or 'scalar'} {name}"
-    has_graph = is_a(root.value, "torch", "Tensor") and torch_tensors.has_graph(root.value)
+    has_graph = is_a(root.value, "torch", "Tensor") and torch_objects.has_graph(root.value)
     return f"{text}, with its graph" if has_graph else text

@@ -13,7 +13,7 @@ from typing import Any
 import psutil
 
 from accel_widget import log
-from accel_widget.frameworks import torch_cache, torch_tensors
+from accel_widget.frameworks import torch_cache, torch_objects
 from accel_widget.frameworks.blocks import HOST, Block
 from accel_widget.frameworks.contract import Allocator, Pool
 from accel_widget.memory import roots
@@ -84,7 +84,7 @@ class _HostWatch:
         self._resident = resident()
         # No allocator counts host arrays, so each that might go is watched. By address: its size and owner.
         self._watched: dict[int, tuple[int, weakref.ref[object]]] = {}
-        with torch_tensors.without_overrides():
+        with torch_objects.without_overrides():
             Search(self._watch).run([root.value for root in doomed])
         # A reference that is dead already would prove nothing: older torch gives only those.
         self._watched = {at: (n, owner) for at, (n, owner) in self._watched.items() if owner() is not None}

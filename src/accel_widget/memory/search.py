@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from accel_widget import log
 from accel_widget.frameworks.blocks import Block
-from accel_widget.frameworks.torch_graphs import Frontier, GraphReader
+from accel_widget.frameworks.torch_objects import Frontier, GraphReader
 from accel_widget.memory.contents import FEW, Opener, opener_for
 from accel_widget.memory.values import STRIDE, Measure, measure_for
 from accel_widget.wording import MIB
@@ -86,7 +86,7 @@ class Search:
         self._joined: dict[tuple[int, int], int] = {}
 
     def run(self, roots: Sequence[object]) -> None:
-        """Call it inside torch_tensors.without_overrides()."""
+        """Call it inside torch_objects.without_overrides()."""
         self.links = [[] for _ in roots]
         self._last_parents = [-1] * len(roots)
         heaps: deque[list[_Work]] = deque([] for _ in roots)

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from accel_widget import log
-from accel_widget.frameworks import torch_models, torch_tensors
+from accel_widget.frameworks import torch_objects
 from accel_widget.frameworks.blocks import HOST, Block, Use
 from accel_widget.frameworks.classes import live_instances, loaded_class
 from accel_widget.frameworks.contract import Turnover
@@ -44,7 +44,7 @@ def turnover_since(start: Census, places: Iterable[str]) -> dict[str, Turnover]:
     end, optimizers = found
     gone = {key: alive for key, alive in start.items() if alive.storage() is None}
     new = {key: alive for key, alive in end.items() if key not in start or key in gone}
-    has_stepped_twice = bool(optimizers) and all(map(torch_models.has_stepped_twice, optimizers))
+    has_stepped_twice = bool(optimizers) and all(map(torch_objects.has_stepped_twice, optimizers))
     return {
         place: Turnover(
             released=_bytes(gone, place),
@@ -82,21 +82,21 @@ def _search() -> tuple[Census, list[object]] | None:
     instances = live_instances((*tensor, *optimizer))
     optimizers = [item for item in instances if issubclass(type(item), optimizer)]
     search = Search(keep)
-    with torch_tensors.without_overrides():
+    with torch_objects.without_overrides():
         tensors = [item for item in instances if issubclass(type(item), tensor)]
-        tensors = list(filter(torch_tensors.is_on_a_device, tensors))
+        tensors = list(filter(torch_objects.is_on_a_device, tensors))
         search.run([tensors])
         for item in optimizers:
-            for block in torch_models.open_optimizer(item)[0]:
+            for block in torch_objects.open_optimizer(item)[0]:
                 keep(block, 0)
-        for item in filter(torch_tensors.may_be_a_batch, tensors):
-            for block in torch_tensors.torch_blocks(item, Use.OTHER):
+        for item in filter(torch_objects.may_be_a_batch, tensors):
+            for block in torch_objects.torch_blocks(item, Use.OTHER):
                 key = block.place, block.address
                 if key in census and census[key].use is Use.OTHER:
                     census[key] = census[key]._replace(may_be_input=True)
     if search.cut:
         return None
-    return census, [item for item in optimizers if torch_models.has_state(item)]
+    return census, [item for item in optimizers if torch_objects.has_state(item)]
 
 
 def _limit(place: str) -> int | None:

@@ -1,4 +1,4 @@
-"""Step 4 of a pin: applies it. The pins that are in force in this process are kept here."""
+"""Step 4 of a pin: writes the variables, and follows each runtime up to its start."""
 
 from __future__ import annotations
 
@@ -6,19 +6,151 @@ import threading
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, MutableMapping, Sequence
 
+from accel_widget import log
 from accel_widget.frameworks import torch_xla
 from accel_widget.frameworks.torch_build import torch_build
-from accel_widget.model import Pin
+from accel_widget.model import Pin, PinError
 from accel_widget.pinning.choose import Choice
 from accel_widget.pinning.describe import describe
 from accel_widget.pinning.identity import DeviceIdentity, identities
 from accel_widget.pinning.reply import PinResult, pin_reply
-from accel_widget.pinning.runtime import RuntimeWatcher
-from accel_widget.pinning.variables import Variables, mask_of, without_borrowed
-from accel_widget.state import ActivePin, Origin, VendorState
+from accel_widget.state import ActivePin, Origin, StartedRuntime, VendorState
 from accel_widget.vendors import VENDORS
-from accel_widget.vendors.pinning import Mask, PinPlan, Visibility
+from accel_widget.vendors.pinning import Mask, PinPlan, RuntimeStatus, Visibility
 from accel_widget.vendors.readings import DriverReport
+from accel_widget.vendors.vendor import Vendor
+
+
+def mask_of(vendor: Vendor, environ: Mapping[str, str | None]) -> Mask:
+    return {name: environ.get(name) for name in vendor.variables}
+
+
+def without_borrowed(variables: Mask, vendor: Vendor, reports: Sequence[DriverReport]) -> Mask:
+    """Leave out what belongs to another vendor that is present."""
+    others = [VENDORS[r.vendor] for r in reports if r.vendor != vendor.name and r.readings]
+    theirs = {name for other in others for name in other.variables}.intersection(vendor.borrowed_variables)
+    return {name: value for name, value in variables.items() if name not in theirs}
+
+
+class Variables:
+    """A vendor may read another's variable where its own is unset. So that a pin of the other leaves its
+    devices as they were, its own is then set too: a side effect of the pin.
+    """
+
+    def __init__(self, environ: MutableMapping[str, str]) -> None:
+        self.environ = environ
+        # For each side effect: its value before, and ours.
+        self._side_effects: dict[str, tuple[str | None, str | None]] = {}
+
+    def read(self, names: Iterable[str]) -> Mask:
+        return {name: self.environ.get(name) for name in names}
+
+    def write(self, mask: Mask) -> None:
+        for name, value in mask.items():
+            if value is None:
+                self.environ.pop(name, None)
+            else:
+                self.environ[name] = value
+
+    def before_side_effects(self) -> Mask:
+        """The earlier values of those variables, but for those that the user has set since."""
+        return {
+            name: old for name, (old, ours) in self._side_effects.items() if self.environ.get(name) == ours
+        }
+
+    def undo_side_effects(self) -> None:
+        self.write(self.before_side_effects())
+        self._side_effects = {}
+
+    def keep_other_vendors(
+        self, reports: Sequence[DriverReport], pinned: Collection[str], unpinned: Mask
+    ) -> Mask:
+        """`unpinned` holds what the pins' variables were before them. Returns what was written."""
+        for report in reports:
+            vendor = VENDORS[report.vendor]
+            if vendor.name in pinned or not set(vendor.borrowed_variables) & set(unpinned):
+                continue
+            now = mask_of(vendor, self.environ)
+            before = mask_of(vendor, {**now, **unpinned})
+            visible = vendor.pinning.visibility(before, report).visible
+            if visible is None or visible == vendor.pinning.visibility(now, report).visible:
+                continue
+            by_id = {device.id: device for device in report.devices}
+            with log.suppress(PinError):  # The cards then show what the vendor is left with.
+                plan = vendor.pinning.plan([by_id[id_] for id_ in visible], (before, before), report)
+                own = without_borrowed(plan.variables, vendor, reports)
+                self._side_effects |= {name: (now[name], value) for name, value in own.items()}
+                self.write(own)
+        return {name: ours for name, (_, ours) in self._side_effects.items()}
+
+
+class RuntimeWatcher:
+    """Looks at a runtime around each cell and each command, and keeps the masks that it may have read."""
+
+    def __init__(self, vendor: Vendor, launch: Mask) -> None:
+        self._vendor = vendor
+        self.status = RuntimeStatus("absent")
+        self._previous = launch
+        self._while_loaded: list[Mask] = []
+        self._around_start: list[Mask] = []
+        self._known: StartedRuntime | None = None
+
+    def update(self, mask: Mask) -> None:
+        was_started = self.status.phase == "started"
+        if was_started and self.status.settled:
+            return
+        status = self._vendor.pinning.runtime()
+        self.status = self.status if was_started and status.phase != "started" else status
+        if self.status.phase == "started":
+            self._around_start += [m for m in (self._previous, mask) if m not in self._around_start]
+        elif self.status.phase == "loaded":
+            self._while_loaded += [m for m in (self._previous, mask) if m not in self._while_loaded]
+        self._previous = mask
+
+    def rewritten(self, mask: Mask) -> None:
+        """Our own write, made straight after an update, so no runtime has started under the old mask."""
+        self._previous = mask
+
+    def remember(self, report: DriverReport) -> None:
+        """A runtime keeps its devices, so a later fault that hides who they are changes nothing."""
+        if self.status.phase == "started" and self.status.settled:
+            self._known = self.started(report)
+
+    def started(self, report: DriverReport) -> StartedRuntime | None:
+        """None while a new mask can still take effect. Calls into no driver."""
+        found = self._read(report)
+        return (self._known or found) if found is not None and found.visible is None else found
+
+    def _read(self, report: DriverReport) -> StartedRuntime | None:
+        runtime, vendor = self.status, self._vendor
+        if runtime.phase != "started":
+            # A start that found no device leaves no trace, yet frameworks remember the failure.
+            hidden = any(vendor.pinning.visibility(mask, report).visible == () for mask in self._while_loaded)
+            return StartedRuntime((), certain=False) if hidden and report.readings else None
+        masks = [vendor.pinning.visibility(mask, report) for mask in self._around_start]
+        first = masks[0]
+        seen = None if runtime.identities is None else vendor.pinning.identify(runtime.identities, report)
+        if vendor.one_per_process:
+            return StartedRuntime(
+                seen, taken_from=first.allowed if len({m.allowed for m in masks}) == 1 else None
+            )
+        if (
+            seen is None
+            and len({m.visible for m in masks}) == 1
+            and _could_be(first.visible, runtime, report)
+        ):
+            return StartedRuntime(
+                first.visible, all(mask.ordered for mask in masks), mask=self._around_start[-1]
+            )
+        return StartedRuntime(seen, mask=self._around_start[-1])
+
+
+def _could_be(visible: tuple[str, ...] | None, runtime: RuntimeStatus, report: DriverReport) -> bool:
+    """While the driver's list is broken, a mask can seem to hide what the runtime really has."""
+    is_whole = bool(report.readings) and all(finding.severity != "error" for finding in report.findings)
+    if visible is None or not (visible or is_whole):
+        return False
+    return runtime.identities is None or len(runtime.identities) == len(visible)
 
 
 class ActivePins:
@@ -59,7 +191,7 @@ class ActivePins:
                 if found.allowed:
                     self._allocations[report.vendor] = found
 
-    def take_in(self, reports: Sequence[DriverReport]) -> dict[str, VendorState]:
+    def update(self, reports: Sequence[DriverReport]) -> dict[str, VendorState]:
         """For a command, with new reports. Returns the states of the vendors that are there."""
         with self.lock:
             self.watch_runtimes(report.vendor for report in reports)

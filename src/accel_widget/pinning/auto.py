@@ -1,24 +1,25 @@
-"""Step 2 of `pin auto`: chooses free devices."""
+"""Step 2 of `pin auto`: chooses free devices, and waits for them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain, combinations, islice
 from typing import NamedTuple
 
 from accel_widget import log
 from accel_widget.model import Device, PinError
-from accel_widget.pinning.amounts import AutoRequest
 from accel_widget.pinning.check import checked_plan, is_too_late, too_late, unclear_allocation
 from accel_widget.pinning.choose import Choice, auto_vendor, no_device_error
-from accel_widget.pinning.claims import Claim, Promised, promised
 from accel_widget.pinning.record import Room
 from accel_widget.pinning.reply import PinResult, children_on, held_by, nothing_pinned
-from accel_widget.pinning.saved import SavedPins
+from accel_widget.pinning.request import AutoRequest
+from accel_widget.pinning.saved import Claim, Promised, SavedPins, promised
 from accel_widget.state import VendorState
 from accel_widget.system.processes import is_held_here, is_this_kernel
 from accel_widget.text.advice import Advice, Message, accel
 from accel_widget.text.host import current_host, the_kernel, this_kernel, this_notebook
+from accel_widget.text.reply import as_text
 from accel_widget.wording import listed, size
 
 # Sets to try. Only a vendor that refuses nearly all of them, as with MIG slices, comes near it.
@@ -136,11 +137,20 @@ def best_set(
         problem = str(_too_late(state, request))
     elif len(fitting) >= request.count:
         problem = (
-            f"{listed(by_id)} would do, but {state.vendor.title} allows no set of {request.count} there."
+            f"{listed(by_id)} could be used, but {state.vendor.title} allows no set of {request.count} there."
         )
     else:
-        problem = f"Asked for {request}, but {len(fitting) or 'none'} of {len(allocated)} would do."
+        problem = _too_few(request, len(fitting))
     return NotEnoughFree(len(fitting), (problem, *lines))
+
+
+def _too_few(request: AutoRequest, fitting: int) -> str:
+    how_many = f"only {fitting}" if fitting else "none"
+    if request.room:
+        shortage = "have that much" if fitting > 1 else "has that much"
+    else:
+        shortage = "are free" if fitting > 1 else "is free"
+    return f"You asked for {request}, but {how_many} {shortage}."
 
 
 def _ill_health(state: VendorState, device: Device) -> int:
@@ -161,13 +171,15 @@ def _check_possible(state: VendorState, request: AutoRequest, allocated: Sequenc
     mask = ", ".join(f"{name}={value!r}" for name, value in state.launch.items() if value is not None)
     if mask and not state.allocation.allowed:
         raise PinError(
-            f"Asked for {request}, but {this_kernel()} was given no device: it started with {mask}."
+            f"You asked for {request}, but {this_kernel()} was given no device: it started with {mask}."
         )
     room = request.room
     large = [d for d in allocated if not room or room.share or _could_have(state, d, room.bytes)]
     if len(large) < request.count:
         has = listed(f"{device.id} ({size(device.memory.total)})" for device in allocated)
-        raise PinError(f"Asked for {request}, which can never fit: {this_kernel()}'s allocation is {has}.")
+        raise PinError(
+            f"You asked for {request}, which can never fit: {this_kernel()}'s allocation is {has}."
+        )
     refusals = []
     for devices in _sets(large, request.count):
         try:
@@ -284,3 +296,48 @@ def _use(state: VendorState, device: Device, claims: Claims) -> str:
     if untaken := _promised(state, device, claims).untaken:
         parts.append(f"{size(untaken)} claimed but not yet in use")
     return ", ".join(parts)
+
+
+def until_it_fits(
+    attempt: Callable[[], PinResult | NotEnoughFree],
+    request: AutoRequest,
+    interval: float,
+    about_holders: Callable[[], Sequence[Message]] = tuple,
+) -> PinResult:
+    """Nothing is changed or locked between attempts, so Interrupt leaves everything as it was."""
+    began, width = time.monotonic(), 0
+    try:
+        result = attempt()
+        while isinstance(result, NotEnoughFree):
+            waited = time.monotonic() - began
+            if waited >= request.wait:
+                raise PinError(*result.messages, *about_holders(), _advice(request))
+            line = (
+                f"Waiting for {request}: {result.fitting} so far, {_clock(waited)} of {_clock(request.wait)}"
+            )
+            # Only the first line, since who holds what changes all the time.
+            shown = f"\r{line:{width}}" if width else as_text([*result.messages, *about_holders(), line])
+            print(shown, end="", flush=True)
+            width = max(width, len(line))
+            time.sleep(min(interval, request.wait - waited))
+            try:
+                result = attempt()
+            except PinError as error:  # What could fit at first still can: a driver's fault may pass.
+                log.swallowed()
+                result = NotEnoughFree(0, error.messages)
+        return result
+    finally:
+        if width:
+            print()
+
+
+def _advice(request: AutoRequest) -> str:
+    if request.wait:
+        return f"Gave up after {_clock(request.wait)}."
+    share = "" if request.room else ", or --min-free 20GB to share a device that has room"
+    return f"Add --wait 10m to wait{share}."
+
+
+def _clock(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}:{rest:02}"

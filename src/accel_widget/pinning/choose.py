@@ -7,10 +7,10 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from accel_widget.model import Device, PinError
-from accel_widget.pinning.amounts import SpellingError
 from accel_widget.pinning.check import unclear_allocation
 from accel_widget.pinning.record import Room
 from accel_widget.pinning.reply import PinResult, nothing_pinned
+from accel_widget.pinning.request import SpellingError
 from accel_widget.state import VendorState
 from accel_widget.text.advice import Advice, accel, joined
 from accel_widget.text.host import current_host, this_kernel

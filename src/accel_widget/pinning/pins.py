@@ -1,4 +1,4 @@
-"""Pins and unpins. Each step has a module: parse.py, choose.py or auto.py, check.py, active.py, saved.py."""
+"""Pins and unpins. Its steps: request.py, choose.py or auto.py, check.py, active.py, saved.py."""
 
 from __future__ import annotations
 
@@ -17,15 +17,16 @@ from accel_widget.pinning.check import (
 )
 from accel_widget.pinning.choose import Choice, choose_named
 from accel_widget.pinning.describe import pin_action, why_too_late
-from accel_widget.pinning.parse import PinRequest
 from accel_widget.pinning.record import SavedPin
 from accel_widget.pinning.reply import (
     PinResult,
     about_the_code,
+    busy_warnings,
     no_longer_pinned,
     unpin_reply,
     used_by_children,
 )
+from accel_widget.pinning.request import PinRequest
 from accel_widget.pinning.saved import SavedPins, to_save
 from accel_widget.pinning.store import LockHeldError, Store
 from accel_widget.state import VendorState
@@ -65,7 +66,7 @@ class Pins:
     def _pin(self, request: PinRequest, reports: Sequence[DriverReport]) -> PinResult | NotEnoughFree:
         with self.active.lock:
             self.store.open()
-            states = self.active.take_in(reports)
+            states = self.active.update(reports)
             should_save = (request.on_restart or request.is_click) and self.store.is_lasting
 
             # Choose.
@@ -127,7 +128,11 @@ class Pins:
         ):
             raise PinError(" ".join(["The pin could not be saved.", *self.store.take_warnings()]))
         line = f"Saved {listed(choice.ids)} for after a restart. {why_too_late(state)}."
-        warnings = [*about_the_code(state, choice.ids), *self.warnings_about(choice)]
+        warnings = [
+            *busy_warnings(choice.devices, state),
+            *about_the_code(state, choice.ids),
+            *self.warnings_about(choice),
+        ]
         reply = self.reply([line, *dropped, _WHEN_RESTORED], warnings)
         return PinResult(Pin(choice.ids, (), {}), reply, reply.lines)
 
@@ -137,7 +142,7 @@ class Pins:
     ) -> Reply:
         """All of them or none. With `on_restart`, a vendor that is too late only loses its saved pin."""
         with self.active.lock:
-            record, states = self.store.open(), self.active.take_in(reports)
+            record, states = self.store.open(), self.active.update(reports)
             pinned = [state for name, state in states.items() if name in vendors and state.active_pin]
             late = [state for state in pinned if is_too_late_to_unpin(state)]
             if late and not on_restart:
@@ -147,7 +152,7 @@ class Pins:
             in_time = [name for name in vendors if all(state.vendor.name != name for state in late)]
             pinned = [state for state in pinned if state.vendor.name in in_time]
             restored = self.active.undo([state.vendor.name for state in pinned], reports)
-            states = self.active.take_in(reports)
+            states = self.active.update(reports)
 
             lines = list(unpin_reply(restored).lines) if pinned or not late else []
             lines += no_longer_pinned([id_ for state in pinned for id_ in state.pin or ()], ())

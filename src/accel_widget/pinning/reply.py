@@ -59,10 +59,14 @@ def unpin_reply(restored: Mask) -> Reply:
 
 
 def _variables(mask: Mask) -> str:
-    given = [f"{name}={_quoted(value)}" for name, value in mask.items() if value is not None]
-    unset = [name for name, value in mask.items() if value is None]
-    parts = [f"{verb} {' and '.join(names)}." for verb, names in (("Set", given), ("Unset", unset)) if names]
-    return " ".join(parts)
+    """As in: CUDA_VISIBLE_DEVICES is now 1, and CUDA_DEVICE_ORDER is PCI_BUS_ID."""
+    clauses: list[str] = []
+    for name, value in mask.items():
+        verb = "is" if clauses else "is now"
+        clauses.append(f"{name} {verb} {'unset' if value is None else _quoted(value)}")
+    if len(clauses) > 1:
+        clauses[-1] = f"and {clauses[-1]}"
+    return f"{', '.join(clauses)}."
 
 
 def _quoted(value: str) -> str:
@@ -102,6 +106,14 @@ def _could_include_this_kernel(reading: DeviceReading) -> bool:
     holders = reading.device.holders or ()
     has_nameless = reading.has_unseen_holder or any(holder.name is None for holder in holders)
     return has_nameless and reading.may_hide_us and not any(map(is_this_kernel, holders))
+
+
+def busy_warnings(chosen: Sequence[Device], state: VendorState) -> list[str]:
+    """For a pin that takes effect after a restart, which ends this kernel's own hold on any device."""
+    readings = (state.readings[device.id] for device in chosen)
+    return list(
+        filter(None, (_busy_warning(reading, _could_include_this_kernel(reading)) for reading in readings))
+    )
 
 
 def _busy_warning(reading: DeviceReading, may_be_here: bool) -> str | None:

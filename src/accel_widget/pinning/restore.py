@@ -30,11 +30,11 @@ def restore(pins: Pins, reports: Sequence[DriverReport]) -> Reply:
     replies = []
     with pins.active.lock:
         # Before any is restored, since one vendor's pin can write a variable that another reads.
-        edited = {name: state.set_since_launch for name, state in pins.active.take_in(reports).items()}
+        edited = {name: state.set_since_launch for name, state in pins.active.update(reports).items()}
         pins.saved.awaited &= {saved.vendor for saved in pins.store.own.saved}
         given_up = pins.saved.unrestored.keys() - pins.saved.awaited
         for saved in pins.store.own.saved:
-            state = pins.active.take_in(reports).get(saved.vendor)
+            state = pins.active.update(reports).get(saved.vendor)
             if saved.vendor in given_up or (state and state.active_pin):
                 continue
             try:

@@ -19,19 +19,20 @@ _RETRIED = "It is tried again by itself; dmesg may say what is wrong."
 
 
 class Cause(NamedTuple):
-    """Why a probe gave no answer. `what` completes "The probe of nvidia:0 ..."."""
+    """Why a probe gave no answer. Its finding says `subject`, the device and `what`, as one sentence."""
 
     kind: str
     what: str
     fix: Message
     # True where the driver was never reached, so that nothing is known to be wrong with the devices.
     is_ours: bool = False
+    subject: str = "Reading "
 
 
 def silence(seconds: float | None) -> Cause:
-    what = "did not answer in time" if seconds is None else f"did not answer in {seconds:.3g} s"
+    limit = "time" if seconds is None else f"{seconds:.3g} s"
     fix = Advice(f"{_RETRIED} If it is only slow, allow more time:", setting("timeout", 30))
-    return Cause("timeout", what, fix)
+    return Cause("timeout", f"did not answer in {limit}", fix, subject="")
 
 
 def crash(status: int | None) -> Cause:
@@ -58,8 +59,8 @@ UPGRADED = Cause(
 )
 UNKILLABLE = Cause(
     "timeout",
-    "is stuck in the driver, and cannot be killed",
-    "No other is started until it ends. dmesg may say what is wrong; the machine may need a reboot.",
+    "is stuck in the driver, and cannot be stopped",
+    "It is not tried again until that ends. dmesg may say what is wrong; the machine may need a reboot.",
 )
 
 
@@ -116,7 +117,9 @@ def awaiting(report: DriverReport, last: DriverReport, indices: Collection[int])
 
 def _finding(vendor: Vendor, cause: Cause, device: str | None = None) -> Finding:
     whole = f"the {vendor.title} {'devices' if cause.is_ours else 'driver'}"
-    message = f"The probe of {device or whole} {cause.what}."
+    if not cause.subject:
+        whole = f"The {vendor.title} driver"
+    message = f"{cause.subject}{device or whole} {cause.what}."
     return Finding(f"{vendor.name}.{cause.kind}", "error", message, cause.fix, device=device)
 
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from accel_widget import log
 from accel_widget.model import Holder, changed
-from accel_widget.system import command_line, processes, recent
+from accel_widget.system import processes, recent
 
 T = TypeVar("T")
 
@@ -25,10 +25,10 @@ class Holders:
         self._known: dict[int, tuple[processes.Stat, Holder]] = {}
 
     def describe(self, pid: int, memory: int | None) -> Holder:
-        holder = recent.answer(("holder", pid), lambda: self._look(pid))
+        holder = recent.cached(("holder", pid), lambda: self._inspect(pid))
         return changed(holder or Holder(pid), memory=memory)
 
-    def _look(self, pid: int) -> Holder | None:
+    def _inspect(self, pid: int) -> Holder | None:
         if sys.platform != "linux":
             return _from_psutil(pid, self.kernel)
         if (stat := processes.stat(pid)) is None:
@@ -46,21 +46,21 @@ def _notebook(session: str) -> str | None:
 
 def _script(name: str | None, arguments: Sequence[str]) -> str | None:
     """A script that was run by itself has given the process its name. A kernel's says nothing of use."""
-    script = None if command_line.connection_file(arguments) else command_line.script(arguments)
-    return None if script and name == script[: command_line.LONGEST_NAME] else script
+    script = None if processes.connection_file(arguments) else processes.script(arguments)
+    return None if script and name == script[: processes.LONGEST_NAME] else script
 
 
 def _from_proc(pid: int, stat: processes.Stat) -> Holder:
     """Without psutil, whose import alone is a seventh of the probe's start."""
     arguments = processes.arguments(pid)
-    name = command_line.program(stat.name, arguments)
+    name = processes.program(stat.name, arguments)
     uid = processes.status_field(pid, "Uid")
     notebook = _notebook(processes.variable(pid, _SESSION) or "")
-    is_kernel = command_line.connection_file(arguments) is not None and not stat.is_fork
+    is_kernel = processes.connection_file(arguments) is not None and not stat.is_fork
     return Holder(
         pid,
         name=name,
-        user=None if uid is None else recent.answer(("user", uid), lambda: _user(uid)),
+        user=None if uid is None else recent.cached(("user", uid), lambda: _user(uid)),
         started=processes.started(stat),
         notebook=notebook,
         # Another user's arguments are not ours to publish.
@@ -78,7 +78,7 @@ def _has_inherited_name(kernel: int) -> bool:
 
 def _descends(pid: int, kernel: int) -> bool:
     """Holders share their ancestors, so the answer is kept for each parent."""
-    return pid == kernel or recent.answer(("descends", pid), lambda: kernel in processes.ancestors(pid))
+    return pid == kernel or recent.cached(("descends", pid), lambda: kernel in processes.ancestors(pid))
 
 
 def _user(uid: int) -> str:
@@ -103,7 +103,7 @@ def _from_psutil(pid: int, kernel: int) -> Holder | None:
     if process is None:
         return None
     name, user, arguments = attempt(process.name), attempt(process.username), attempt(process.cmdline) or []
-    name = name and command_line.program(name, ())
+    name = name and processes.program(name, ())
     notebook = _notebook((attempt(process.environ) or {}).get(_SESSION, ""))
     return Holder(
         pid,
@@ -113,5 +113,5 @@ def _from_psutil(pid: int, kernel: int) -> Holder | None:
         notebook=notebook,
         own=_descends(pid, kernel),
         script=_script(name, arguments) if user and user == attempt(psutil.Process().username) else None,
-        child=notebook is not None and command_line.connection_file(arguments) is None,
+        child=notebook is not None and processes.connection_file(arguments) is None,
     )

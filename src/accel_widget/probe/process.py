@@ -12,15 +12,14 @@ from typing import Any, NamedTuple
 from accel_widget import log
 from accel_widget.probe.faults import Cause
 from accel_widget.probe.launch import Launch
-from accel_widget.probe.pipes import readable
 from accel_widget.probe.samples import Pass, Sample
-from accel_widget.probe.wire import CREDIT, GREETING, MORE, decode_report, next_beat
+from accel_widget.probe.wire import CREDIT, GREETING, MORE, decode_report, next_beat, readable
 from accel_widget.text.outside import printable
 from accel_widget.vendors.readings import DriverReport
 
 
 class State(Enum):
-    """What a probe is doing. Its lines move it on, and so does its silence: see `Child._limit`."""
+    """What a probe is doing. Its lines move it on, and so does its silence: see `VendorProbes._limit`."""
 
     BOOTING = auto()  # Python is starting. An early probe has no request yet.
     IDLE = auto()  # Waiting for a request.

@@ -13,16 +13,50 @@ from typing import NamedTuple, Protocol
 from accel_widget import interrupts, log
 from accel_widget.model import Memory
 from accel_widget.probe import faults
-from accel_widget.probe.child import BOOT_ALLOWANCE, START_ALLOWANCE, Child
 from accel_widget.probe.launch import EarlyProbes
-from accel_widget.probe.pipes import readable
 from accel_widget.probe.samples import HOST, Interpret, Sample, as_read
-from accel_widget.probe.schedule import GATHERING, SHORTEST_GAP, Schedule
+from accel_widget.probe.vendor_probes import BOOT_ALLOWANCE, START_ALLOWANCE, VendorProbes
+from accel_widget.probe.wire import COMMANDS_FIRST, next_beat, readable
 from accel_widget.system.host import Host, describe_host, read_host
 from accel_widget.system.threads import leave_signals_to_the_user
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.vendor import Vendor
+
+# Run All starts and ends cells far faster than anyone can read.
+SHORTEST_GAP = 0.1
+# A probe announces each device. Its lines may gather for this long, since waking for each costs more.
+GATHERING = 0.02
+_SHORT_CELL = 0.05
+
+
+class Schedule:
+    def __init__(self) -> None:
+        self._ticked_at = self._not_before = -math.inf
+        self._extra_at = math.inf  # When a sample is due ahead of the interval.
+
+    def next_tick(self, interval: float) -> float:
+        """Just after the probes' next pass, so that one waking finds it whole."""
+        beat = next_beat(max(self._ticked_at, 0), interval) + min(GATHERING, interval / 5)
+        return max(min(beat, max(self._extra_at, self._ticked_at + SHORTEST_GAP)), self._not_before)
+
+    def ticked(self, now: float) -> None:
+        self._ticked_at, self._extra_at = now, math.inf
+
+    def start(self) -> None:
+        self._ticked_at = -math.inf
+
+    def leave_room_for_a_command(self, now: float) -> None:
+        self._not_before = now + COMMANDS_FIRST
+
+    def cell_ended(self, now: float, began: float) -> None:
+        """A sample now tells what it has kept. Of a quick run of short cells, only the last gets one."""
+        self._extra_at = min(self._extra_at, max(now, began + _SHORT_CELL))
+
+    def cell_began(self, now: float) -> None:
+        if self._extra_at > now:
+            self._extra_at = math.inf
+
 
 # With the tab closed, the server keeps every frame, so a long cell gets fewer.
 _LONG_CELL, _LONG_CELL_INTERVAL = 600.0, 3.0
@@ -82,8 +116,8 @@ class Supervisor:
         # Always entered as the lock itself: Interrupt can strike inside Condition.__enter__, and leak it.
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
-        self._children: dict[str, Child] = {}
-        self._host_alone = Child(_HOST_ALONE, timing)
+        self._children: dict[str, VendorProbes] = {}
+        self._host_alone = VendorProbes(_HOST_ALONE, timing)
         self._host_sample: Sample | None = None
         # Each listener, and whether it shows real hardware.
         self._listeners: dict[Callable[[], None], bool] = {}
@@ -148,13 +182,13 @@ class Supervisor:
     def read(
         self,
         *,
-        patient: bool = False,
+        wait_for_hung_driver: bool = False,
         wait_for_start: bool = True,
         within: float | None = None,
         for_samples: bool = False,
         retry: bool = False,
     ) -> ProbeResults:
-        """Read every vendor afresh. `patient` waits longer for a driver that has stopped answering.
+        """Read every vendor afresh. `wait_for_hung_driver` gives one that has fallen silent longer.
 
         A vendor is `late`, with its last report if any, after `within` seconds, or without `wait_for_start`
         once its driver proves slow to start. `for_samples` waits even where there is only the host.
@@ -167,7 +201,7 @@ class Supervisor:
             _check_files_can_be_read()
         wanted, timeout = 0, self._timing.timeout
 
-        def is_awaited(child: Child) -> bool:
+        def is_awaited(child: VendorProbes) -> bool:
             # An answer is there a moment before the recorder has its samples.
             is_unrecorded = for_samples and bool(child.samples)
             return is_unrecorded or (child.served < wanted and (wait_for_start or not child.is_slow_to_start))
@@ -186,7 +220,7 @@ class Supervisor:
                 # Each child has deadlines of its own. This one holds even if many devices hang in turn.
                 longest = min(8 * timeout + BOOT_ALLOWANCE, end - time.monotonic())
                 self._wait_for(lambda: self._stopping or not any(map(is_awaited, awaited)), longest)
-                if patient:
+                if wait_for_hung_driver:
                     longest = min(began + START_ALLOWANCE * timeout, end) - time.monotonic()
                     self._wait_for(lambda: not any(child.overdue for child in children), longest)
         finally:
@@ -221,10 +255,10 @@ class Supervisor:
             host = read_host(live=True)
         return ProbeResults(time.time(), host, reports, late, *self._starting())
 
-    def _new_child(self, vendor: Vendor) -> Child:
-        return Child(vendor, self._timing, self._interpret)
+    def _new_child(self, vendor: Vendor) -> VendorProbes:
+        return VendorProbes(vendor, self._timing, self._interpret)
 
-    def _answered(self) -> list[Child]:
+    def _answered(self) -> list[VendorProbes]:
         return [child for name in VENDORS if (child := self._children.get(name)) and child.served]
 
     def _starting(self) -> tuple[frozenset[str], frozenset[str]]:
@@ -285,7 +319,7 @@ class Supervisor:
     def _is_ticking(self) -> bool:
         return bool(self._listeners) or self._recorder.wants_samples
 
-    def _probed(self) -> list[Child]:
+    def _probed(self) -> list[VendorProbes]:
         """The first of them samples the host."""
         needs_host = self._wants_samples() or self._host_alone.processes
         return list(self._children.values()) or ([self._host_alone] if needs_host else [])
@@ -396,7 +430,7 @@ class Supervisor:
                 self._tell()
             self._listen_to_probes(children, min(times), gather=not ticks)
 
-    def _set_beat(self, children: Sequence[Child], sampling: bool) -> None:
+    def _set_beat(self, children: Sequence[VendorProbes], sampling: bool) -> None:
         self._every = self._timing.interval if sampling else None
         for child in children:
             child.every, child.samples_host = self._every, sampling and child is children[0]
@@ -404,7 +438,7 @@ class Supervisor:
     def _next_tick(self) -> float:
         return self._schedule.next_tick(self._timing.interval) if self._is_ticking() else math.inf
 
-    def _pass_on_samples(self, children: Sequence[Child], *, ticks: bool) -> None:
+    def _pass_on_samples(self, children: Sequence[VendorProbes], *, ticks: bool) -> None:
         samples = [sample for child in children for sample in child.samples]
         self._host_sample = next((s for s in reversed(samples) if s.device == HOST), self._host_sample)
         with log.suppress(Exception):  # A fault of the record must not cost the cards or a command.
@@ -414,7 +448,7 @@ class Supervisor:
         for child in children:
             child.samples.clear()
 
-    def _listen_to_probes(self, children: Sequence[Child], until: float, *, gather: bool) -> None:
+    def _listen_to_probes(self, children: Sequence[VendorProbes], until: float, *, gather: bool) -> None:
         wake = self._wake_pipe[:1] if self._wake_pipe else ()
         until = until if wake else min(until, time.monotonic() + _UNWAKEABLE_NAP)
         running = [(child, process) for child in children for process in child.processes]

@@ -20,13 +20,11 @@ from typing import Any, NoReturn
 from accel_widget import log
 from accel_widget.model import Finding, Holder
 from accel_widget.probe.holders import Holders
-from accel_widget.probe.pipes import readable
 from accel_widget.probe.samples import HOST, Backlog, Sample, samples_of
-from accel_widget.probe.wire import COMMANDS_FIRST, CREDIT, GREETING, MORE, encode_report, next_beat
+from accel_widget.probe.wire import COMMANDS_FIRST, CREDIT, GREETING, MORE, encode_report, next_beat, readable
 from accel_widget.system import recent
-from accel_widget.system.cpu_load import CpuLoad
 from accel_widget.system.footprint import Children, resident
-from accel_widget.system.ram import host_memory
+from accel_widget.system.host import CpuLoad, host_memory
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.findings import NoBindingsError
 from accel_widget.vendors.readings import DriverReport

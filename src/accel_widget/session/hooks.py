@@ -22,12 +22,13 @@ from accel_widget.pinning.restore import restore
 from accel_widget.probe.launch import EarlyProbes
 from accel_widget.session.attribution import has_framework
 from accel_widget.session.cell_events import CellEvents, is_inside_cell
-from accel_widget.session.cells import CellRecording
 from accel_widget.session.config import Accel
 from accel_widget.session.kernel import Session
 from accel_widget.session.meter import SAME_MOMENT
 from accel_widget.text.reply import Reply
+from accel_widget.usage.cell_name import is_measured
 from accel_widget.usage.figures import Usage
+from accel_widget.usage.window import Window
 from accel_widget.vendors.readings import DriverReport
 
 
@@ -103,9 +104,9 @@ class Hooks:
             return
         reply = Reply(())
         if store.open().saved:
-            reports = self._session.supervisor.read(patient=True).reports
+            reports = self._session.supervisor.read(wait_for_hung_driver=True).reports
             reply = restore(self._session.pins, reports)
-            self._session.recheck_software(reports)
+            self._session.update_software(reports)
         # Only now: after an Interrupt of that wait, the next cell tries again.
         self._may_restore, self._unsaid = False, Reply(reply.lines, reply.warnings + store.take_warnings())
 
@@ -114,7 +115,7 @@ class Hooks:
         reports = self._session.supervisor.read(retry=True).reports
         reply = restore(self._session.pins, reports)
         if reply.lines:
-            self._session.recheck_software(reports)
+            self._session.update_software(reports)
         earlier = self._unsaid or Reply(())
         self._unsaid = Reply(earlier.lines + reply.lines, earlier.warnings + reply.warnings)
 
@@ -208,3 +209,56 @@ class Hooks:
 @functools.cache
 def hooks_of(session: Session) -> Hooks:
     return Hooks(session)
+
+
+class CellRecording:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._shell: Any = None
+        self._running: Window | None = None
+        self._began_at = time.monotonic()
+        # Versions of IPython count a cell before it runs or after. Between cells, they agree.
+        self._next_count: int | None = None
+
+    def attach(self, shell: Any, *, is_running: bool) -> None:
+        self._shell, self._next_count = shell, None if is_running else shell.execution_count
+        if is_running and self._session.settings.record:
+            text = shell.history_manager.input_hist_raw[-1]
+            self._running = self._session.meter.begin_cell(None, text, None)
+
+    def begin(self, info: Any) -> None:
+        if self._is_another_threads():
+            return
+        self._began_at = time.monotonic()
+        self.end(None, None)  # One whose end nobody told of.
+        exact = is_measured(info.raw_cell)
+        if not (exact or self._session.settings.record):
+            self._session.recorder.end_quiet(time.monotonic())
+        else:
+            count = self._next_count if info.store_history else None
+            cell_id = getattr(info, "cell_id", None)
+            self._running = self._session.meter.begin_cell(count, info.raw_cell, cell_id, exact=exact)
+
+    def end(self, result: Any, pools: Mapping[str, Pool] | None) -> Usage | None:
+        """Returns the figures of a `%%accel` cell."""
+        if self._is_another_threads():
+            return None
+        window, self._running = self._running, None
+        if result is not None:
+            self._next_count = self._shell.execution_count
+            if isinstance(result.error_in_exec, KeyboardInterrupt):
+                self._session.meter.end_blocks(self._began_at, result.error_in_exec)
+        if window is None:
+            if result is not None:
+                self._session.recorder.begin_quiet(time.monotonic())
+            return None
+        if result is not None and result.info.store_history:
+            window.cell = result.execution_count
+        self._session.meter.end_cell(
+            window, pools, result and (result.error_before_exec or result.error_in_exec)
+        )
+        return self._session.meter.result(window) if window.was_asked_for and result is not None else None
+
+    def _is_another_threads(self) -> bool:
+        """A subshell can run a cell beside the notebook's."""
+        return self._running is not None and self._running.thread != threading.get_ident()

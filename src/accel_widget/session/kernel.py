@@ -13,14 +13,12 @@ from accel_widget.holders.kernels import Kernel
 from accel_widget.holders.others import OtherProcesses
 from accel_widget.model import PinError
 from accel_widget.pinning.active import ActivePins
-from accel_widget.pinning.amounts import AutoRequest
+from accel_widget.pinning.auto import until_it_fits
 from accel_widget.pinning.best_device import Best, best_device
-from accel_widget.pinning.folders import folders_for
-from accel_widget.pinning.parse import parse
 from accel_widget.pinning.pins import Pins
 from accel_widget.pinning.reply import PinResult
-from accel_widget.pinning.store import Store
-from accel_widget.pinning.waiting import until_it_fits
+from accel_widget.pinning.request import AutoRequest, parse
+from accel_widget.pinning.store import Store, folders_for
 from accel_widget.probe.launch import EarlyProbes
 from accel_widget.probe.supervisor import ProbeResults, Supervisor
 from accel_widget.session.attribution import Attribution
@@ -102,25 +100,27 @@ class Session:
             self.pins.active.watch_runtimes(self.supervisor.vendors)
 
     def refresh(
-        self, *, patient: bool = False, wait_for_start: bool = True, within: float | None = None
+        self, *, wait_for_hung_driver: bool = False, wait_for_start: bool = True, within: float | None = None
     ) -> MachineState:
         """Ask the drivers, the runtimes and the frameworks anew. `Supervisor.read` explains the options."""
         with self.meter.waiting():
-            probes = self.supervisor.read(patient=patient, wait_for_start=wait_for_start, within=within)
+            probes = self.supervisor.read(
+                wait_for_hung_driver=wait_for_hung_driver, wait_for_start=wait_for_start, within=within
+            )
         self.pins.store.put_away_ended()
-        self.recheck_software(probes.reports)
+        self.update_software(probes.reports)
         return self._describe(probes, self.others.named(probes.reports))
 
-    def catch_up(self, probes: ProbeResults | None = None) -> MachineState:
+    def last_state(self, probes: ProbeResults | None = None) -> MachineState:
         """Take in what the probes last read, without waiting. Safe in the reader thread."""
         probes = probes or self.supervisor.latest()
         self.pins.active.remember(probes.reports)
         return self._describe(probes, self.others.notebooks.with_present_names(probes.reports))
 
     @interrupts.held
-    def recheck_software(self, reports: Sequence[DriverReport]) -> None:
+    def update_software(self, reports: Sequence[DriverReport]) -> None:
         """Ask the runtimes and the frameworks anew, as after a pin."""
-        states = list(self.pins.active.take_in(reports).values())
+        states = list(self.pins.active.update(reports).values())
         self.frameworks.update_findings(states)
         self.frameworks.update_figures(states, self.supervisor.vendors)
         self.changes += 1
@@ -138,12 +138,14 @@ class Session:
         if request.auto:
             installation.require_unchanged(PinError)  # No wait would help.
         result = until_it_fits(
-            lambda: self.pins.pin(request, self.others.named(self.supervisor.read(patient=True).reports)),
+            lambda: self.pins.pin(
+                request, self.others.named(self.supervisor.read(wait_for_hung_driver=True).reports)
+            ),
             request.auto or AutoRequest(),
             self.settings.interval,
             self._forgotten_holders,
         )
-        self.recheck_software(self.supervisor.reports)
+        self.update_software(self.supervisor.reports)
         return result._replace(reply=Reply(result.reply.lines, result.reply.warnings + request.warnings))
 
     def _forgotten_holders(self) -> tuple[Message, ...]:
@@ -162,12 +164,14 @@ class Session:
     def unpin(self, *, on_restart: bool = False) -> Reply:
         reports = self.supervisor.read().reports
         reply = self.pins.unpin(reports, on_restart=on_restart)
-        self.recheck_software(reports)
+        self.update_software(reports)
         return reply
 
     def best_device(self) -> Best:
         torch = torch_build()
-        return best_device(self.refresh(patient=True), torch, os.environ) if torch else Best("cpu")
+        return (
+            best_device(self.refresh(wait_for_hung_driver=True), torch, os.environ) if torch else Best("cpu")
+        )
 
     def abandon(self) -> None:
         self.supervisor.abandon()

@@ -22,14 +22,14 @@ class MarimoCells:
 
     def follow(self, kernel: Any) -> None:
         # The run that is under way has copied its hooks already, so the reader thread looks too.
-        self._supervisor.listen(self._look, hardware=False)
+        self._supervisor.listen(self._poll_cells, hardware=False)
         if kernel not in self._kernels:
             self._kernels.add(kernel)
-            kernel._hooks.add_pre_execution(self._look)
-            kernel._hooks.add_on_finish(self._look)
-        self._look()
+            kernel._hooks.add_pre_execution(self._poll_cells)
+            kernel._hooks.add_on_finish(self._poll_cells)
+        self._poll_cells()
 
-    def _look(self, *_: object) -> None:
+    def _poll_cells(self, *_: object) -> None:
         with log.suppress(Exception):  # A fault of ours must not show under the user's cell.
             cells = [cell for kernel in list(self._kernels) for cell in list(kernel.graph.cells.values())]
             busy = any(cell.runtime_state == "running" for cell in cells)

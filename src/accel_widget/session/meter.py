@@ -21,11 +21,10 @@ from accel_widget.probe.supervisor import Supervisor
 from accel_widget.session.attribution import Attribution, has_framework
 from accel_widget.session.settings import Settings
 from accel_widget.system.footprint import own_resident_and_peak
-from accel_widget.usage.cell_name import cell_name
+from accel_widget.usage.cell_name import cell_name, is_only_our_commands, launches_programs, without_magic
 from accel_widget.usage.counters import Checkpoint, has_higher_peak
 from accel_widget.usage.figures import HOST, Status, Usage
 from accel_widget.usage.recorder import Recorder
-from accel_widget.usage.source import is_only_our_commands, launches_programs, without_magic
 from accel_widget.usage.window import Window
 from accel_widget.vendors import VENDORS
 
@@ -170,7 +169,7 @@ class Meter:
     def _sample(self) -> None:
         with log.suppress(Exception), self.waiting():  # The user's code matters more than its figures.
             reports = self._supervisor.read(for_samples=True, within=self._settings.timeout + _MARGIN).reports
-            self._pins.take_in(reports)
+            self._pins.update(reports)
 
     def _prepare(self) -> tuple[Checkpoint, tuple[str, ...], Census | None]:
         """The start of an exact measurement, the frameworks whose peaks were reset for it, and its census."""

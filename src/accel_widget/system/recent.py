@@ -39,7 +39,7 @@ def is_live() -> bool:
     return _live
 
 
-def answer(key: Hashable, read: Callable[[], T]) -> T:
+def cached(key: Hashable, read: Callable[[], T]) -> T:
     """What `read` gave in this pass or, for a live one, some seconds ago. None is asked for again."""
     if _answers is None:
         return read()

@@ -15,7 +15,7 @@ _SEVERITIES = ("info", "warning", "error")
 
 
 class Paragraph(TypedDict):
-    """A message, spelled for this host. js/frame.ts mirrors it."""
+    """A message, spelled for this host. js/link/frame.ts mirrors it."""
 
     style: Style
     # The words in bold that it starts with, if any.

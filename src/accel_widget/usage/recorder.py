@@ -5,19 +5,18 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Protocol
+from types import FrameType
+from typing import Literal, Protocol
 
 from accel_widget import interrupts
 from accel_widget.frameworks.contract import Pool
 from accel_widget.probe.samples import HOST, Sample
+from accel_widget.system.threads import frames_of_other_threads
 from accel_widget.usage.counters import Checkpoint, Repeats
 from accel_widget.usage.figures import NOTICEABLE, DeviceUsage
-from accel_widget.usage.levels import Levels
-from accel_widget.usage.record import UsageRecord
-from accel_widget.usage.summary import summarise
-from accel_widget.usage.timeline import Point
+from accel_widget.usage.record import Point, UsageRecord
+from accel_widget.usage.summary import Levels, summarise
 from accel_widget.usage.verdicts import Growth, verdicts
-from accel_widget.usage.waits import what_they_wait_for
 from accel_widget.usage.window import Window
 from accel_widget.wording import MIB
 
@@ -239,3 +238,28 @@ class Recorder:
 def _importance(usage: DeviceUsage) -> tuple[bool, bool, bool]:
     """A runtime makes a context on its first device, even for work on another."""
     return usage.device == HOST, usage.peak is None, usage.peak_tensors == 0
+
+
+Wait = Literal["data loader", "prompt"]
+
+# By module and function.
+_WAITS: dict[tuple[str, str], Wait] = {
+    ("torch.utils.data.dataloader", "__next__"): "data loader",
+    ("ipykernel.kernelbase", "_input_request"): "prompt",
+}
+_FUNCTIONS = {function for _, function in _WAITS}
+
+
+def what_they_wait_for(threads: Collection[int]) -> dict[int, Wait | None]:
+    """By thread. No frame is kept, since it would keep tensors."""
+    frames = frames_of_other_threads()
+    return {thread: _wait_of(frames.get(thread)) for thread in threads}
+
+
+def _wait_of(frame: FrameType | None) -> Wait | None:
+    while frame:
+        function = frame.f_code.co_name
+        if function in _FUNCTIONS and (wait := _WAITS.get((frame.f_globals.get("__name__", ""), function))):
+            return wait
+        frame = frame.f_back
+    return None

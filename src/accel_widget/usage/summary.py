@@ -6,15 +6,119 @@ A peak is what the work needed: the tensors, the runtime beside the framework's 
 from __future__ import annotations
 
 import math
+from collections import deque
+from typing import NamedTuple
 
-from accel_widget.frameworks.contract import MOST_RUNTIME, Pool
+from accel_widget.frameworks.contract import MOST_RUNTIME, Pool, Turnover
 from accel_widget.probe.samples import Sample
-from accel_widget.usage.batch import times_it_fits
-from accel_widget.usage.counters import PoolChange
+from accel_widget.usage.counters import Checkpoint, PoolChange
 from accel_widget.usage.figures import HOST, NOTICEABLE, SHORTEST_FOR_LOAD, DeviceUsage
-from accel_widget.usage.levels import Level, Levels
-from accel_widget.usage.tally import Tally
-from accel_widget.usage.window import Window
+from accel_widget.usage.window import Tally, Window
+from accel_widget.wording import MIB
+
+# Seconds. Threads and children can move memory while nothing is sampled, as during the pause.
+_RECENT = 10.0
+_MOST_MOVES = 100
+
+
+class Level(NamedTuple):
+    own: int
+    children: int
+    # True for a sample from between two cells, as against two on either side that agree.
+    is_at_rest: bool
+
+    def outside_pool(self, pool: Pool | None) -> int | None:
+        """What the kernel holds outside the framework's pool."""
+        rest = self.own - self.children - pool.held if pool and pool.is_sized else -1
+        return rest if rest >= 0 else None
+
+
+class Levels:
+    def __init__(self) -> None:
+        self._last: Checkpoint | None = None
+        # By device, the times of each two checkpoints between which its pool changed in size.
+        self._moves: dict[str, deque[tuple[float, float]]] = {}
+
+    def note(self, checkpoint: Checkpoint) -> None:
+        last, self._last = self._last or checkpoint, checkpoint
+        for device in checkpoint.pools.keys() - {HOST}:
+            if (before := last.pool(device)) is None or before.held != checkpoint.pools[device].held:
+                self._moves.setdefault(device, deque(maxlen=_MOST_MOVES)).append((last.time, checkpoint.time))
+
+    def at_start(self, window: Window, device: str, tally: Tally) -> Level | None:
+        before, first, start = tally.before, tally.first, window.start
+        if before and before.began >= window.quiet_since:
+            has_moved = any(before.began < later <= start.time for _, later in self._moves.get(device, ()))
+            is_vouched_for = device in start.pools.keys() - {HOST} and not before.children
+            if not has_moved and (is_vouched_for or start.time - before.ended <= _RECENT):
+                return _level(before, is_at_rest=True)
+        if level := self._agreed(before, first):
+            return level
+        # A runtime that has not started holds nothing, though a child may.
+        around = [sample for sample in (before, first) if sample]
+        is_childless = bool(around) and all(s.own is not None and not s.children for s in around)
+        is_unstarted = device.partition(":")[0] in start.unstarted and not (before and before.own)
+        return Level(0, 0, is_at_rest=True) if is_unstarted and is_childless else None
+
+    def at_end(self, window: Window, tally: Tally) -> Level | None:
+        if tally.after and tally.after.ended <= window.quiet_until:
+            return _level(tally.after, is_at_rest=True)
+        return self._agreed(tally.last, tally.after)
+
+    def _agreed(self, one: Sample | None, other: Sample | None) -> Level | None:
+        """Under Run All no sample falls between two cells. A change could then belong to either."""
+        if not (one and other and one.own == other.own):
+            return None
+        moves = self._moves.get(one.device, ())
+        # One cell may have given back what another took again.
+        has_moved = any(one.began <= earlier and later <= other.ended for earlier, later in moves)
+        return None if has_moved else _level(one, is_at_rest=False)
+
+
+def _level(sample: Sample, *, is_at_rest: bool) -> Level | None:
+    return None if sample.own is None else Level(sample.own, sample.children, is_at_rest)
+
+
+# The gaps between tensors took up to 12% of the room, for language models, LoRA and a vision model.
+_MARGIN = 0.85
+# Less than this, taken and given back, is no step of a model.
+_LEAST_WORK = 16 * MIB
+# Loading data copies it about this often on the way, to convert and to scale it.
+_CONVERSIONS = 3
+# A tensor of more than so many times the working memory is a dataset, and no batch.
+_LARGEST_INPUT = 2
+
+
+def times_it_fits(change: PoolChange, turnover: Turnover, spare: int) -> float | None:
+    """For a cell whose peak is exact. None where it did no work that a larger batch could repeat."""
+    if change.first is None or change.last is None:
+        return None
+    start, peak, end = change.first.tensors, change.tensors.low, change.last.tensors
+    # What was there throughout. Gradients of the last step were not: a step drops them before it begins.
+    floor = start - turnover.released
+    temporaries = change.rise("added_tensors") - (end - floor)
+    if temporaries < max(_LEAST_WORK, _CONVERSIONS * turnover.new_outputs):
+        return None
+    if turnover.new_optimizer_state:
+        floor += turnover.new_optimizer_state + turnover.new_weights
+    elif turnover.new_weights >= _LEAST_WORK:
+        return None  # It loaded a model, and nothing says whether the peak came before that or after.
+    # Outputs that the cell keeps are still there while it runs the next time.
+    working = peak - floor + max(turnover.new_outputs - turnover.released_outputs, 0)
+    if working < _LEAST_WORK:
+        return None
+    # A batch that an earlier cell has made must grow too: its examples, and its labels.
+    inputs = sum(sorted(size for size in turnover.possible_inputs if size <= _LARGEST_INPUT * working)[-2:])
+    room = spare + peak - (end - turnover.new_outputs - inputs)
+    return _rounded_down(_MARGIN * room / (working + inputs))
+
+
+def _rounded_down(times: float) -> float:
+    """To two digits."""
+    if times < 10:
+        return math.floor(times * 10) / 10
+    step: int = 10 ** (len(str(int(times))) - 2)
+    return float(int(times) // step * step)
 
 
 def summarise(window: Window, device: str, levels: Levels) -> DeviceUsage:
@@ -84,7 +188,7 @@ def _with_counters(
     end: Level | None,
 ) -> DeviceUsage:
     # What the kernel held outside the pool.
-    at_start, at_end = start and start.beside(change.first), end and end.beside(pool)
+    at_start, at_end = start and start.outside_pool(change.first), end and end.outside_pool(pool)
     # More growth is some other library's memory, which may not have been there at the framework's peak.
     is_steady = at_end is not None and abs(at_end - (at_start or 0)) <= MOST_RUNTIME
     runtime = at_end or 0 if is_steady else _least_runtime(tally, at_start, at_end)
@@ -92,7 +196,7 @@ def _with_counters(
     counted = change.tensors.low + runtime + _least_children(tally)
     needs = [counted, tally.needed - tally.mistaken]
     for level, at_level in ((start, change.first), (end, pool)):
-        if level and at_level and (beside := level.beside(at_level)) is not None:
+        if level and at_level and (beside := level.outside_pool(at_level)) is not None:
             needs.append(at_level.tensors + beside + level.children)
         elif level and at_level:
             needs.append(at_level.tensors + level.children)

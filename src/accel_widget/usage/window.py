@@ -1,4 +1,4 @@
-"""A stretch of code that is being measured: a cell, or the block of a `measure()`."""
+"""A stretch of code that is being measured, and what each device's samples add up to over it."""
 
 from __future__ import annotations
 
@@ -6,12 +6,168 @@ import math
 import threading
 import time
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from accel_widget.frameworks.contract import Pool, Turnover
 from accel_widget.probe.samples import Sample
 from accel_widget.usage.counters import Checkpoint, PoolChange
 from accel_widget.usage.figures import Status, Usage
-from accel_widget.usage.tally import Tally
+
+# A mean needs readings for this much of the time.
+_ENOUGH = 0.5
+# Energy is an estimate unless the driver's counter covers this much.
+_NEARLY_ALL = 0.9
+
+
+class _Step(NamedTuple):
+    """From one sample to the next. Of its `whole` length, `seconds` lie within the stretch."""
+
+    counted_watts: float
+    read_watts: float | None
+    seconds: float
+    whole: float
+
+
+class _Counter(NamedTuple):
+    joules: float = 0.0
+    # What the power readings add up to over the same time.
+    by_power: float = 0.0
+    seconds: float = 0.0
+
+    def plus(self, step: _Step) -> _Counter:
+        return _Counter(
+            self.joules + step.counted_watts * step.seconds,
+            self.by_power + (step.read_watts or 0) * step.seconds,
+            self.seconds + step.seconds,
+        )
+
+
+class Tally:
+    def __init__(self, before: Sample | None) -> None:
+        # The samples on either side of its start, and of its end.
+        self.before = before
+        self.first: Sample | None = None
+        self.last = before
+        self.after: Sample | None = None
+        # Of the samples within it.
+        self.own = self.needed = self.used = self.children = 0
+        self.least_children = math.inf
+        self.least_free: int | None = None
+        self.highest: Sample | None = None
+        # The sample in which others left the least to this notebook.
+        self._tightest: Sample | None = None
+        self.loads = 0
+        self.is_ours: bool | None = False
+        self.has_others = self.own_may_be_more = self.own_may_be_less = False
+        self.throttled = 0.0
+        self._load = _Sum()
+        self._power = _Sum()
+        self._counter = _Counter()
+        # The steps of the driver's energy counter that reach beyond the start or the end.
+        self._edges: list[_Step] = []
+
+    @property
+    def has_children(self) -> bool:
+        return bool(self.children or any(sample.children for sample in (self.before, self.after) if sample))
+
+    @property
+    def room(self) -> int | None:
+        return self._tightest and _room(self._tightest)
+
+    @property
+    def others(self) -> int:
+        """What other processes held then."""
+        sample = self._tightest
+        return _of_others(sample) if sample and sample.has_others else 0
+
+    @property
+    def mistaken(self) -> int:
+        """The bytes of a stranger that came meanwhile, and may have passed for a child's."""
+        if not (self.own_may_be_less and self.after):
+            return 0
+        return max(_of_others(self.after) - (_of_others(self.before) if self.before else 0), 0)
+
+    def add_inside(self, sample: Sample) -> None:
+        if not self.highest or _height(sample) > _height(self.highest):
+            self.highest = sample
+        self.own, self.used = max(self.own, sample.own or 0), max(self.used, sample.used or 0)
+        self.needed = max(self.needed, sample.needed or 0)
+        self.children = max(self.children, sample.children)
+        self.least_children = min(self.least_children, sample.children)
+        self.loads += sample.utilization is not None
+        self.add_holders(sample)
+
+    def add_holders(self, sample: Sample) -> None:
+        if sample.is_ours is not False and not self.is_ours:
+            self.is_ours = sample.is_ours
+        self.has_others |= sample.has_others
+        self.own_may_be_more |= sample.own_may_be_more
+        self.own_may_be_less |= sample.own_may_be_less
+        if sample.free is None:
+            return
+        self.least_free = sample.free if self.least_free is None else min(self.least_free, sample.free)
+        if sample.own is not None:
+            self._tightest = min(self._tightest or sample, sample, key=lambda s: (not s.is_steady, _room(s)))
+
+    def add_step(self, earlier: Sample, sample: Sample, seconds: float, inside: Sample | None) -> None:
+        """`seconds` of the time between two samples lie within the stretch.
+
+        `inside` is the nearest sample within it. One from outside has the load and power of other code.
+        """
+        self._load.add(inside and inside.utilization, seconds)
+        self._power.add(inside and inside.power, seconds)
+        whole = sample.ended - earlier.ended
+        # A counter falls when its driver is loaded again.
+        if earlier.energy is not None and sample.energy is not None and sample.energy >= earlier.energy:
+            step = _Step((sample.energy - earlier.energy) / whole, inside and inside.power, seconds, whole)
+            if seconds < whole:
+                self._edges.append(step)
+            else:
+                self._counter = self._counter.plus(step)
+        if inside and earlier.throttled is not None and sample.throttled is not None:
+            self.throttled += max(sample.throttled - earlier.throttled, 0) / whole * seconds
+
+    def utilization(self, seconds: float) -> float | None:
+        return self._load.total / self._load.seconds if self._load.seconds >= _ENOUGH * seconds else None
+
+    def energy(self, seconds: float) -> tuple[float | None, bool]:
+        """Joules, and whether they are an estimate."""
+        counter, power = self._counter, self._power
+        for step in self._edges:
+            if step.whole - step.seconds <= (1 - _NEARLY_ALL) * seconds:
+                counter = counter.plus(step)
+        # Counters have been seen frozen, and far off.
+        beside = counter.by_power
+        is_believable = beside / 2 <= counter.joules <= beside * 2 if beside else counter.joules > 0
+        if is_believable and counter.seconds >= _NEARLY_ALL * seconds:
+            return counter.joules * seconds / counter.seconds, False
+        if power.seconds >= _ENOUGH * seconds:
+            total = power.total + (counter.joules - beside if is_believable and beside else 0)
+            return total * seconds / power.seconds, True
+        return None, False
+
+
+def _of_others(sample: Sample) -> int:
+    return max((sample.used or 0) - (sample.own or 0), 0)
+
+
+def _room(sample: Sample) -> int:
+    return (sample.free or 0) + (sample.own or 0)
+
+
+def _height(sample: Sample) -> tuple[int, int, int]:
+    return sample.needed or 0, sample.own or 0, sample.used or 0
+
+
+class _Sum:
+    """Of a rate over time, as far as it is known."""
+
+    total = seconds = 0.0
+
+    def add(self, rate: float | None, seconds: float) -> None:
+        if rate is not None:
+            self.total += rate * seconds
+            self.seconds += seconds
 
 
 class Window:

@@ -14,8 +14,8 @@ from accel_widget.gauge import gauge_parts
 from accel_widget.memory.release import release, resident
 from accel_widget.model import Holder
 from accel_widget.state import MachineState
+from accel_widget.system.host import system_memory
 from accel_widget.system.processes import is_held_here
-from accel_widget.system.ram import system_memory
 from accel_widget.vendors.verification import FailedError, SkippedError
 from accel_widget.verify.trial import TrialDevice
 from accel_widget.wording import GIB, MIB, size

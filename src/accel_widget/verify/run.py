@@ -52,7 +52,7 @@ _ALLOCATOR_SETTINGS = re.compile(r"PYTORCH_(\w+_)?ALLOC_CONF|PYTORCH_NO_\w+_MEMO
 
 def run_checks(tell: Callable[[Check], None]) -> None:
     """`tell` gets each check as it ends, fit to be made public."""
-    machine = session().refresh(patient=True)
+    machine = session().refresh(wait_for_hung_driver=True)
 
     def publish(check: Check) -> None:
         quote = redaction.quote(throwaway.shortened(check.quote))

@@ -52,7 +52,7 @@ class TrialDevice:
         self.has_failed_call = False
 
     def refresh(self) -> MachineState:
-        return session().refresh(patient=True)
+        return session().refresh(wait_for_hung_driver=True)
 
     def report(self, machine: MachineState | None = None) -> DriverReport:
         """The vendor's devices as the cards show them, by default read anew."""

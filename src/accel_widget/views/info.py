@@ -39,8 +39,8 @@ def machine_info(view: View, *, is_dated_above: bool = False) -> list[Block]:
     facts = [*view["summary"], view["ram"], "" if is_dated_above else now()]
     blocks: list[Block] = [heading(title, " · ".join(filter(None, facts)))]
     blocks.append(device_table(view["cards"], "In your code"))
-    if view["calm"]:
-        blocks.append(view["calm"])
+    if view["empty_message"]:
+        blocks.append(view["empty_message"])
     blocks += [finding["paragraph"] for finding in view["findings"]]
     if view["joined"]:
         blocks.append(view["joined"])

@@ -1,4 +1,4 @@
-"""The one view model under the cards, the HTML table and the text. js/frame.ts mirrors it."""
+"""The one view model under the cards, the HTML table and the text. js/link/frame.ts mirrors it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Literal, TypedDict
 from accel_widget.cluster.joined import joined_cluster
 from accel_widget.gauge import GaugePart, gauge_parts
 from accel_widget.model import Device, Finding, Memory, Severity
-from accel_widget.pinning.buttons import (
+from accel_widget.pinning.clicks import (
     Button,
     card_buttons,
     footer_buttons,
@@ -17,14 +17,14 @@ from accel_widget.pinning.buttons import (
 )
 from accel_widget.pinning.reply import about_the_code
 from accel_widget.state import MachineState, VendorState
-from accel_widget.text.advice import Advice, accel
+from accel_widget.text.advice import Advice, accel, python
 from accel_widget.text.commands import command
-from accel_widget.text.host import this_notebook
+from accel_widget.text.host import current_host, this_notebook
 from accel_widget.text.reply import Paragraph, paragraph
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DeviceReading
 from accel_widget.views.activity import device_metrics, host_metrics, used_of
-from accel_widget.wording import GIB, count_cards, listed, size
+from accel_widget.wording import GIB, count_cards, holder_title, listed, size, size_parts
 
 
 class AfterRestart(TypedDict):
@@ -35,8 +35,11 @@ class AfterRestart(TypedDict):
 class Gauge(TypedDict):
     used: int | None
     total: int | None
+    # On a card, as in "77.9", "GiB free" and "of 79.6". A narrow one leaves the last out.
     figure: str
+    unit: str
     caption: str
+    # In a table.
     text: str
 
 
@@ -60,6 +63,8 @@ class Card(TypedDict):
     after_restart: AfterRestart | None
     # Who else has pinned it.
     remarks: tuple[str, ...]
+    # Who else holds it or has pinned it, in the few words that a narrow card has room for.
+    other: str
     code: str | None
     note: str
 
@@ -80,7 +85,7 @@ class View(TypedDict):
     ram: str
     simulated: bool
     # The line for a machine that has no accelerator and no fault, or whose driver has yet to list them.
-    calm: str | None
+    empty_message: str | None
     # Where the notebook has joined a cluster: a line that says so, and the command that shows it.
     joined: Paragraph | None
     cards: tuple[Card, ...]
@@ -90,6 +95,8 @@ class View(TypedDict):
     to_copy: tuple[str, ...]
     # What a restart will change.
     changes: tuple[str, ...]
+    # What the cards say once the kernel has gone, when it can no longer be asked.
+    after_the_end: Paragraph
     buttons: tuple[Button, ...]
 
 
@@ -107,7 +114,7 @@ def build_view(machine: MachineState) -> View:
         summary=tuple(summary),
         ram=f"RAM {used_of(ram)}",
         simulated=snapshot.simulated,
-        calm=_calm(machine, has_cluster=cluster is not None),
+        empty_message=_empty_message(machine, has_cluster=cluster is not None),
         joined=_about_cluster(cluster.engine) if cluster else None,
         cards=tuple(cards if cards or machine.probes.unheard else [_host_card(machine)]),
         findings=list(map(finding_view, snapshot.findings)),
@@ -118,6 +125,7 @@ def build_view(machine: MachineState) -> View:
             if (pin := machine.wanted_pin(s)) is not None
         ),
         changes=tuple(_change(s, machine.after_restart[s.vendor.name]) for s in changing),
+        after_the_end=_after_the_end(machine),
         buttons=footer_buttons(machine),
     )
 
@@ -137,7 +145,7 @@ def _about_cluster(engine: str) -> Paragraph:
     return paragraph(Advice(prose, accel("cluster")))
 
 
-def _calm(machine: MachineState, *, has_cluster: bool) -> str | None:
+def _empty_message(machine: MachineState, *, has_cluster: bool) -> str | None:
     devices, findings = machine.snapshot.devices, machine.snapshot.findings
     if starting := sorted(machine.probes.unheard):
         return " ".join(f"The {VENDORS[name].title} driver is starting…" for name in starting)
@@ -146,28 +154,41 @@ def _calm(machine: MachineState, *, has_cluster: bool) -> str | None:
     return f"No accelerator on this machine.{'' if has_cluster else ' Your code runs on the CPU.'}"
 
 
+def _after_the_end(machine: MachineState) -> Paragraph:
+    if current_host() != "ipython":
+        return paragraph("For live cards, run the cell again.")
+    saved: list[str] = []
+    for state in machine.vendors:
+        is_saved = state.vendor.name in machine.after_restart or (
+            state.active_pin and state.active_pin.is_saved
+        )
+        if is_saved and (pin := machine.wanted_pin(state)) is not None:
+            saved.append(listed(pin))
+    waiting = (
+        f"The pin of {' and '.join(saved)} comes back only when the extension is loaded. " if saved else ""
+    )
+    sentence = f"{waiting}After a restart, run this, and then the cell again:"
+    return paragraph(Advice(sentence, python("%load_ext accel_widget")))
+
+
 def _change(state: VendorState, after_restart: tuple[str, ...] | None) -> str:
     change = "nothing is pinned" if after_restart is None else f"the pin is {listed(after_restart)}"
     return " ".join([f"After a restart, {change}.", *about_the_code(state, after_restart)])
 
 
 def gauge_of(memory: Memory) -> Gauge:
-    shared = " shared" if memory.shared else ""
     if not memory.total:
-        return Gauge(used=None, total=None, figure="Unknown", caption="memory", text="unknown")
+        return Gauge(used=None, total=None, figure="Unknown", unit="", caption="memory", text="unknown")
+    shared = " shared" if memory.shared else ""
     if memory.free is None:
-        figure, caption = "Unknown", f"use of {size(memory.total)}{shared}"
+        figure, unit = size_parts(memory.total)
+        caption = f"in all{shared}"
     else:
-        same_unit = memory.free >= GIB
-        total = f"{memory.total / GIB:.1f}" if same_unit else size(memory.total)
-        figure, caption = size(memory.free), f"free of {total}{shared}"
-    return Gauge(
-        used=memory.used,
-        total=memory.total,
-        figure=figure,
-        caption=caption,
-        text=f"{used_of(memory)}{shared}",
-    )
+        figure, unit = size_parts(memory.free)
+        total = f"{memory.total / GIB:.1f}" if memory.free >= GIB else size(memory.total)
+        unit, caption = f"{unit} free", f"of {total}{shared}"
+    text = f"{used_of(memory)}{shared}"
+    return Gauge(used=memory.used, total=memory.total, figure=figure, unit=unit, caption=caption, text=text)
 
 
 def _cards(state: VendorState, machine: MachineState) -> Iterator[Card]:
@@ -217,9 +238,19 @@ def _card(device: Device, state: VendorState, machine: MachineState, later: Afte
         buttons=card_buttons(device, state, machine),
         after_restart=later,
         remarks=tuple(remarks),
+        other=_other(device, machine),
         code=code,
         note="Outside this notebook's allocation" if outside else note,
     )
+
+
+def _other(device: Device, machine: MachineState) -> str:
+    others = [holder for holder in device.holders or () if not holder.own]
+    if largest := max(others, key=lambda holder: holder.memory or 0, default=None):
+        return largest.notebook or holder_title(largest)
+    if device.id in machine.claims:
+        return f"by {', '.join(machine.claims[device.id])}"
+    return ""
 
 
 def short_name(device: Device, parent: Device | None) -> str:
@@ -282,4 +313,5 @@ def _host_card(machine: MachineState) -> Card:
         buttons=(),
         after_restart=None,
         remarks=(),
+        other="",
     )

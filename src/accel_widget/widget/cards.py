@@ -8,7 +8,7 @@ from typing import Any
 from IPython.core.getipython import get_ipython
 
 from accel_widget import log
-from accel_widget.session.demo import DemoSession
+from accel_widget.demo.machine import DemoSession
 from accel_widget.session.kernel import Session, session
 from accel_widget.text.advice import Message
 from accel_widget.text.outside import printable
@@ -79,7 +79,7 @@ class AccelWidget(LiveWidget):
                 self._frame = as_json({**json.loads(self._frame), "answer": self._answer})
 
     def _ipython_display_(self, **_: object) -> None:
-        machine = self._session.catch_up()
+        machine = self._session.last_state()
         view = build_view(self._session.refresh(wait_for_start=False) if machine.probes.late else machine)
         html = fallback_html(machine_info(view, is_dated_above=True), self._snapshot_class)
         self._display_after(

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from accel_widget import interrupts, log
+from accel_widget.demo.machine import DemoSession
 from accel_widget.holders import stopping
 from accel_widget.holders.advice import described
-from accel_widget.holders.stopping import Question, StopError, consequences
+from accel_widget.holders.stopping import StopError, StopRequest, consequences
 from accel_widget.model import PinError
 from accel_widget.pinning.clicks import cancel_change, click, pin_a_free_device
 from accel_widget.pinning.pins import Pins
-from accel_widget.session.demo import DemoSession
 from accel_widget.session.hooks import hooks_of
 from accel_widget.session.kernel import Session
 from accel_widget.system import installation
@@ -29,20 +29,20 @@ def carry_out(session: Session | DemoSession, kind: str, device: str | None) -> 
     if isinstance(session, DemoSession):
         if kind == "free":
             return Reply(("Here, this would empty the cache and drop the last error's frames.",))
-        return _change_pins(session.pins, kind, device, session.catch_up().probes.reports)
+        return _change_pins(session.pins, kind, device, session.last_state().probes.reports)
     hooks = hooks_of(session)
     with installation.explaining_changes(PinError):
         hooks.require_idle()  # So that a refusal need not wait for the driver.
-        reports = session.others.named(session.supervisor.read(patient=True).reports)
+        reports = session.others.named(session.supervisor.read(wait_for_hung_driver=True).reports)
         with hooks.between_cells():
             if kind == "free":
-                session.pins.active.take_in(reports)
-                released = session.release_memory(running_shell(), session.catch_up(), outputs=False)
+                session.pins.active.update(reports)
+                released = session.release_memory(running_shell(), session.last_state(), outputs=False)
                 reply = Reply(released.lines)
             else:
                 reply = _change_pins(session.pins, kind, device, reports)
             with log.suppress(Exception):  # The click has taken effect, and its answer must say so.
-                session.recheck_software(reports)
+                session.update_software(reports)
     return reply
 
 
@@ -68,7 +68,7 @@ class StopClicks:
 
     def __init__(self, session: Session | DemoSession) -> None:
         self._session = session
-        self._open: dict[str, Question] = {}
+        self._open: dict[str, StopRequest] = {}
 
     def ask(self, process: str) -> Asked:
         """`process` is the PID and the birth of the one that the panel showed."""
@@ -78,13 +78,13 @@ class StopClicks:
             return Asked(Reply((simulated,)), None)
         if not (named := re.fullmatch(r"([0-9]{1,9}):([0-9]{1,20})", process)):
             raise StopError("The click names no process.")
-        question = stopping.ask_to_stop(int(named[1]), self._session.others, kill=False, birth=int(named[2]))
+        request = stopping.ask_to_stop(int(named[1]), self._session.others, kill=False, birth=int(named[2]))
         ticket = f"{process}/{os.urandom(8).hex()}"
-        self._open[ticket] = question
-        return Asked(Reply((f"Stop {described(question.details)}?", *consequences(question))), ticket)
+        self._open[ticket] = request
+        return Asked(Reply((f"Stop {described(request.details)}?", *consequences(request))), ticket)
 
     def confirm(self, ticket: str) -> Reply:
-        question = self._open.pop(ticket, None)
-        if question is None or isinstance(self._session, DemoSession):
+        request = self._open.pop(ticket, None)
+        if request is None or isinstance(self._session, DemoSession):
             raise StopError("That question is no longer open, so nothing was stopped. Click Stop… again.")
-        return stopping.stop(question, self._session.others)
+        return stopping.stop(request, self._session.others)

@@ -8,12 +8,11 @@ from typing import Any
 
 from accel_widget.cluster.engine import ClusterState
 from accel_widget.cluster.watcher import ClusterWatcher
-from accel_widget.session.demo_cluster import DemoCluster
+from accel_widget.demo.cluster import DemoCluster
 from accel_widget.session.kernel import session
 from accel_widget.text.reply import as_text
 from accel_widget.usage.record import UsageRecord
-from accel_widget.views.cluster import build_cluster_view
-from accel_widget.views.cluster_info import cluster_info
+from accel_widget.views.cluster import build_cluster_view, cluster_info
 from accel_widget.widget.fallback import fallback_html
 from accel_widget.widget.frames import as_json
 from accel_widget.widget.live import LiveWidget
@@ -21,7 +20,7 @@ from accel_widget.widget.timeline import TimelineFeed
 
 # With the tab closed, the server keeps every message, so a long cell gets no more than this in a second.
 _BYTES_IN_A_LONG_CELL = 5000
-# What js/link.ts expects of every view.
+# What js/link/link.ts expects of every view.
 _NO_LOCAL_CARDS: dict[str, Any] = dict.fromkeys(("cards", "findings", "magics", "to_copy", "changes"), ())
 
 

@@ -1,4 +1,4 @@
-"""What a live widget is sent. js/frame.ts mirrors it.
+"""What a live widget is sent. js/link/frame.ts mirrors it.
 
 The cards are sent when they change. Every frame has the activity, and what is new in the timeline.
 """
@@ -11,10 +11,10 @@ import time
 from collections.abc import Sequence
 from typing import Any, TypedDict
 
-from accel_widget.holders.details import Details
+from accel_widget.demo.machine import DemoSession
+from accel_widget.holders.process_info import ProcessInfo
 from accel_widget.holders.watcher import Watcher
 from accel_widget.probe.supervisor import ProbeResults
-from accel_widget.session.demo import DemoSession
 from accel_widget.session.kernel import Session
 from accel_widget.state import MachineState
 from accel_widget.views.activity import activity
@@ -45,7 +45,7 @@ class Frames:
     def next(self) -> dict[str, Any]:
         """Brings `view_json` up to date too."""
         if isinstance(self._session, DemoSession):
-            machine = self._session.catch_up()
+            machine = self._session.last_state()
             self._build_view(machine)
             return self.of(machine.probes)
         probes = self._session.supervisor.latest()
@@ -56,7 +56,7 @@ class Frames:
             or time.monotonic() - self._built_at > _REBUILD_SECONDS
         )
         if is_old or inputs != self._built_from or not probes.reports:  # The host's card follows its RAM.
-            self._build_view(self._session.catch_up(probes), is_busy=self._session.supervisor.busy)
+            self._build_view(self._session.last_state(probes), is_busy=self._session.supervisor.busy)
             self._built_from = inputs
         return self.of(probes)
 
@@ -75,7 +75,7 @@ class Frames:
             self._serial, self._sent_at = self._serial + 1, self._built_at
             self._view, self.view_json = steady, as_json({**steady, "serial": self._serial})
 
-    def _details(self, machine: MachineState) -> Sequence[Details]:
+    def _details(self, machine: MachineState) -> Sequence[ProcessInfo]:
         if isinstance(self._session, DemoSession):
             return self._session.details(machine)
         self._watcher.keep_up(machine.probes.reports)
@@ -105,7 +105,7 @@ class PanelHolder(TypedDict):
     stop: str | None
 
 
-def panel_holders(card: Card, found: Sequence[Details], now: float) -> list[PanelHolder]:
+def panel_holders(card: Card, found: Sequence[ProcessInfo], now: float) -> list[PanelHolder]:
     in_gauge = {share["pid"] for share in card["shares"]}
     holders = [d for d in found if card["id"] in d.held and d.holder.pid in in_gauge and d.birth is not None]
     is_unexplained = card["state"] != "free"
@@ -114,7 +114,7 @@ def panel_holders(card: Card, found: Sequence[Details], now: float) -> list[Pane
     return [_shown(details, now) for details in (*holders, *suspects[:_MOST_SUSPECTS])]
 
 
-def _shown(details: Details, now: float) -> PanelHolder:
+def _shown(details: ProcessInfo, now: float) -> PanelHolder:
     holder, suspect = details.holder, None
     if details.suspected:
         facts = [*holder_facts(holder), rough_age(now - (holder.started or now))]

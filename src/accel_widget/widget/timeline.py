@@ -1,4 +1,4 @@
-"""The record as the live timeline gets it: whole at first, then only what is new. js/frame.ts mirrors it."""
+"""The record as the live timeline gets it: whole at first, then only what is new. js/link/frame.ts mirrors it."""
 
 from __future__ import annotations
 
@@ -7,8 +7,7 @@ from typing import Any
 
 from accel_widget.text.reply import paragraph
 from accel_widget.usage.figures import Usage
-from accel_widget.usage.record import Highlights, UsageRecord
-from accel_widget.usage.timeline import Point, thinned
+from accel_widget.usage.record import Highlights, Point, UsageRecord, thinned
 from accel_widget.wording import MIB, energy, size
 
 # For one device, and for all together.

@@ -13,14 +13,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from accel_widget.cluster.node.dask_placement import dask_placement
-from accel_widget.cluster.node.describe import describe_node
-from accel_widget.cluster.node.mismatches import Mismatches
+from accel_widget.cluster.node.describe import Mismatches, describe_node
 from accel_widget.cluster.node.ray_placement import ray_placement
 from accel_widget.cluster.reading import NodeReading, encode_reading
 from accel_widget.probe import faults
-from accel_widget.probe.pipes import readable
 from accel_widget.probe.samples import Sample
 from accel_widget.probe.supervisor import ProbeResults, Supervisor
+from accel_widget.probe.wire import readable
 from accel_widget.system.host import machine_id
 from accel_widget.vendors import VENDORS
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from accel_widget import system
 from accel_widget.model import Device, Finding, Memory
+from accel_widget.system.host import system_memory
 from accel_widget.system.platforms import how_to_get_a_gpu
-from accel_widget.system.ram import system_memory
 from accel_widget.text.advice import Advice, Message, terminal
 from accel_widget.vendors.amd import amdgpu, kfd, occupancy
 from accel_widget.vendors.findings import as_error, as_warning, may_open

@@ -7,8 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from accel_widget import system
 from accel_widget.frameworks.contract import BAD_ADDRESS, KnownError
-from accel_widget.frameworks.torch_build import INSTALL_PAGE, NO_CODE, NO_DEVICE, TorchBuild
-from accel_widget.frameworks.torch_install import (
+from accel_widget.frameworks.torch_build import (
+    INSTALL_PAGE,
+    NO_CODE,
+    NO_DEVICE,
+    TorchBuild,
     install_from_page,
     install_torch,
     is_linux_x86,

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from accel_widget import log, system
 from accel_widget.model import Device, Finding, Memory
 from accel_widget.system import tools
-from accel_widget.system.ram import system_memory
+from accel_widget.system.host import system_memory
 from accel_widget.text.advice import Advice, terminal
 from accel_widget.vendors.apple import ioreg
 from accel_widget.vendors.findings import as_info, as_warning

@@ -10,8 +10,9 @@ from typing import Any
 
 from accel_widget import log, system
 from accel_widget.frameworks.contract import Allocator, Counters, KnownError, Pool, pool
-from accel_widget.frameworks.torch_build import WRONG_BUILD, TorchBuild
-from accel_widget.frameworks.torch_install import (
+from accel_widget.frameworks.torch_build import (
+    WRONG_BUILD,
+    TorchBuild,
     host_architecture,
     install_torch,
     is_newer_than_tables,

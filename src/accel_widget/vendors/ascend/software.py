@@ -9,8 +9,7 @@ from pathlib import Path
 from accel_widget import system
 from accel_widget.frameworks.contract import Allocator, KnownError
 from accel_widget.frameworks.torch_allocator import caching_allocator
-from accel_widget.frameworks.torch_build import WRONG_BUILD, WRONG_PLUGIN, TorchBuild
-from accel_widget.frameworks.torch_install import install_torch
+from accel_widget.frameworks.torch_build import WRONG_BUILD, WRONG_PLUGIN, TorchBuild, install_torch
 from accel_widget.system import packages
 from accel_widget.text.advice import Message
 from accel_widget.vendors.ascend import PLUGIN

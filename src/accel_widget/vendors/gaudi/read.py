@@ -52,7 +52,7 @@ class GaudiReader:
         if measured is None:
             findings.append(checks.no_metrics(reasons="; ".join(reasons)))
         listed = {card.pci for card in cards} | {device.pci for device, _ in pairs}
-        for address in without_driver(recent.answer(PCI_ID, cards_on_bus), listed):
+        for address in without_driver(recent.cached(PCI_ID, cards_on_bus), listed):
             findings.append(checks.unbound(address=address))
         scan = descriptors.scan(NODES)
         readings = tuple(_reading(device, card, scan, probe, findings) for device, card in pairs)

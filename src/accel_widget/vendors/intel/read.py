@@ -9,7 +9,7 @@ from dataclasses import replace
 from accel_widget import log
 from accel_widget.model import Device, Finding, Memory, State
 from accel_widget.system import descriptors
-from accel_widget.system.ram import system_memory
+from accel_widget.system.host import system_memory
 from accel_widget.vendors.findings import metric_failed
 from accel_widget.vendors.intel import checks, clients, layout, sysfs
 from accel_widget.vendors.intel.source import Figures, Gpu, Part, Source, SourceError

@@ -10,8 +10,14 @@ from typing import Any
 from accel_widget import log
 from accel_widget.frameworks.contract import Allocator, KnownError
 from accel_widget.frameworks.torch_allocator import caching_allocator
-from accel_widget.frameworks.torch_build import NO_DEVICE, WRONG_BUILD, TorchBuild
-from accel_widget.frameworks.torch_install import host_architecture, install_torch, minor_release
+from accel_widget.frameworks.torch_build import (
+    NO_DEVICE,
+    WRONG_BUILD,
+    TorchBuild,
+    host_architecture,
+    install_torch,
+    minor_release,
+)
 from accel_widget.model import Device, Finding, Memory
 from accel_widget.system import packages
 from accel_widget.text.advice import Message

@@ -1,16 +1,19 @@
-"""Lists the GPUs through Sysman, which gives whole cards in no order and applies no mask."""
+"""Lists the GPUs and reads their figures through Sysman, which gives whole cards and applies no mask."""
 
 from __future__ import annotations
 
+import math
 import os
+import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from ctypes import c_void_p
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from accel_widget import log
 from accel_widget.vendors.intel import layout, sysfs, zes
-from accel_widget.vendors.intel.sensors import Sensors
-from accel_widget.vendors.intel.source import SEVERAL_DRIVERS, Figures, Gpu, SourceError
+from accel_widget.vendors.intel.source import SEVERAL_DRIVERS, Figures, Gpu, Part, SourceError
 
 _GPU, _INTEGRATED, _MOST_TILES = 1, 1, 16
 
@@ -107,3 +110,184 @@ class Sysman:
 def _text(value: bytes) -> str | None:
     text = value.decode(errors="replace").strip()
     return None if text.lower() in ("", "unknown") else text
+
+
+_WEDGED, _COMPUTE_ENGINE = 1, 2
+_HEALTH = {2: "degraded", 3: "critical", 4: "due for replacement"}
+_GLOBAL_SENSOR, _GPU_SENSOR = 0, 1
+# All engines, and the compute and render ones, singly and in groups.
+_ENGINES = (0, 1, 4, 5, 12)
+# The card, its package, a tile; then the answer of a driver that has only one domain. Not memory or cores.
+_POWER_DOMAINS = (1, 2, 3, 0)
+# Load and power are rates. Counters move in coarse steps, and an average over a long gap is not current.
+_SHORTEST_MICROSECONDS, _LONGEST_SECONDS = 100_000, 10.0
+
+T = TypeVar("T")
+# By tile, with None for the card as a whole.
+_ByTile = dict[int | None, dict[str, Any]]
+
+
+class Sensors:
+    def __init__(self, library: zes.Library, device: c_void_p, gpu: Gpu) -> None:
+        self._library, self._device, self._gpu = library, device, gpu
+        # Each counter's count and time at its last sample, and its rate then.
+        self._samples: dict[int | None, tuple[int, int, float | None]] = {}
+        self._sampled_at = -math.inf
+
+    def prepare(self) -> bool:
+        if time.monotonic() - self._sampled_at < _LONGEST_SECONDS:
+            return False
+        self._samples.clear()
+        for read in (self._load, self._power):
+            with log.suppress(zes.SysmanError):  # `read` meets it again, and reports it.
+                read()
+        return bool(self._samples)
+
+    def read(self) -> Figures:
+        failed: list[str] = []
+
+        def attempt(figure: str, read: Callable[[], T]) -> T | None:
+            try:
+                return read()
+            except zes.SysmanError as error:
+                if error.lost:
+                    raise
+                log.swallowed()
+                failed.extend([] if error.absent else [figure])
+                return None
+
+        self._sampled_at = time.monotonic()
+        reads = {"memory": self._memory, "load": self._load, "temperature": self._heat, "power": self._power}
+        try:
+            if attempt("state", self._is_wedged):
+                return Figures(lost="it is wedged")
+            found = [attempt(figure, read) or {} for figure, read in reads.items()]
+            processes = attempt("processes", self._processes) or {}
+        except zes.SysmanError as error:
+            log.swallowed()
+            return Figures(lost=str(error))
+        whole, *tiles = (
+            Part(**{name: value for some in found for name, value in some.get(tile, {}).items()})
+            for tile in (None, *range(self._gpu.tiles))
+        )
+        return Figures(_with_tiles(whole, tiles), dict(enumerate(tiles)), processes, tuple(failed))
+
+    def _is_wedged(self) -> bool:
+        return bool(self._library.fill("zesDeviceGetState", self._device, zes.DeviceState()).reset & _WEDGED)
+
+    def _processes(self) -> dict[int, tuple[int, bool]]:
+        try:
+            found = self._library.processes(self._device)
+        except zes.SysmanError as error:
+            if error.lost:
+                raise
+            log.swallowed()
+            return {}  # It fails when a process ends meanwhile, and fdinfo is the main source anyway.
+        return {item.processId: (item.memSize, bool(item.engines & _COMPUTE_ENGINE)) for item in found}
+
+    def _each(self, listing: str, describe: str, record: Callable[[], Any]) -> Iterator[tuple[Any, ...]]:
+        """Each component's handle, tile and properties."""
+        for handle in self._library.handles(listing, self._device):
+            found = self._library.fill(describe, handle, record())
+            yield handle, found.subdeviceId if found.onSubdevice else None, found
+
+    def _memory(self) -> _ByTile:
+        found: _ByTile = {}
+        if self._gpu.integrated:
+            return found  # Sysman would give the host's MemAvailable and MemFree.
+        for handle, tile, _ in self._each(
+            "zesDeviceEnumMemoryModules", "zesMemoryGetProperties", zes.MemoryProperties
+        ):
+            state = self._library.fill("zesMemoryGetState", handle, zes.MemoryState())
+            if not 0 < state.size < 2**48:
+                continue
+            # Without CAP_PERFMON the kernel calls all memory free, and some drivers call none free.
+            free = state.free if 0 < state.free < state.size else None
+            part = found.setdefault(tile, {"total": 0, "free": 0, "health": None})
+            part["total"] += state.size
+            part["free"] = None if free is None or part["free"] is None else part["free"] + free
+            part["health"] = part["health"] or _HEALTH.get(state.health)
+        return found
+
+    def _heat(self) -> _ByTile:
+        found: _ByTile = {}
+        sensors = self._each(
+            "zesDeviceEnumTemperatureSensors", "zesTemperatureGetProperties", zes.TemperatureProperties
+        )
+        # The GPU's own sensor, where there is one, replaces the highest of all sensors.
+        for handle, tile, sensor in sorted(sensors, key=lambda item: item[2].type):
+            if sensor.type in (_GLOBAL_SENSOR, _GPU_SENSOR):
+                degrees = self._library.number("zesTemperatureGetState", handle)
+                found |= {tile: {"temperature": round(degrees)}} if 0 < degrees < 150 else {}
+        return found
+
+    def _load(self) -> _ByTile:
+        """That of the busiest engine, since a job mostly keeps to one of many."""
+        found: _ByTile = {}
+        for handle, tile, engine in self._each(
+            "zesDeviceEnumEngineGroups", "zesEngineGetProperties", zes.EngineProperties
+        ):
+            if engine.type not in _ENGINES:
+                continue
+            share = self._rate(handle, self._library.fill("zesEngineGetActivity", handle, zes.Counter()))
+            if share is not None:
+                busiest = found.get(tile, {}).get("utilization", 0)
+                found[tile] = {"utilization": max(busiest, min(round(100 * share), 100))}
+        return found
+
+    def _power(self) -> _ByTile:
+        domains = []
+        for handle in self._library.handles("zesDeviceEnumPowerDomains", self._device):
+            more = zes.PowerExtProperties()
+            at = self._library.fill("zesPowerGetProperties", handle, zes.PowerProperties(more))
+            if more.domain in _POWER_DOMAINS:
+                domains.append((more.domain, handle, at.subdeviceId if at.onSubdevice else None))
+        found: _ByTile = {}
+        for _, handle, tile in sorted(domains, key=lambda item: _POWER_DOMAINS.index(item[0])):
+            if tile not in found:
+                microjoules = self._library.fill("zesPowerGetEnergyCounter", handle, zes.Counter())
+                watts = self._rate(handle, microjoules)
+                found[tile] = {
+                    "power": round(watts, 1) if watts else None,
+                    "power_limit": self._limit(handle),
+                    "energy": microjoules.count / 1e6 or None,
+                }
+        return found
+
+    def _limit(self, domain: c_void_p) -> float | None:
+        try:
+            limit = self._library.fill("zesPowerGetLimits", domain, zes.SustainedLimit(), None, None)
+        except zes.SysmanError as error:
+            if not error.absent:
+                raise
+            log.swallowed()
+            return None
+        return limit.power / 1000 if limit.enabled and limit.power > 0 else None
+
+    def _rate(self, handle: c_void_p, now: zes.Counter) -> float | None:
+        count, timestamp, rate = self._samples.get(handle.value, (math.inf, math.inf, None))
+        if now.count < count or now.timestamp < timestamp:  # The first sample, or a counter that wrapped.
+            rate = None
+        elif now.timestamp - timestamp < _SHORTEST_MICROSECONDS:
+            return rate
+        else:
+            rate = (now.count - count) / (now.timestamp - timestamp)
+        self._samples[handle.value] = (now.count, now.timestamp, rate)
+        return rate
+
+
+def _with_tiles(whole: Part, tiles: list[Part]) -> Part:
+    """Most figures of a card with tiles exist only for each tile."""
+
+    def joined(name: str, join: Callable[[list[Any]], Any]) -> Any:
+        own, values = getattr(whole, name), [getattr(tile, name) for tile in tiles]
+        return own if own is not None or None in values else join(values)
+
+    return replace(
+        whole,
+        total=joined("total", sum),
+        free=joined("free", sum),
+        health=next((part.health for part in (whole, *tiles) if part.health), None),
+        utilization=joined("utilization", lambda values: round(sum(values) / len(values))),
+        temperature=joined("temperature", max),
+    )

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
 import re
+import struct
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -12,14 +14,10 @@ from typing import Any, NamedTuple
 from accel_widget import log, system
 from accel_widget.model import Device, Finding, Memory, changed
 from accel_widget.system import pci_bus, recent
-from accel_widget.system.ram import system_memory
+from accel_widget.system.host import system_memory
 from accel_widget.vendors.nvidia import cards_on_bus, checks, is_jetson
-from accel_widget.vendors.nvidia.bindings import pynvml
-from accel_widget.vendors.nvidia.calls import Calls
-from accel_widget.vendors.nvidia.counters import counters
-from accel_widget.vendors.nvidia.occupancy import IDLE_LEVEL, Process, occupancy
-from accel_widget.vendors.nvidia.openers import Openers
-from accel_widget.vendors.nvidia.processes import list_processes
+from accel_widget.vendors.nvidia.nvml import Calls, counters, pynvml
+from accel_widget.vendors.nvidia.occupancy import IDLE_LEVEL, Openers, Process, occupancy
 from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe, is_working, may_be_ours
 
 _PROHIBITED, _EXCLUSIVE = 2, (1, 3)
@@ -54,7 +52,7 @@ class NvidiaReader:
             return DriverReport("nvidia", findings=(checks.driver_failure(error.value, str(error)),))
         readings: list[DeviceReading] = []
         findings = [checks.NO_DEVICES] if count == 0 and cards_on_bus() else []
-        machine = {**self._driver, "mps": recent.answer("MPS", _uses_mps)}
+        machine = {**self._driver, "mps": recent.cached("MPS", _uses_mps)}
         if count != self._count:  # An index may now mean another GPU.
             recent.forget()
         self._count = count
@@ -62,7 +60,7 @@ class NvidiaReader:
             readings += _gpu(index, probe, machine, findings)
         probe.enter(None)
         if readings:
-            findings += recent.answer("unbound", lambda: checks.unbound({r.device.pci for r in readings}))
+            findings += recent.cached("unbound", lambda: checks.unbound({r.device.pci for r in readings}))
         found = tuple(self._openers.add_to(readings, probe))
         return DriverReport("nvidia", found, tuple(findings), self._versions or ())
 
@@ -94,7 +92,7 @@ def _gpu(index: int, probe: Probe, machine: _Fields, findings: list[Finding]) ->
     place: _Fields = {"id": id_, "vendor": "nvidia", "index": index, "state": "unavailable"}
     if not probe.enter(index):
         return [DeviceReading(Device(**place), extra={**machine, "access": "silent"})]
-    calls, setups = Calls(), recent.answer("NVIDIA setups", dict[int, _Setup])
+    calls, setups = Calls(), recent.cached("NVIDIA setups", dict[int, _Setup])
     try:
         handle, blank, mode, is_split = setup = setups.pop(index, None) or _setup(calls, place, machine)
         place = vars(blank.device)
@@ -233,7 +231,7 @@ def _usage(calls: Calls, handle: Any, device: Device, load: int | None, probe: P
     # A job that is under way holds the same memory for hours, and so does a desktop.
     seen, lately = (
         (memory.used, memory.free, compute or (compute, is_working(load))),
-        recent.answer("NVIDIA usage", _Lately),
+        recent.cached("NVIDIA usage", _Lately),
     )
     if device.id not in lately or lately[device.id][0] != seen or calls.failed:
         state, holders = occupancy(memory, load, compute, list_processes(calls, handle, "Graphics"), probe)
@@ -286,3 +284,23 @@ def _bare_jetson() -> DeviceReading:
 
 def _uses_mps() -> bool:
     return "CUDA_MPS_PIPE_DIRECTORY" in os.environ or os.path.exists(system.path("/tmp/nvidia-mps/control"))
+
+
+# nvmlProcessInfo_v2_t in nvml.h: the PID, its bytes, and two ids of a slice.
+_RECORD = struct.Struct("I4xQ8x")
+_NO_FIGURE = 2**64 - 1
+_ROOM = 64
+_records = ctypes.create_string_buffer(_ROOM * _RECORD.size)
+
+
+def list_processes(calls: Calls, handle: Any, kind: str) -> list[Process] | None:
+    """`kind` is Compute or Graphics."""
+    # v2 first: early R535 drivers fill v3's records at another size, which scrambles the PIDs.
+    name = f"nvmlDeviceGet{kind}RunningProcesses_v2"
+    # The bindings ask twice, first for the number, and this is the dearest question of every sample.
+    call, count = getattr(pynvml.nvmlLib, name, None), ctypes.c_uint(_ROOM)
+    if call and call(handle, ctypes.byref(count), _records) == 0:
+        records = _RECORD.iter_unpack(_records[: count.value * _RECORD.size])  # type: ignore[arg-type]
+        return [Process(pid, None if memory == _NO_FIGURE else memory) for pid, memory in records]
+    found = calls.get_first("processes", (name, name.replace("_v2", "_v3")), handle)
+    return None if found is None else [Process(item.pid, item.usedGpuMemory) for item in found]

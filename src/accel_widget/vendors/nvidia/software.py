@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from accel_widget.frameworks.jax import JaxBuild
-from accel_widget.frameworks.torch_build import TorchBuild
-from accel_widget.frameworks.torch_install import (
+from accel_widget.frameworks.torch_build import (
     NEWEST_KNOWN,
+    TorchBuild,
     host_architecture,
     install_from_page,
     install_torch,

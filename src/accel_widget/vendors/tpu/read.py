@@ -87,7 +87,7 @@ class TpuReader:
         usage = _measure(states, probe, findings)
         # libtpu may count along the bus or by the nodes that it finds, so a number is sure where both agree.
         reachable = sysfs.by_node(chip for chip in present if chip.has_nodes)
-        torch_type = recent.answer("TPU's torch type", lambda: _torch_type(present))
+        torch_type = recent.cached("TPU's torch type", lambda: _torch_type(present))
         readings = []
         for state in states:
             index, chip = state.index, state.chip

@@ -8,8 +8,7 @@ from collections.abc import Mapping
 
 from accel_widget.frameworks import torch_tpu, torch_xla
 from accel_widget.frameworks.contract import KnownError
-from accel_widget.frameworks.torch_build import TorchBuild, torch_build
-from accel_widget.frameworks.torch_install import install_torch
+from accel_widget.frameworks.torch_build import TorchBuild, install_torch, torch_build
 from accel_widget.frameworks.torch_xla import XLA_PLUGIN
 from accel_widget.model import Finding
 from accel_widget.system import packages

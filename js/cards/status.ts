@@ -1,0 +1,120 @@
+// What the cards amount to: each one's state and faults, which are this notebook's, and how many are free.
+
+import type { Card, Finding, View } from "../link/frame";
+import type { Link } from "../link/link";
+
+export const LIVENESS: Record<Link["liveness"], [label: string, explanation: string]> = {
+  live: ["● Live", ""],
+  paused: ["○ Paused", "Paused while the notebook is idle. Move the pointer or run a cell to resume."],
+  stale: ["○ Stale", "The kernel has stopped answering, so these figures are old."],
+  disconnected: ["○ Disconnected", "The kernel has restarted or ended."],
+};
+
+const STATES: Record<Card["state"], string> = {
+  free: "Free",
+  busy: "Busy",
+  unavailable: "Unavailable",
+  unknown: "State unknown",
+  split: "Split",
+  host: "Host",
+  assigned: "Assigned",
+  "assigned, idle": "Assigned, idle",
+  "not assigned": "Not assigned",
+};
+const WITHOUT_KERNEL = {
+  holders: [],
+  pinned: false,
+  code: null,
+  note: "",
+  remarks: [],
+  other: "",
+  buttons: [],
+  after_restart: null,
+};
+
+/** The link's view, less all that ended with its kernel. */
+export function currentView({ view, liveness }: Link): View {
+  if (liveness !== "disconnected") return view;
+  const cards = view.cards.map((card) => ({ ...card, ...WITHOUT_KERNEL }));
+  return { ...view, cards, findings: [], joined: null, changes: [], to_copy: [], buttons: [] };
+}
+
+const isHeldHere = (card: Card) => card.own || card.shares.some((share) => share.kind === "own");
+const hasPeak = (card: Card, link: Link) => Boolean(link.history.highlights[card.id]?.peak);
+
+/** Those pinned or held, or else those used before. */
+export function ourCards({ cards }: View, link: Link): Card[] {
+  const ours = cards.filter((card) => card.pinned || isHeldHere(card));
+  return ours.length > 0 ? ours : cards.filter((card) => hasPeak(card, link));
+}
+
+/** As a TPU that no runtime has opened. */
+export const hasOnlyItsSize = ({ gauge }: Card) => gauge.used === null && gauge.total !== null;
+
+export const isMismatch = ({ state }: Pick<Card, "state">) =>
+  state === "assigned, idle" || state === "not assigned";
+
+export function stateOf(card: Card): [label: string, colour: string] {
+  if (card.late) return [card.starting ? "Starting" : "Waiting", "muted"];
+  if (card.state === "free" && card.remarks.length > 0) return ["Claimed", "busy"];
+  if (card.state === "busy" && card.own) return ["Yours", "accent"];
+  if (card.state === "busy" && card.shared) return ["Shared", "busy"];
+  if (isMismatch(card)) return [STATES[card.state], "mismatch"];
+  return [STATES[card.state], card.state === "assigned" ? "busy" : card.state];
+}
+
+/** The one that the user chose, or else this notebook's, or else the first that its code would use. */
+export function selectedCard(view: View, link: Link, chosen: string | null): Card | undefined {
+  const { cards } = view;
+  const ours = ourCards(view, link);
+  return (
+    cards.find((card) => card.id === chosen) ??
+    ours.find(isHeldHere) ??
+    ours.find((card) => hasPeak(card, link)) ??
+    ours[0] ??
+    cards.find((card) => card.code) ??
+    cards.find((card) => !card.outside) ??
+    cards[0]
+  );
+}
+
+/** A finding about a device is also about its slices. */
+export const isAbout = ({ device }: Finding, card: Card) => `${card.id}.`.startsWith(`${device}.`);
+
+// For each link: the findings that stand, in the order in which they came.
+const arrivals = new WeakMap<Link, string[]>();
+
+/** Faults before the rest, and the newest first. */
+export function inOrderOfNotice(findings: Finding[], link: Link): Finding[] {
+  const name = ({ code, device }: Finding) => `${code} ${device}`;
+  const names = findings.map(name);
+  const earlier = (arrivals.get(link) ?? []).filter((each) => names.includes(each));
+  const order = [...names.filter((each) => !earlier.includes(each)), ...earlier];
+  arrivals.set(link, order);
+  const rank = (finding: Finding) =>
+    order.indexOf(name(finding)) + (finding.severity === "info" ? order.length : 0);
+  return [...findings].sort((first, second) => rank(first) - rank(second));
+}
+
+/** The worst that is wrong with a device. One that is down for no cause of its own has its driver's. */
+export function faultOf(card: Card, findings: Finding[]): Finding | undefined {
+  const own = findings.filter((finding) => isAbout(finding, card) && finding.severity !== "info");
+  const isDown = card.state === "unavailable" || (card.state === "unknown" && card.gauge.used === null);
+  const isDrivers = ({ device, code, severity }: Finding) =>
+    isDown && !device && severity === "error" && code.split(".")[0] === card.id.split(":")[0];
+  return own.find((finding) => finding.severity === "error") ?? own[0] ?? findings.find(isDrivers);
+}
+
+/** Of the devices that this notebook may use. A pinned one is not free, whoever has pinned it. */
+export function countFree({ cards }: View): { free: number; text: string } | null {
+  const usable = cards.filter((card) => !card.outside && card.state !== "split" && card.state !== "host");
+  const free = usable.filter((card) => card.state === "free" && !card.pinned && !card.remarks.length).length;
+  const unknown = usable.filter((card) => card.state === "unknown").length;
+  if (unknown === usable.length) return null;
+  // Among many cards, one that has failed can be out of sight.
+  const down = usable.filter((card) => card.state === "unavailable").length;
+  const parts = [`${free} of ${usable.length} free`];
+  if (down) parts.push(`${down} unavailable`);
+  if (unknown) parts.push(`${unknown} unknown`);
+  return { free, text: parts.join(", ") };
+}

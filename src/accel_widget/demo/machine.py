@@ -1,0 +1,219 @@
+"""A simulated machine, with a made-up past. Its pins follow the real rules, on variables of its own."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from accel_widget.frameworks.contract import Pool
+from accel_widget.holders.process_info import ProcessInfo
+from accel_widget.model import Device, Memory
+from accel_widget.pinning.active import ActivePins
+from accel_widget.pinning.pins import Pins
+from accel_widget.pinning.saved import Claim, SavedPins
+from accel_widget.pinning.store import Store
+from accel_widget.probe.supervisor import ProbeResults
+from accel_widget.session.machine import describe_machine
+from accel_widget.state import MachineState
+from accel_widget.system.host import Host
+from accel_widget.usage.figures import HOST, DeviceUsage, Usage
+from accel_widget.usage.record import Point, UsageRecord
+from accel_widget.usage.verdicts import DATA_LOADER, RAN_OUT
+from accel_widget.vendors import VENDORS
+from accel_widget.vendors.simulation import Simulation, wave
+from accel_widget.wording import GIB
+
+# The one demo that is no single machine. See demo_cluster.py.
+CLUSTER = "cluster"
+_HOST = Host("demo", "simulated", None, Memory(224 * GIB, 41 * GIB, 183 * GIB))
+
+
+def simulations() -> dict[str, Simulation]:
+    return {name: machine for vendor in VENDORS.values() for name, machine in vendor.simulations.items()}
+
+
+def demo_names() -> list[str]:
+    return [*simulations(), CLUSTER]
+
+
+class _SharedPins(SavedPins):
+    """As if another notebook had pinned one device, on a machine that has several to spare."""
+
+    def claims_on(self, devices: Sequence[Device]) -> dict[str, list[Claim]]:
+        free = [device.id for device in devices if device.state == "free"]
+        return {free[1]: [Claim("eval.ipynb")]} if len(free) >= 4 else {}
+
+
+class DemoSession:
+    """It stands in for the kernel's session, as far as the widget needs one."""
+
+    simulated = True
+
+    def __init__(self, simulation: Simulation) -> None:
+
+        self.pins = Pins(ActivePins({}, {}, real=False), Store(None))
+        self.pins.saved = _SharedPins(self.pins.store)
+        self.simulation = simulation
+        self.record = DemoRecord(self._read, time.time())
+
+    def refresh(self, *, wait_for_start: bool = True) -> MachineState:
+        probes = self._read(time.time())
+        self.record.follow(probes)
+        pools = {
+            device.id: Pool("torch", round(0.7 * memory), round(0.275 * memory))
+            for device in probes.reports[0].devices
+            if (memory := sum(holder.memory or 0 for holder in device.holders or () if holder.own))
+        }
+        return describe_machine(self.pins, probes, pools, simulated=True)
+
+    last_state = refresh
+
+    def details(self, machine: MachineState) -> list[ProcessInfo]:
+        """As if each process were the user's own."""
+        return [
+            ProcessInfo(
+                holder,
+                {device.id: holder.memory},
+                birth=0,
+                is_mine=True,
+                command=f"python {holder.script} --lr 3e-4 --hf-token …" if holder.script else None,
+                folder="~/experiments",
+                orphaned=holder.notebook is None,
+                idle_since=machine.snapshot.time - 3 * 3600 if device.utilization == 0 else None,
+                is_working=bool(device.utilization),
+                refusal=None,
+            )
+            for device in machine.snapshot.devices
+            for holder in device.holders or ()
+            if not holder.own
+        ]
+
+    def _read(self, now: float) -> ProbeResults:
+        report = self.simulation(now)
+        shared = next((device.memory for device in report.devices if device.memory.shared), None)
+        ram = _HOST.memory
+        if shared and shared.total and shared.free:
+            ram = Memory(shared.total, shared.total - shared.free, shared.free)
+        return ProbeResults(now, _HOST._replace(memory=ram, load=round(78 + 20 * wave(now, 3))), (report,))
+
+
+# A longer wait for a frame was a pause.
+_LONGEST_STEP = 60
+# Of what this notebook holds. The rest is torch's cache.
+_NEEDED_SHARE = 0.725
+
+
+class _Stage(NamedTuple):
+    """A cell, or the time between two."""
+
+    cell: int | None
+    source: str
+    seconds: int
+    # This notebook's memory in equal steps, as a share of what it holds now. None for a pause.
+    memory: Sequence[float] | None
+    # Its load, as a share of the present one.
+    load: float = 0
+    is_slow: bool = False
+
+
+_PAST = (
+    _Stage(None, "", 24, (0, 0)),
+    _Stage(3, "model = load_model()", 96, (0, 0.4, 0.4)),
+    _Stage(None, "", 24, (0.4, 0.4)),
+    _Stage(None, "", 180, None),
+    _Stage(5, "trainer.train()", 336, (0.4, *[1.42] * 5, 1.56, 1.42, 1.42, 1.42), 0.6, is_slow=True),
+    _Stage(None, "", 36, (1, 1)),
+    _Stage(6, "trainer.evaluate()", 168, (1, 1), 1),
+)
+
+
+class DemoRecord(UsageRecord):
+    def __init__(self, read: Callable[[float], ProbeResults], now: float) -> None:
+        super().__init__()
+        self._last = now - sum(stage.seconds for stage in _PAST)
+        # A large machine takes longer to simulate, so it gets fewer samples.
+        step = 4 if len(read(now).reports[0].readings) <= 16 else 12
+        for stage in _PAST:
+            started = self._last
+            if stage.memory is None:
+                self._last += stage.seconds
+                continue
+            count = stage.seconds // step
+            samples = [
+                self._add(read(started + step * n), stage, _between(stage.memory, n / count))
+                for n in range(1, count + 1)
+            ]
+            if stage is _PAST[-1]:
+                self.open_cells.append(Usage(started, 0, (), stage.cell, stage.source, is_running=True))
+            elif stage.cell:
+                used = [self._usage(id_, [sample[id_] for sample in samples], stage) for id_ in samples[0]]
+                self.add_cell(Usage(started, stage.seconds, tuple(used), stage.cell, stage.source))
+
+    def follow(self, probes: ProbeResults) -> None:
+        with self.lock:
+            if probes.time - self._last > _LONGEST_STEP:
+                self._last = probes.time - 1
+            if probes.time > self._last:
+                self._add(probes, _PAST[-1], 1)
+
+    def _add(self, probes: ProbeResults, stage: _Stage, share: float) -> dict[str, Point]:
+        """Returns the points of this notebook's devices."""
+        ours, host = {}, probes.host
+        blank = Point(self._last, probes.time, stage.cell, None, None, None, None, None)
+        for device in probes.reports[0].devices:
+            memory, own, load, power = device.memory, _own_memory(device), device.utilization, device.power
+            point = blank._replace(
+                used=memory.used,
+                own=own,
+                needed=own,
+                utilization=load,
+                power=power,
+                temperature=device.temperature,
+            )
+            # A GPU that shares the host's memory cannot tell whose it is.
+            if memory.used and memory.free and (held := memory.used if memory.shared else own):
+                more = min(round(held * (share - 1)), memory.free)
+                point = ours[device.id] = point._replace(
+                    used=memory.used + more,
+                    own=own and own + more,
+                    needed=own and round(_NEEDED_SHARE * (own + more)),
+                    utilization=load and load * stage.load,
+                    power=power and power * (0.2 + 0.8 * stage.load),
+                )
+            self.add_point(device.id, memory.total, point)
+        cpu = host.load if stage.cell else 2
+        self.add_point(HOST, host.memory.total, blank._replace(used=host.memory.used, utilization=cpu))
+        self._last = probes.time
+        return ours
+
+    def _usage(self, device: str, points: Sequence[Point], stage: _Stage) -> DeviceUsage:
+        top, first, last = max(points, key=lambda point: point.own or 0), points[0], points[-1]
+        total = self.timelines[device].total
+        loads = [point.utilization for point in points if point.utilization is not None]
+        return DeviceUsage(
+            device,
+            total,
+            peak=top.own and int(top.needed or 0),
+            peak_held=top.own,
+            peak_exact=top.own is not None,
+            peak_after=top.time - first.start,
+            final=last.own and int(last.needed or 0),
+            kept=last.own and int((last.needed or 0) - (first.needed or 0)),
+            utilization=sum(loads) / len(loads) if loads else None,
+            energy=sum((point.power or 0) * (point.time - point.start) for point in points) or None,
+            verdicts=(DATA_LOADER if loads else RAN_OUT,) if stage.is_slow else (),
+        )
+
+
+def _own_memory(device: Device) -> int | None:
+    if device.holders is None:
+        return None
+    return sum(holder.memory or 0 for holder in device.holders if holder.own)
+
+
+def _between(levels: Sequence[float], progress: float) -> float:
+    """The level at a share of the way through them."""
+    place = progress * (len(levels) - 1)
+    before = min(int(place), len(levels) - 2)
+    return levels[before] + (levels[before + 1] - levels[before]) * (place - before)
