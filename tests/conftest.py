@@ -1,4 +1,5 @@
 import shutil
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -12,11 +13,15 @@ from accel_widget.text.host import declare_host
 declare_host("ipython")
 
 from rig import CHECKOUT
+from rig.doctor import Doctor
 from rig.holders import Holders
 from rig.install import pip
 from rig.kernel import Kernel
 from rig.machine import Machine, compile_libraries
 from rig.real_torch import CONTAINERS, Gpu, compile_runtime
+
+# A shell starts a background job with SIGINT ignored, and the commands that we test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, max_examples=300, database=None)
 settings.load_profile("repeatable")
@@ -45,6 +50,11 @@ def machine(libraries):
     yield machine
     machine.close()
     shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture
+def doctor(machine):
+    return Doctor(machine)
 
 
 @pytest.fixture

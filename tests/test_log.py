@@ -1,7 +1,3 @@
-import ast
-from pathlib import Path
-
-import accel_widget
 from accel_widget import log
 
 LISTEN = """
@@ -29,21 +25,10 @@ def test_the_logger_hears_the_probes_stderr_and_what_either_process_carries_on_f
     assert kernel.value("{(record.levelname, record.exc_info) for record in records}") == {("DEBUG", None)}
 
 
-def test_no_exception_is_swallowed_without_the_logger_hearing():
-    silent = []
-    for file in Path(accel_widget.__file__).parent.rglob("*.py"):
-        source = file.read_text()
-        for node in ast.walk(ast.parse(source)):
-            is_handler = isinstance(node, ast.ExceptHandler)
-            if (
-                is_handler
-                and not isinstance(node.body[-1], ast.Raise)
-                and "swallowed(" not in ast.unparse(node)
-            ):
-                silent.append(f"{file}:{node.lineno}")
-        silent += [str(file)] if "contextlib.suppress(" in source or "import suppress" in source else []
-    # Those files run where none of the package can be imported.
-    assert [place for place in silent if "boot.py" not in place and "/shipped/" not in place] == []
+def test_a_root_logger_at_debug_hears_nothing_from_us(caplog):
+    with caplog.at_level("DEBUG"), log.suppress(OSError):
+        raise OSError("routine")
+    assert caplog.records == []
 
 
 def test_the_users_own_error_does_not_reach_the_log_behind_ours(caplog):

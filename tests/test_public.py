@@ -2,6 +2,7 @@
 
 import dataclasses
 import typing
+from importlib.metadata import version
 
 import pytest
 
@@ -15,6 +16,10 @@ def test_every_public_name_is_there_and_the_records_are_dataclasses():
     assert {"PinError", "pin", *records} <= set(dir(accel_widget))
     with pytest.raises(AttributeError, match="no attribute 'Session'"):
         _ = accel_widget.Session
+
+
+def test_the_version_is_that_of_the_distribution():
+    assert accel_widget.__version__ == version("accel-widget")
 
 
 def test_the_type_hints_of_a_snapshot_can_be_read():

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from accel_widget.views.usage_line import Measurement
     from accel_widget.widget.cards import AccelWidget
 
+__version__ = "0.1.0"
+
 __all__ = [
     "AccelWidget",
     "Device",

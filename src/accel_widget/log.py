@@ -48,7 +48,7 @@ def _emit(message: str) -> None:
 
 
 def swallowed(error: BaseException | None = None) -> None:
-    """Call it in every `except` block that does not raise."""
+    """Log the error that is being handled, where the code carries on without it."""
     if is_enabled():
         import traceback
 

@@ -2,7 +2,6 @@
 
 import sys
 import threading
-import time
 from types import SimpleNamespace
 
 import pytest
@@ -14,8 +13,7 @@ from accel_widget.cluster.watcher import ClusterWatcher
 from accel_widget.session.settings import Settings
 from accel_widget.text.html import as_html
 from accel_widget.text.reply import as_text
-from accel_widget.views.cluster import build_cluster_view
-from accel_widget.views.cluster import cluster_info
+from accel_widget.views.cluster import build_cluster_view, cluster_info
 
 from rig import until
 from rig.engine import Engine
@@ -89,7 +87,8 @@ def test_the_readers_end_with_the_last_viewer(watch):
     for viewer in "ab":
         watcher.watch(viewer)
     watcher.forget("a")
-    time.sleep(0.1)
+    earlier = watcher.latest()
+    until(lambda: watcher.latest() is not earlier)  # Another round, for the viewer that is left.
     assert engine.visited == ["n0", "n1"]
     watcher.forget("b")
     until(lambda: not engine.visited, 5)

@@ -181,3 +181,16 @@ def test_a_failure_of_the_reader_thread_is_a_finding_that_spares_the_driver(kern
     )
     kernel.run("p.decode_report = decode")
     assert until(lambda: column(kernel.snapshot(), "state") == FREE, 60)
+
+
+@pytest.mark.slow
+def test_a_script_that_has_chosen_its_device_is_left_with_no_thread_and_no_child(machine):
+    machine.nvidia(2).torch(cuda="12.4")
+    script = """
+import threading, psutil, accel_widget
+for choose in (lambda: accel_widget.pin("auto"), accel_widget.best_device, accel_widget.unpin):
+    choose()
+    alive = [child for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE]
+    print(threading.active_count(), len(alive))
+"""
+    assert machine.python("-c", script).splitlines() == ["1 0"] * 3

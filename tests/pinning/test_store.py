@@ -12,10 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accel_widget.pinning import store as module
-from accel_widget.pinning.store import Folders, folders_for
 from accel_widget.pinning.identity import DeviceIdentity
 from accel_widget.pinning.record import KernelRecord, SavedPin, decode, encode
-from accel_widget.pinning.store import LockHeldError, Store
+from accel_widget.pinning.store import Folders, LockHeldError, Store, folders_for
 from accel_widget.system import processes
 from accel_widget.text.reply import as_text
 

@@ -37,7 +37,18 @@ def test_no_accelerator_means_a_probe_only_to_sample_the_host(start_kernel):
 
 def test_the_drivers_chatter_reaches_no_cell(machine, start_kernel):
     machine.nvidia(1)
-    assert start_kernel().run("%accel info\nimport time; time.sleep(0.5)").text == ""
+    kernel = start_kernel(load=False)
+    # The driver chatters as it starts. Once this cell's own marks have come through, so has all before them.
+    marks = "import os; os.write(1, b'out'); os.write(2, b'err');"
+    cell = kernel.run(f"%load_ext accel_widget\n%accel info\n{marks}")
+    said = [cell.text]
+
+    def has_both_marks():
+        said.extend(m["content"]["text"] for m in kernel.listen(0.05) if m["msg_type"] == "stream")
+        return len("".join(said)) >= len("outerr")
+
+    until(has_both_marks)
+    assert "".join(said) in ("outerr", "errout")
 
 
 @pytest.mark.slow

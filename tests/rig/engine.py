@@ -5,8 +5,7 @@ from concurrent.futures import Future
 
 from accel_widget.cluster.engine import Answer, Node
 from accel_widget.cluster.joined import Joined
-from accel_widget.cluster.node.describe import describe_node
-from accel_widget.cluster.node.describe import Mismatches
+from accel_widget.cluster.node.describe import Mismatches, describe_node
 from accel_widget.cluster.node.placement import Placement, Worker
 from accel_widget.cluster.reading import encode_reading
 from accel_widget.cluster.watcher import ClusterWatcher

@@ -3,8 +3,7 @@
 import math
 
 from accel_widget.usage.figures import DeviceUsage, Usage, Verdict
-from accel_widget.usage.record import UsageRecord
-from accel_widget.usage.record import Point
+from accel_widget.usage.record import Point, UsageRecord
 from accel_widget.wording import GIB
 
 START, TOTAL = 1_798_171_200, 80 * GIB

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from accel_widget.model import Device, Memory
 from accel_widget.pinning.active import ActivePins
-from accel_widget.pinning.request import parse
 from accel_widget.pinning.pins import Pins
+from accel_widget.pinning.request import parse
 from accel_widget.pinning.store import Store
 from accel_widget.vendors.readings import DeviceReading, DriverReport
 

@@ -5,8 +5,7 @@ import subprocess
 
 import pytest
 
-from accel_widget.vendors.nvidia import checks, read
-from accel_widget.vendors.nvidia import nvml
+from accel_widget.vendors.nvidia import checks, nvml, read
 
 from rig import CHECKOUT, makers
 from rig.machine import uuid_of

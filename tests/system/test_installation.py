@@ -25,12 +25,15 @@ def upgrade(package):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("change", [upgrade, shutil.rmtree])
-def test_everything_says_to_restart_and_nothing_blames_the_driver(package, start_kernel, change):
+def test_everything_says_to_restart_and_nothing_blames_the_driver(machine, package, start_kernel, change):
     kernel = start_kernel()
     widget = kernel.run("import accel_widget\n%config Accel.pause_after = 0.5\n%accel pin 1\n%accel").widget
     until(lambda: not kernel.probes)
     change(package)
-    assert kernel.run("import time; time.sleep(0.5)").text == ""
+    waiting = kernel.begin("import os, time\nwhile not os.path.exists('go'): time.sleep(0.05)")
+    kernel.frame(lambda frame: frame["view"]["findings"])  # The probe's start has failed by now.
+    (machine.notebooks / "go").touch()
+    assert kernel.finish(waiting).text == ""
     document = kernel.snapshot()
     (finding,) = document["findings"]
     assert ("upgraded or removed" in finding["message"], "driver" in str(finding), finding["fix"]) == (

@@ -10,9 +10,8 @@ from accel_widget.probe.samples import Backlog, Sample, samples_of
 from accel_widget.session.settings import Settings
 from accel_widget.usage.counters import Checkpoint, Counter, peak_between
 from accel_widget.usage.figures import DeviceUsage, Usage
-from accel_widget.usage.record import UsageRecord
+from accel_widget.usage.record import Point, Timeline, UsageRecord, thinned
 from accel_widget.usage.recorder import Recorder
-from accel_widget.usage.record import Point, Timeline, thinned
 from accel_widget.vendors.readings import DeviceReading, DriverReport
 
 from rig import GIB

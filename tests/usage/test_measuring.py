@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from rig import GIB
+from rig import GIB, until
 from rig.frameworks import cuda_torch
 from rig.usage import CONTEXT, line, row_of
 
@@ -16,7 +16,7 @@ def results(cell):
     return [data["text/plain"] for data in cell.displays if "eak " not in data["text/plain"]]
 
 
-def test_the_cell_runs_as_it_would_without_the_magic(start_kernel):
+def test_the_cell_runs_as_it_would_without_the_magic(machine, start_kernel):
     kernel = start_kernel()
     for code, shown in (
         ("x = 20\nx + 1", ["21"]),
@@ -35,8 +35,10 @@ def test_the_cell_runs_as_it_would_without_the_magic(start_kernel):
     assert "RAM peak" in line(measured)
     assert kernel.attempt("%%accel\nx = = 1").error["ename"] == "SyntaxError"
 
-    request = kernel.begin("%%accel\nimport time; time.sleep(50)")
-    time.sleep(1)
+    assert kernel.run("%%accel\nimport sys\nprint(sys._getframe().f_lineno)").text == "3\n"
+
+    request = kernel.begin("%%accel\nimport time; open('begun', 'w').close(); time.sleep(50)")
+    until((machine.notebooks / "begun").exists)
     kernel.manager.interrupt_kernel()
     cell = kernel.finish(request)
     assert (cell.error["ename"], "RAM peak" in line(cell)) == ("KeyboardInterrupt", True)

@@ -3,8 +3,8 @@
 import pytest
 
 from accel_widget.frameworks.contract import Counters, Pool, Turnover
-from accel_widget.usage.summary import times_it_fits
 from accel_widget.usage.counters import PoolChange, Repeats
+from accel_widget.usage.summary import times_it_fits
 
 from rig import GIB
 

@@ -12,6 +12,10 @@ from rig.usage import CONTEXT, row_of, rows, samples
 pytestmark = pytest.mark.slow
 # A call into C that keeps Python's lock.
 HOLD_THE_LOCK = "import ctypes; ctypes.PyDLL(None).sleep({})"
+# The same, from when it has made the file "begun" until there is a file "go".
+HOLD_UNTIL_GO = (
+    "import ctypes; ctypes.PyDLL(None).system(b': > begun; until [ -e go ]; do /bin/sleep 0.05; done')"
+)
 
 
 def hold(machine, kernel, own, others=0, **values):
@@ -24,12 +28,16 @@ def test_a_peak_within_a_call_that_holds_the_lock_is_this_notebooks_and_leaves_n
     kernel = start_kernel()
     kernel.run("%config Accel.interval = 0.05\n%accel info")
     hold(machine, kernel, 10, others=6, load=80, power=400_000)
-    time.sleep(0.5)
-    cell = kernel.begin(HOLD_THE_LOCK.format(5))
-    # By then the probe has sent all that it may without an answer.
-    for seconds, own in ((3, 68), (0.5, 25)):
+    kernel.run("%accel info")
+    until(lambda: any(sample["used"] == 16 * GIB for sample in samples(kernel)))
+    cell = kernel.begin(HOLD_UNTIL_GO)
+    until((machine.notebooks / "begun").exists)
+    # After the first wait, the probe has sent all that it may without an answer.
+    for seconds, own in ((3, 68), (1, 25)):
         time.sleep(seconds)
         hold(machine, kernel, own, others=6)
+    time.sleep(1)
+    (machine.notebooks / "go").touch()
     kernel.finish(cell)
     row = row_of(kernel, "import ctypes")
     assert (row["peak"], row["peak_exact"], row["kept"]) == (68 * GIB, False, 15 * GIB)

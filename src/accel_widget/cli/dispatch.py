@@ -8,11 +8,10 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from accel_widget import log
+from accel_widget import __version__, log
 from accel_widget.commands.table import IN_SHELL, Command
 from accel_widget.probe.launch import EarlyProbes
 from accel_widget.session.kernel import session
-from accel_widget.system import packages
 from accel_widget.text.reply import MistakeError, ReplyError
 
 _REFUSED, _MISTAKE = 1, 2
@@ -24,7 +23,7 @@ def dispatch(argv: Sequence[str], probes: EarlyProbes) -> int:
         return IN_SHELL["run"].load()(argv[1:], probes) or 0
     options = vars(_parser().parse_args(argv))
     if options.pop("version"):
-        print(f"accel-widget {packages.version('accel-widget') or '(not installed)'}")
+        print(f"accel-widget {__version__}")
         return 0
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Not every console has the gauge's blocks.

@@ -292,6 +292,16 @@ class Supervisor:
             else:
                 self._touch()
 
+    def pause_if_unused(self) -> None:
+        """End the thread and the probes now, and not after `pause_after`. The next question starts them."""
+        with self._lock:
+            if self._is_ticking() or self._lease() == math.inf or not self._is_running():
+                return
+            thread, self._active_at = self._thread, -math.inf
+            self._wake()
+        if thread is not None:
+            thread.join(1)
+
     def stop(self) -> None:
         with self._lock:
             thread = self._thread if self._is_running() else None

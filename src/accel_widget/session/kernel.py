@@ -146,6 +146,7 @@ class Session:
             self._forgotten_holders,
         )
         self.update_software(self.supervisor.reports)
+        self._leave_a_script_alone()
         return result._replace(reply=Reply(result.reply.lines, result.reply.warnings + request.warnings))
 
     def _forgotten_holders(self) -> tuple[Message, ...]:
@@ -165,6 +166,7 @@ class Session:
         reports = self.supervisor.read().reports
         reply = self.pins.unpin(reports, on_restart=on_restart)
         self.update_software(reports)
+        self._leave_a_script_alone()
         return reply
 
     def best_device(self) -> Best:

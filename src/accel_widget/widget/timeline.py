@@ -1,4 +1,7 @@
-"""The record as the live timeline gets it: whole at first, then only what is new. js/link/frame.ts mirrors it."""
+"""The record as the live timeline gets it: whole at first, then only what is new.
+
+js/link/frame.ts mirrors it.
+"""
 
 from __future__ import annotations
 

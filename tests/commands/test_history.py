@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 
 from accel_widget.commands.history import history_bundle
 from accel_widget.usage.figures import DeviceUsage, Usage
-from accel_widget.usage.record import UsageRecord
-from accel_widget.usage.record import Point
+from accel_widget.usage.record import Point, UsageRecord
 
 from rig import CHECKOUT, GIB
 from rig.history import START, WAITED, add_cell, fine_tune

@@ -1,8 +1,8 @@
+"""Runs `accel-widget doctor` on a stand-in machine."""
+
 import json
 import subprocess
 import sys
-
-import pytest
 
 # It imports, has code for some GPUs, and finds one unless the mask is empty.
 WORKING_TORCH = """
@@ -49,8 +49,3 @@ class Doctor:
         assert result.returncode == any(finding["severity"] == "error" for finding in found), result.stderr
         assert len({json.dumps(finding) for finding in found}) == len(found)
         return {finding["code"]: finding for finding in found}
-
-
-@pytest.fixture
-def doctor(machine):
-    return Doctor(machine)

@@ -13,9 +13,8 @@ from itertools import combinations
 import psutil
 import pytest
 
-from accel_widget.cli.run import Messages, short_name
+from accel_widget.cli.run import CommandError, Messages, find, short_name
 from accel_widget.cli.run import run as run_command
-from accel_widget.cli.run import CommandError, find
 from accel_widget.vendors import VENDORS
 
 from rig import GIB, column, until
