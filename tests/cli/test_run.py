@@ -140,7 +140,7 @@ def test_the_claim_lasts_as_long_as_the_command_whatever_that_pins(machine):
         assert machine.text().count(f"pinned by {os.path.basename(sys.executable)} ") == 2
         assert f" train.py (PID {job.pid})\n" in machine.text()
         with started(machine, "--wait", "1m", "--", *SAY_MASK) as waiting:
-            assert "Asked for 1 free device, but none of 2" in waiting.stderr.readline()
+            assert "You asked for 1 free device, but none is free" in waiting.stderr.readline()
             job.kill()  # It stays a zombie, since nobody waits for it yet.
             output, said = waiting.stdout.read(), waiting.stderr.read()
             waiting.wait()

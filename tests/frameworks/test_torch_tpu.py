@@ -21,7 +21,8 @@ import json, os
 from accel_widget.doctor import checks
 from accel_widget.doctor.installed import read_installed
 from accel_widget.session.kernel import session
-found = checks.without_imports(session().refresh(wait_for_hung_driver=True).probes.reports, read_installed(), os.environ)
+reports = session().refresh(wait_for_hung_driver=True).probes.reports
+found = checks.without_imports(reports, read_installed(), os.environ)
 print(json.dumps({f"{f.severity} {f.code}": f.fix for f in found}))
 """
 

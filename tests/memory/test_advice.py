@@ -107,7 +107,7 @@ W = torch.empty(20 * 2**20, requires_grad=True); opt = torch.optim.SGD([W], 0.1)
     )
     reply = kernel.run("%accel free").text
     assert steps(reply) == {"del big": 1024}
-    assert "Each step below gains up to this much" in reply, "a holder can lie outside the search"
+    assert "You could also free up to:" in reply, "a holder can lie outside the search"
     weights = {name: row["weights"] // MIB for name, row in listed(kernel).items() if row["weights"]}
     assert weights == {"model": 4, "best": 4, "rebuilt": 4, "W": 80}
 

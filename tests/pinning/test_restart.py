@@ -149,7 +149,7 @@ def test_a_device_is_found_by_identity_and_one_that_is_gone_is_a_warning(machine
     [
         (
             "%env CUDA_VISIBLE_DEVICES=0",
-            "has been set since the kernel's launch. This kernel sees nvidia:0.",
+            "has been set since this kernel's launch. This kernel sees nvidia:0.",
             "0",
         ),
         (START_CUDA, "This kernel sees nvidia:0, nvidia:1, nvidia:2.", None),

@@ -30,6 +30,7 @@ from accel_widget.state import MachineState
 from accel_widget.system import installation
 from accel_widget.system.processes import is_fork, launch_environment
 from accel_widget.text.advice import Message
+from accel_widget.text.host import current_host
 from accel_widget.text.reply import Reply
 from accel_widget.usage.record import UsageRecord
 from accel_widget.usage.recorder import Recorder
@@ -171,9 +172,16 @@ class Session:
 
     def best_device(self) -> Best:
         torch = torch_build()
-        return (
-            best_device(self.refresh(wait_for_hung_driver=True), torch, os.environ) if torch else Best("cpu")
-        )
+        if torch is None:
+            return Best("cpu")
+        machine = self.refresh(wait_for_hung_driver=True)
+        self._leave_a_script_alone()
+        return best_device(machine, torch, os.environ)
+
+    def _leave_a_script_alone(self) -> None:
+        """A script chooses its device once, and then often forks. Python warns of a fork beside a thread."""
+        if current_host() == "python":
+            self.supervisor.pause_if_unused()
 
     def abandon(self) -> None:
         self.supervisor.abandon()
