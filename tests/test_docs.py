@@ -3,10 +3,12 @@ import re
 
 import pytest
 
+from accel_widget.commands.table import IN_NOTEBOOK
+
 from rig import CHECKOUT
 from rig.readme import QUICKSTART
 
-PAGES = [CHECKOUT / "README.md", *CHECKOUT.glob("docs/**/*.md"), *CHECKOUT.glob("notebooks/*.ipynb")]
+PAGES = [*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/**/*.md"), *CHECKOUT.glob("notebooks/*.ipynb")]
 
 
 def prose(page):
@@ -33,6 +35,15 @@ def resolves(link, page):
 def test_every_relative_link_and_anchor_resolves(page):
     links = re.findall(r"\]\((?!\w+:)([^)]+)\)", prose(page))
     assert [link for link in links if not resolves(link, page)] == []
+
+
+def test_the_reference_has_every_command_with_its_options():
+    rows = re.findall(r"^\| `%accel.*", prose(CHECKOUT / "docs/reference.md"), re.M)
+    for name, command in IN_NOTEBOOK.items():
+        said = " ".join(row for row in rows if f"`%accel {name}".strip() in row)
+        assert [
+            word for word in (name, *(option.flag for option in command.options)) if word not in said
+        ] == []
 
 
 @pytest.mark.slow

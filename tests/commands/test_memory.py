@@ -88,7 +88,7 @@ def test_without_an_accelerator_the_host_is_listed_and_json_has_the_same_in_byte
         "complete": True,
     }
     assert (opt["optimizer_state"], opt["gain"], opt["also_held_by"]) == (4 * MIB, 4 * MIB, "")
-    page = (CHECKOUT / "docs/memory.md").read_text()
+    page = (CHECKOUT / "docs/reference.md").read_text()
     assert [field for field in model if f"`{field}`" not in page] == []
 
 

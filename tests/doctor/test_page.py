@@ -1,7 +1,6 @@
 """docs/findings.md against the source."""
 
-import ast
-import re
+import runpy
 from pathlib import Path
 
 from accel_widget.doctor import errors
@@ -12,50 +11,17 @@ from accel_widget.vendors.software import Software
 
 from rig import CHECKOUT
 
-SOURCE = CHECKOUT / "src/accel_widget"
-PAGE = (CHECKOUT / "docs/findings.md").read_text(encoding="utf-8")
+FINDINGS = runpy.run_path(str(CHECKOUT / "scripts/findings.py"))
 
 
-def spellings(node):
-    match node:
-        case ast.Constant(str(code)):
-            return {code}
-        case ast.JoinedStr([ast.FormattedValue(), ast.Constant(str(rest))]):
-            return {f"VENDOR{rest}"}
-        case ast.IfExp(_, first, second):
-            return spellings(first) | spellings(second)
-    return set()
-
-
-def codes_in_source():
-    found = set()
-    for file in SOURCE.rglob("*.py"):
-        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
-            match node:
-                case ast.Call(ast.Name("Finding" | "as_error" | "as_warning" | "as_info"), [code, *_]):
-                    found |= spellings(code)
-                case ast.Call(ast.Name("Cause"), [kind, *_]):
-                    found |= {f"VENDOR.{spelling}" for spelling in spellings(kind)}
-                # A code that reaches its Finding by way of a variable.
-                case ast.Constant(str(text)) if re.fullmatch(
-                    rf"(mask|cluster|{'|'.join(VENDORS)})\.\w+-[\w-]+", text
-                ):
-                    found.add(text)
-    return found
-
-
-def codes_on_page():
-    return set(re.findall(r"`(\w+\.[a-z0-9-]+)`", "".join(re.findall(r"^\|[^|]*", PAGE, re.M))))
-
-
-def test_the_page_lists_every_code_and_no_other():
-    assert codes_in_source() == codes_on_page()
+def test_the_page_is_current():
+    assert FINDINGS["PAGE"].read_text(encoding="utf-8") == FINDINGS["page"](), "Run scripts/findings.py"
 
 
 def test_a_cells_error_is_explained_only_by_codes_that_exist():
     named = {code for error, _ in errors.table() for code in error.causes} - {"vendor"}
     assert named
-    assert named <= codes_on_page()
+    assert named <= FINDINGS["codes"]()
 
 
 def test_every_vendor_has_a_fix_for_a_torch_that_cannot_use_it():

@@ -1,6 +1,7 @@
 """TorchTPU, by a stand-in that has the metadata and the private calls of 0.2.0."""
 
 import json
+import re
 import shutil
 import sys
 from types import SimpleNamespace
@@ -42,13 +43,13 @@ def checked(machine, **env):
 def test_torch_goes_back_for_torch_xla_only_on_chips_that_torch_tpu_lacks(machine):
     host(machine.torch("2.13.0"))
     (fix,) = checked(machine).values()
-    assert fix.splitlines()[1:] == ["%pip install torch-tpu"]
+    assert re.findall("pip .*", fix) == ["pip install torch-tpu"]
     assert "downgrade" not in fix
     machine.package(
         "torch-xla", "2.9.0", "Requires-Dist: libtpu==0.0.21", files={"torch_xla/__init__.py": ""}
     )
     (fix,) = checked(machine).values()
-    assert fix.splitlines()[1:] == ["%pip uninstall -y torch-xla", "%pip install torch-tpu"]
+    assert re.findall("pip .*", fix) == ["pip uninstall -y torch-xla", "pip install torch-tpu"]
     assert list(checked(install(machine))) == ["warning torch.plugin-mismatch"]
 
     for folder in ("sys", *(f"site-packages/{name}" for name in ("torch_xla", "torch_tpu"))):

@@ -92,7 +92,9 @@ def test_one_that_ignores_sigterm_is_killed_only_when_that_is_chosen(holders):
         f"try: stop(ask_to_stop({pid}, others, kill=False), others)\n"
         "except stopping.StopError as error: print(error)"
     )
-    assert holders.machine.python("-c", ASK + impatient).endswith(f"To kill it. In a terminal:\naccel-widget stop {pid} --kill\n")
+    assert holders.machine.python("-c", ASK + impatient).endswith(
+        f"To kill it. In a terminal:\naccel-widget stop {pid} --kill\n"
+    )
     assert is_alive(pid)
     killed = holders.command("stop", pid, "--kill", "--yes")
     assert (killed.returncode, is_alive(pid)) == (0, False)

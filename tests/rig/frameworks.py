@@ -47,7 +47,7 @@ def listed(kernel, option=""):
 
 def steps(reply):
     """What `%accel free` advises: for each step its code, and the MiB that it promises."""
-    found = re.findall(r"^(?:Up to )?([\d.]+) ([MG])iB .*:\n((?:    .*\n)+)", reply, re.MULTILINE)
+    found = re.findall(r"^([\d.]+) ([MG])iB .*:\n((?:    .*\n)+)", reply, re.MULTILINE)
     return {
         textwrap.dedent(code).strip(): float(count) * (1024 if unit == "G" else 1)
         for count, unit, code in found

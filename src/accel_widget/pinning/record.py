@@ -1,6 +1,22 @@
 """One kernel's record: its claim on devices, and what it remembers across a restart. Pure.
 
-docs/development/record.md has the format. Every later release must read each version ever written.
+It is one JSON object. Every later release must read each version ever written. Version 1 has:
+
+    version                    1
+    pid, birth, notebook       The process, its start, and the name that cards show
+    claims, last_choice        The pinned devices, and those that `auto` last chose
+    saved                      The pins to restore, each with vendor, devices, force and the layout variables.
+                               Optional: claimed, false for `pin all`; launch, the mask of the allocation
+
+And these, which are optional:
+
+    lasting_claims, restarted  The claims that outlast a restart, and whether an earlier process made them
+    launcher                   The pid and birth of what restarts the kernel, and the connection_file
+    command                    The program and script of `accel-widget run`
+    rooms                      What --min-free has claimed: a device, the bytes asked, and those unexplained
+    pid_space                  The boot and the PID namespace. Another container's record claims nothing here
+
+A device is stored as id, uuid and pci. It is found again by UUID, else by address, and else by id.
 """
 
 from __future__ import annotations

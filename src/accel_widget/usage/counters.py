@@ -1,4 +1,9 @@
-"""What the frameworks' counters prove about a stretch of code, without a reset."""
+"""What the frameworks' counters prove about a stretch of code, without a reset.
+
+A counter gives a lower and an upper bound, and the peak is exact where they meet. A counter that rose has
+the peak. One that stayed bounds it from above, and one that fell was reset, and bounds it from below. The
+peak is also at most the start plus all bytes added, and at least the mean large tensor that was allocated.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What can be said of a cell with confidence. docs/usage.md gives the reason for each threshold."""
+"""What can be said of a cell with confidence."""
 
 from __future__ import annotations
 
@@ -12,15 +12,21 @@ from accel_widget.usage.window import Window
 from accel_widget.vendors import VENDORS
 from accel_widget.wording import MIB, size
 
+# Load is judged only over a stretch that start-up and compiling do not fill.
 _LEAST_SECONDS, _LEAST_SAMPLES = 10.0, 20
+# In percent. Below it the device mostly waits, and from it on, throttling costs time.
 _LOW_LOAD = 50
+# Of the samples: those in which the cell was inside a DataLoader, or at a prompt.
 _LOADER_SHARE = 0.3
 _PROMPT_SHARE = 0.1
+# A cell that holds less does not mean to use the device.
 _LEAST_HELD = 10**8
 # Work takes and gives back its memory again and again. Loading a model does so once or twice.
 _LEAST_TURNS = 4
+# Of the cell's time, and of the device's memory.
 _THROTTLED_SHARE = 0.1
 _FRAGMENTED_SHARE = 0.1
+# The first run does not count, since it makes the optimizer's state.
 _GROWTH, _GROWING_RUNS = 16 * MIB, 3
 _MOST_CELLS_WATCHED = 500
 
