@@ -16,11 +16,12 @@ INTRODUCTION = """# Findings
 
 <!-- scripts/findings.py writes this page. -->
 
-A finding says its own cause and fix. Its code, such as `torch.cpu-build`, does not change, so scripts can rely on it.
+A finding says its own cause and fix. Its code, such as `torch.cpu-build`, does not change, so scripts can
+rely on it. `VENDOR` stands for any vendor's name.
 
-An `error` means that a device or a framework cannot be used. With a `warning`, it works only in part. `info` is no fault.
-Those about drivers and masks are in every snapshot, and [the doctor](troubleshooting.md) adds the rest. `VENDOR` stands
-for any vendor's name.
+An `error` means that a device or a framework cannot be used. With a `warning`, it works only in part. `info`
+is no fault. Those about drivers and masks are in every snapshot, and [the doctor](troubleshooting.md) adds
+the rest.
 
 | Before the dot | After it |
 |---|---|

@@ -93,7 +93,7 @@ def test_one_that_ignores_sigterm_is_killed_only_when_that_is_chosen(holders):
         "except stopping.StopError as error: print(error)"
     )
     assert holders.machine.python("-c", ASK + impatient).endswith(
-        f"To kill it. In a terminal:\naccel-widget stop {pid} --kill\n"
+        f"In a terminal:\naccel-widget stop {pid} --kill\n"
     )
     assert is_alive(pid)
     killed = holders.command("stop", pid, "--kill", "--yes")

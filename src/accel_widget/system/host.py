@@ -16,6 +16,9 @@ from accel_widget.model import Memory
 from accel_widget.system import recent
 from accel_widget.text.outside import printable
 
+if sys.platform != "linux":
+    import psutil
+
 # Where each version of cgroups is mounted, its limit and usage files, and its reclaimable cache.
 _V2 = ("/sys/fs/cgroup", "memory.max", "memory.current", "inactive_file")
 _V1 = ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")
@@ -30,9 +33,9 @@ def system_memory() -> Memory:
         total, free = int(match[1]) * 1024, int(match[2]) * 1024
     else:
         try:
-            import psutil
+            from psutil import virtual_memory
 
-            memory = psutil.virtual_memory()
+            memory = virtual_memory()
         except OSError:  # No descriptor is left.
             log.swallowed()
             return Memory()
@@ -86,9 +89,6 @@ def _control_groups() -> Iterator[tuple[str, tuple[str, str, str, str]]]:
             for depth in range(len(parts), 0, -1):
                 yield f"{system.path(layout[0])}{'/'.join(parts[:depth])}", layout
 
-
-if sys.platform != "linux":
-    import psutil
 
 # In seconds of all threads together. The counters move in steps of 10 ms.
 _STEADY = 0.3
