@@ -206,7 +206,9 @@ if not TYPE_CHECKING:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         with _explaining_changes():
-            module = _importlib.import_module(".ui.widget" if name == "AccelWidget" else ".model", __name__)
+            module = _importlib.import_module(
+                ".widget.cards" if name == "AccelWidget" else ".model", __name__
+            )
         return getattr(module, name)
 
     def __dir__() -> list[str]:

@@ -17,6 +17,9 @@ STOP_RECORDING = "%config Accel.record = False"
 FILLER = ["#\n" * 12] * 30
 PLACES = """widget => [...widget.querySelectorAll(".accel-card")].map(
     card => [card.offsetLeft, card.offsetTop, card.offsetWidth, card.offsetHeight])"""
+CUT_NOTICES = """widget => [...widget.querySelectorAll(".accel-notices, .accel-notes")]
+    .filter(box => !box.querySelector(".accel-callout") && box.scrollHeight > box.clientHeight + 1)
+    .map(box => box.textContent)"""
 # As in a container, where nothing is known of this notebook's share. The load is unknown for one sample.
 SHOW_A_RECORD = """
 import time
@@ -54,12 +57,14 @@ def test_eight_gpus_fit_and_keep_their_places_whatever_happens(machine, start_la
     places = widget.evaluate(PLACES)
 
     def check_fit():
-        assert widget.bounding_box()["height"] <= 520
         assert widget.evaluate(PLACES) == places
+        assert widget.evaluate(CUT_NOTICES) == []
+
+    assert widget.bounding_box()["height"] <= 520
 
     machine.fail("nvidia:7", 15)
     expect(notebook.card("nvidia:7")).to_contain_text(re.compile("Unavailable.*GPU is lost"))
-    expect(header).to_contain_text("4 of 8 free")
+    expect(header).to_contain_text("4 of 8 free, 1 unavailable")
     check_fit()
 
     notebook.button("Switch to nvidia:0").click()
@@ -74,7 +79,7 @@ def test_eight_gpus_fit_and_keep_their_places_whatever_happens(machine, start_la
 
     notebook.run(1)
     notebook.button("Switch to nvidia:2 after restart").click()
-    expect(notebook.card("nvidia:2")).to_contain_text("After restart: pinned")
+    expect(notebook.card("nvidia:2")).to_contain_text("Pinned on restart")
     expect(widget).to_contain_text("After a restart, the pin is nvidia:2.")
     check_fit()
     notebook.button("Dismiss the answer").click()
@@ -93,6 +98,38 @@ def test_eight_gpus_fit_and_keep_their_places_whatever_happens(machine, start_la
     expect(timeline).to_contain_text(re.compile("running: while not os.*your peak at least 18.0 GiB"))
     (machine.notebooks / "go").touch()
     check_fit()
+
+
+def test_the_newest_fault_comes_first_and_a_restart_names_the_pin_that_waits(machine, start_lab):
+    machine.nvidia(2)
+    overwrite = "%env CUDA_VISIBLE_DEVICES=0"
+    notebook = start_lab().open(f"{LOAD}%accel pin 1 --on-restart\n%accel", START_CUDA, overwrite)
+    for cell in range(3):
+        notebook.run(cell)
+    notices = notebook.widget.locator(".accel-notices > p")
+    expect(notices.first).to_contain_text("was changed after the start")
+    expect(notices.last).to_contain_text("CUDA has started")
+    notebook.restart()
+    expect(notices).to_contain_text("The pin of nvidia:1 comes back only when the extension is loaded.")
+    expect(notices.locator("code")).to_have_text("%load_ext accel_widget")
+
+
+def test_a_card_that_a_click_pins_is_scrolled_to(start_lab):
+    notebook = start_lab().open(f"{LOAD}%accel demo mig")
+    notebook.run(0)
+    notebook.select("nvidia:7.6")
+    notebook.button("Pin a free device").click()
+    expect(notebook.widget.locator(".accel-pinned.accel-selected")).to_be_in_viewport(ratio=0.9)
+
+
+def test_each_step_that_would_free_more_has_a_copy_of_its_own(machine, start_lab):
+    cuda_torch(machine.nvidia(1)).set("cuda", holds=1)
+    two = "import torch\na, b = (torch.empty(2**30, dtype=torch.uint8, device='cuda:0') for _ in 'ab')"
+    notebook = start_lab().open(two, f"{LOAD}%accel")
+    notebook.run(0)
+    notebook.run(1)
+    notebook.button("Free memory").click()
+    expect(notebook.widget.locator(".accel-command code")).to_have_text(["del a", "del b", "%accel free"])
 
 
 def test_the_panel_follows_the_selection_and_its_timeline_gives_values(machine, start_lab):

@@ -21,8 +21,9 @@ def test_the_panel_says_what_a_holder_runs_and_stops_it_after_a_question(holders
     expect(lines.filter(has_text=f"PID {suspect}")).to_contain_text("suspect")
 
     answer = notebook.widget.locator(".accel-answer")
-    line.get_by_role("button").click()
+    line.get_by_role("button").press("Enter")
     expect(answer).to_contain_text("Whatever it has not written to disk is lost.")
+    expect(notebook.button("Keep it")).to_be_focused()
     notebook.button("Keep it").click()
     expect(answer).to_be_empty()
     assert psutil.pid_exists(orphan)

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from accel_widget.doctor import errors
-from accel_widget.failures import explain
+from accel_widget.failures import causes
 
 OUT_OF_MEMORY = (
     "ValueError: Some modules are dispatched on the CPU or the disk. Make sure you have enough GPU RAM",
@@ -87,7 +87,7 @@ def test_a_framework_on_the_cpu_is_not_out_of_a_gpus_memory(text, kind):
 @pytest.mark.parametrize("text", UNRELATED)
 def test_another_error_gets_no_note_whatever_the_machine_is_like(text):
     assert errors.failed_allocation(text) is None
-    assert explain.note_for(text, lambda: pytest.fail("it looked")) is None
+    assert causes.note_for(text, lambda: pytest.fail("it looked")) is None
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="needs ExceptionGroup")

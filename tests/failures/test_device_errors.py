@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, Phase, find, settings
 from hypothesis import strategies as st
 
 from accel_widget.doctor import errors
-from accel_widget.failures import explain
+from accel_widget.failures import causes
 from accel_widget.frameworks import vllm_start
 
 from rig import GIB, MIB, installs
@@ -27,11 +27,11 @@ def LLM(model, gpu_memory_utilization=0.9, tensor_parallel_size=1):
 NOTES = """
 import json, sys
 from accel_widget.doctor import errors
-from accel_widget.failures import explain
+from accel_widget.failures import causes
 from accel_widget.session.kernel import session
 state = session().refresh(wait_for_hung_driver=True)
 def note(text):
-    return str(explain.note_for(text, lambda: state) or "")
+    return str(causes.note_for(text, lambda: state) or "")
 """
 TRY_CALLS = """
 import io, warnings
@@ -154,7 +154,7 @@ def test_a_namesake_of_torch_is_still_blamed_for_a_missing_device_module(tmp_pat
     (tmp_path / "accelerate.py").touch()
     monkeypatch.syspath_prepend(tmp_path)
     text = "cannot import name 'A' from 'accelerate'\nmodule 'torch' has no attribute 'cuda'"
-    assert explain.matching_finding(text, lambda: pytest.fail("it looked")).code == "package.shadowed"
+    assert causes.matching_finding(text, lambda: pytest.fail("it looked")).code == "package.shadowed"
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from accel_widget.failures.explain import matching_finding
+from accel_widget.failures.causes import matching_finding
 
 from rig.kernel import START_CUDA
 from rig.machine import stand_in
@@ -20,7 +20,7 @@ UNDEFINED = "ImportError: /x/_XLAC.cpython-311-x86_64-linux-gnu.so: undefined sy
 
 ASK = """
 import json, sys, accel_widget
-from accel_widget.failures.explain import matching_finding
+from accel_widget.failures.causes import matching_finding
 from accel_widget.session.kernel import session
 {before}
 state = session().refresh(wait_for_hung_driver=True)
@@ -30,7 +30,7 @@ print(json.dumps([finding and finding.code for finding in found]))
 """
 NOTES_AFTER_A_PIN = """
 import json, sys, accel_widget
-from accel_widget.failures.explain import note_for
+from accel_widget.failures.causes import note_for
 from accel_widget.session.kernel import session
 accel_widget.pin(1)
 print(json.dumps([note_for(error, session().refresh).headline for error in sys.argv[1:]]))

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from accel_widget.doctor import errors
-from accel_widget.failures import explain, room
+from accel_widget.failures import causes, room
 from accel_widget.failures.note import Note
 from accel_widget.frameworks.contract import Pool
 from accel_widget.model import Memory
@@ -131,6 +131,6 @@ def test_shared_memory_can_be_full_at_any_size(machine, monkeypatch, text, kib, 
     monkeypatch.setenv("ACCEL_WIDGET_TEST_ROOT", str(machine.root))
     machine.contain()
     machine.write("/proc/self/mounts", f"shm /dev/shm tmpfs rw,size={kib}k 0 0\n")
-    note = str(explain.note_for(text, lambda: pytest.fail("it looked at the devices")))
+    note = str(causes.note_for(text, lambda: pytest.fail("it looked at the devices")))
     for part in (f"Out of shared memory: /dev/shm holds {shown}", "`num_workers`", f"--shm-size={wanted}"):
         assert part in note

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from accel_widget.doctor import errors
-from accel_widget.failures import explain, workers
+from accel_widget.failures import causes, workers
 from accel_widget.failures.past_cells import Cell
 from accel_widget.failures.past_errors import failure_of
 from accel_widget.vendors import VENDORS
@@ -38,7 +38,7 @@ def failure(error):
     ],
 )
 def test_a_workers_spoiled_context_is_not_this_kernels(error, title):
-    note = str(explain.spoiled_context(failure(error), None, None))
+    note = str(causes.spoiled_context(failure(error), None, None))
     assert f"This error came from {title}" in note
     assert "This kernel need not restart." in note
 
@@ -92,7 +92,7 @@ def test_a_ray_tasks_error_gets_no_list_of_this_kernels_devices(vendor, text, ad
     ],
 )
 def test_every_error_that_spoils_the_context_asks_for_a_restart(text, advice):
-    note = str(explain.spoiled_context(failure(RuntimeError(text)), None, None))
+    note = str(causes.spoiled_context(failure(RuntimeError(text)), None, None))
     assert "Only a restart helps" in note
     assert advice in note
 

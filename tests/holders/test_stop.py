@@ -56,6 +56,11 @@ def test_it_says_what_will_be_lost_asks_and_reports_the_memory_back(holders, sta
         assert words in declined.text
     assert f"(PID {os.getpid()}), may start it again" in declined.text
 
+    asking = kernel.begin(f"%accel stop {pid}", allow_stdin=True)
+    kernel.client.get_stdin_msg(timeout=30)
+    kernel.manager.interrupt_kernel()
+    assert kernel.finish(asking).error["traceback"] == ["StopError: Nothing was stopped."]
+
     unasked = kernel.finish(kernel.begin(f"%accel stop {pid}", allow_stdin=False))
     assert unasked.error["evalue"].endswith(f"nobody to ask. To go ahead:\n%accel stop {pid} --yes")
     assert (len(unasked.error["traceback"]), is_alive(pid)) == (1, True)

@@ -99,6 +99,12 @@ def test_a_click_warns_of_the_line_that_will_override_it(kernel):
 
 
 @pytest.mark.slow
+def test_a_switch_for_after_a_restart_warns_of_a_busy_device_now(machine, kernel):
+    machine.set("nvidia:2", used=60 * 2**30, compute=f"1:{60 * 2**30}")
+    kernel.run(f"%accel pin 1\n{START_CUDA}")
+    assert "Warning: nvidia:2 is busy" in kernel.run("%accel pin 2 --on-restart").text
+
+
 def test_a_late_click_on_the_present_pin_saves_it(kernel):
     kernel.run(f"%accel pin 1\n{START_CUDA}")
     frame = press(kernel, "Unpin nvidia:1 after restart", "Pin nvidia:1 after restart")

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.runtimes
 IN_A_KERNEL = """
 import json, sys, accel_widget
 from accel_widget.doctor import errors
-from accel_widget.failures import explain
+from accel_widget.failures import causes
 from accel_widget.frameworks import all_checks, all_frameworks, tensorflow
 from accel_widget.memory import pools
 from accel_widget.session.kernel import session
@@ -24,7 +24,7 @@ def fails(call):
     except Exception as error:
         return errors.text_of(error)
 def cause(call):
-    finding = explain.matching_finding(fails(call), lambda: machine)
+    finding = causes.matching_finding(fails(call), lambda: machine)
     return finding and [finding.code, finding.message]
 machine, said = session().refresh(wait_for_hung_driver=True), {}
 

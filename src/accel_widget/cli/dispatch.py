@@ -29,7 +29,7 @@ def dispatch(argv: Sequence[str], probes: EarlyProbes) -> int:
         sys.stdout.reconfigure(errors="replace")  # Not every console has the gauge's blocks.
     session().adopt(probes)
     command = IN_SHELL[options.pop("command") or "info"]
-    arguments = [options.pop("argument")] if command.argument else []
+    arguments = filter(None, [options.pop("argument", None)])
     try:
         return command.load()(*arguments, **options) or 0
     except ReplyError as error:
@@ -49,7 +49,10 @@ def _parser() -> argparse.ArgumentParser:
     for command in IN_SHELL.values():
         own = commands.add_parser(command.name, help=command.summary, description=command.summary)
         if command.argument:
-            own.add_argument("argument", metavar=command.argument)
+            is_optional = command.argument.startswith("[")
+            own.add_argument(
+                "argument", metavar=command.argument.strip("[]"), nargs="?" if is_optional else None
+            )
         add_options(own, command)
     return parser
 

@@ -2,7 +2,8 @@
 
 To add a command, add an entry, and write the function that it names. That function gets the argument, if
 the command has one, and each option that was given, as a keyword: `--min-free 20GB` as min_free="20GB", and
-`--json` as json=True. It shows its reply with output.show(), and may return a shell's exit status.
+`--json` as json=True. It prints plain text and JSON, gives tables to output.show(), and may return a
+shell's exit status. If advice can name the command, text/commands.py says which function stands for it.
 """
 
 from __future__ import annotations

@@ -10,8 +10,9 @@ from accel_widget.frameworks.contract import Pool
 from accel_widget.holders.process_info import ProcessInfo
 from accel_widget.model import Device, Memory
 from accel_widget.pinning.active import ActivePins
+from accel_widget.pinning.claims import Claim
 from accel_widget.pinning.pins import Pins
-from accel_widget.pinning.saved import Claim, SavedPins
+from accel_widget.pinning.saved import SavedPins
 from accel_widget.pinning.store import Store
 from accel_widget.probe.supervisor import ProbeResults
 from accel_widget.session.machine import describe_machine
@@ -24,7 +25,7 @@ from accel_widget.vendors import VENDORS
 from accel_widget.vendors.simulation import Simulation, wave
 from accel_widget.wording import GIB
 
-# The one demo that is no single machine. See demo_cluster.py.
+# The one demo that is no single machine. See cluster.py.
 CLUSTER = "cluster"
 _HOST = Host("demo", "simulated", None, Memory(224 * GIB, 41 * GIB, 183 * GIB))
 

@@ -6,7 +6,7 @@ import os
 
 from accel_widget.doctor import errors
 from accel_widget.doctor.errors import FailedAllocation
-from accel_widget.failures import device_notes, explain, launcher_command, past_errors, room, workers
+from accel_widget.failures import causes, device_notes, launcher_command, past_errors, room, workers
 from accel_widget.failures.note import MachineReader, Note, Surroundings
 from accel_widget.failures.past_cells import Failure, past_cells
 from accel_widget.frameworks import vllm_start
@@ -35,7 +35,7 @@ def about_error(
     text, worker = failure.text, failure.worker
     earlier = past_cells().spoiled_by
     if past_errors.concerns_a_device(text) and (
-        note := explain.spoiled_context(failure, earlier, read_machine)
+        note := causes.spoiled_context(failure, earlier, read_machine)
     ):
         return note
     if worker and worker.may_be_elsewhere:
@@ -59,7 +59,7 @@ def _about_this_machine(
         from accel_widget.failures import vllm_notes
 
         note = vllm_notes.short_of_memory(demand, read_machine(), around)
-        return note or explain.cause_note(text, read_machine) or vllm_notes.unexplained(read_machine())
+        return note or causes.cause_note(text, read_machine) or vllm_notes.unexplained(read_machine())
     if failed := errors.failed_allocation(text):
         note = room.refused_with_room(failed, text, read_machine(), in_worker=failure.worker is not None)
         return note or room.completed(
@@ -69,7 +69,7 @@ def _about_this_machine(
         failed = room.probable_lack(text, read_machine(), was_refused=had_a_refusal)
         if failed:
             return _out_of_memory(failed, read_machine(), around)
-    return explain.note_for(text, read_machine, around)
+    return causes.note_for(text, read_machine, around)
 
 
 def _out_of_memory(failed: FailedAllocation, machine: MachineState, around: Surroundings) -> Note:

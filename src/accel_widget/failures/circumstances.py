@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from accel_widget.doctor import errors
 from accel_widget.doctor.errors import FailedAllocation
-from accel_widget.failures import device_notes, explain, room
+from accel_widget.failures import causes, device_notes, room
 from accel_widget.failures.past_cells import Failure
 from accel_widget.state import MachineState
 
@@ -28,7 +28,7 @@ def _has_cause(text: str, machine: MachineState) -> bool:
     vendor = errors.busy_vendor(text)
     if vendor and device_notes.is_one_taken(vendor, machine):
         return True
-    return explain.matching_finding(text, lambda: machine) is not None
+    return causes.matching_finding(text, lambda: machine) is not None
 
 
 def has_lost_its_cause(failure: Failure, machine: MachineState) -> bool:

@@ -10,7 +10,7 @@ from itertools import takewhile
 from accel_widget.doctor import checks, companions, errors, redaction
 from accel_widget.doctor.examine import examine
 from accel_widget.doctor.uses import Diagnosis
-from accel_widget.failures import circumstances, explain, past_errors, room, workers
+from accel_widget.failures import causes, circumstances, past_errors, room, workers
 from accel_widget.failures.note import Note
 from accel_widget.failures.past_cells import Failure, PastCells, past_cells
 from accel_widget.frameworks.contract import ASK_THE_DOCTOR
@@ -72,7 +72,7 @@ def _of_the_context(past: PastCells, machine: MachineState) -> Iterator[Finding]
         message = (
             f"Only a restart helps: {this_kernel()} can no longer use its device. {cause}: {_quoted(text)}"
         )
-        yield Finding("kernel.restart-needed", "error", message, explain.restart(text, row, lambda: machine))
+        yield Finding("kernel.restart-needed", "error", message, causes.restart(text, row, lambda: machine))
 
 
 def _of_import(module: str, failure: Failure, machine: MachineState) -> Finding:
@@ -80,7 +80,7 @@ def _of_import(module: str, failure: Failure, machine: MachineState) -> Finding:
     package, torch = module.partition(".")[0], torch_build()
     companion = next((each for each in installed_companions() if each.name == package), None)
     fix: Message
-    if cause := explain.matching_finding(failure.text, lambda: machine):
+    if cause := causes.matching_finding(failure.text, lambda: machine):
         message, fix = f"{message} {cause.message}", cause.advice
     elif failure.text.startswith("ModuleNotFoundError"):
         fix = "Install the module that is missing, or a release of the package that does without it."
@@ -104,7 +104,7 @@ def _of_last(failure: Failure, machine: MachineState) -> Finding:
 
 def _explained(failure: Failure, machine: MachineState) -> Note:
     text, worker = failure.text, failure.worker
-    if note := explain.spoiled_context(failure, None, lambda: machine):
+    if note := causes.spoiled_context(failure, None, lambda: machine):
         return note
     if worker and worker.may_be_elsewhere:
         return workers.in_a_cluster(worker, text, machine)
@@ -117,7 +117,7 @@ def _explained(failure: Failure, machine: MachineState) -> Note:
         out = "It ran out" if failed and failed.is_certain else "It probably ran out"
         advice = Advice("Use a smaller batch, or release memory:", accel("free"))
         return Note(f"{out} of device memory.", (), (advice,))
-    note = explain.note_for(text, lambda: machine) or Note("Its cause is not known.")
+    note = causes.note_for(text, lambda: machine) or Note("Its cause is not known.")
     if worker:
         return workers.naming(worker, note, text)
     return note

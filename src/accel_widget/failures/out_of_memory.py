@@ -47,7 +47,7 @@ def out_of_memory_note(
         rows, memory = tuple(row for row in rows if row.device == HOST), machine.snapshot.host_memory
         advice = (*_too_large(failed, memory), *_tidy(rows, HOST))
         return Note(
-            f"{out} of host memory{_room(memory)}.",
+            f"{out} of host memory{_free_clause(memory)}.",
             (*_takers(HOST, around.recorder), *_largest(rows)),
             advice,
         )
@@ -65,7 +65,7 @@ def out_of_memory_note(
     spare = roomiest(state, [device.id, *machine.claims])
     name = f" ({device.torch_device})" if device.torch_device else ""
     return Note(
-        f"{out} of memory on {device.id}{name}{_room(device.memory)}.",
+        f"{out} of memory on {device.id}{name}{_free_clause(device.memory)}.",
         (*_who(device, state, pool), *_takers(device.id, around.recorder), *_largest(rows)),
         (
             *_too_large(failed, device.memory),
@@ -86,7 +86,7 @@ def _culprit(failed: FailedAllocation, devices: Sequence[Device], pools: Mapping
     return used[0] if len(used) == 1 else None
 
 
-def _room(memory: Memory) -> str:
+def _free_clause(memory: Memory) -> str:
     if memory.free is None or memory.total is None:
         return ""
     return f", which now has {size(memory.free)} free of {size(memory.total)}"

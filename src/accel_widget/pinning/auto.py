@@ -11,10 +11,11 @@ from accel_widget import log
 from accel_widget.model import Device, PinError
 from accel_widget.pinning.check import checked_plan, is_too_late, too_late, unclear_allocation
 from accel_widget.pinning.choose import Choice, auto_vendor, no_device_error
+from accel_widget.pinning.claims import Claim, Promised, promised
 from accel_widget.pinning.record import Room
 from accel_widget.pinning.reply import PinResult, children_on, held_by, nothing_pinned
 from accel_widget.pinning.request import AutoRequest
-from accel_widget.pinning.saved import Claim, Promised, SavedPins, promised
+from accel_widget.pinning.saved import SavedPins
 from accel_widget.state import VendorState
 from accel_widget.system.processes import is_held_here, is_this_kernel
 from accel_widget.text.advice import Advice, Message, accel
@@ -162,7 +163,7 @@ def _rank(state: VendorState, device: Device, claims: Claims) -> tuple[int, int,
     is_busy = device.state != "free"
     load = device.utilization if device.utilization is not None else 100 if is_busy else 0
     load += _LOAD_OF_A_CLAIM * len(claims.get(device.id, ()))
-    return _ill_health(state, device), load // _LOAD_STEP, is_busy, -_room(state, device, claims)
+    return _ill_health(state, device), load // _LOAD_STEP, is_busy, -_available_bytes(state, device, claims)
 
 
 def _check_possible(state: VendorState, request: AutoRequest, allocated: Sequence[Device]) -> None:
@@ -234,7 +235,7 @@ def _fits(state: VendorState, device: Device, request: AutoRequest, claims: Clai
         if is_free and request.room.share
         else 0
     )
-    is_enough = _room(state, device, claims) + kept >= request.room.on(device)
+    is_enough = _available_bytes(state, device, claims) + kept >= request.room.on(device)
     return is_enough and (is_free or not device.exclusive)
 
 
@@ -246,7 +247,7 @@ def may_be_ours(state: VendorState, device: Device) -> bool:
     return in_use_here and device.state == "busy" and not any(h.name for h in device.holders or ())
 
 
-def _room(state: VendorState, device: Device, claims: Claims) -> int:
+def _available_bytes(state: VendorState, device: Device, claims: Claims) -> int:
     own = sum(h.memory or 0 for h in device.holders or () if is_this_kernel(h))
     return max((device.memory.free or 0) + own - _promised(state, device, claims).untaken, 0)
 

@@ -71,7 +71,7 @@ def auto_request(
 ) -> AutoRequest:
     return AutoRequest(
         _count(count),
-        None if min_free is None else _room(min_free),
+        None if min_free is None else _parse_min_free(min_free),
         0 if wait is None else _span(wait),
         or_cpu,
     )
@@ -98,7 +98,7 @@ def _count(value: object) -> int:
     return int(_text(value))
 
 
-def _room(value: object) -> FreeMemory:
+def _parse_min_free(value: object) -> FreeMemory:
     match = _SIZE.fullmatch(_text(value))
     number = float(match[1]) if match else math.nan
     if match and match[4] and 0 < number <= 100:

@@ -77,7 +77,7 @@ class Timing(Protocol):
     def timeout(self) -> float: ...
 
 
-class Recorder(Protocol):
+class SampleSink(Protocol):
     @property
     def wants_samples(self) -> bool:
         """Even with no widget open."""
@@ -110,7 +110,7 @@ class ProbeResults(NamedTuple):
 
 
 class Supervisor:
-    def __init__(self, timing: Timing, recorder: Recorder, interpret: Interpret = as_read) -> None:
+    def __init__(self, timing: Timing, recorder: SampleSink, interpret: Interpret = as_read) -> None:
         self.busy = False
         self._timing, self._recorder, self._interpret = timing, recorder, interpret
         # Always entered as the lock itself: Interrupt can strike inside Condition.__enter__, and leak it.

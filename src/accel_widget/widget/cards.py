@@ -1,4 +1,4 @@
-"""The live cards of this machine, and what their buttons do."""
+"""The widget for this machine. It receives the page's clicks, and answers each."""
 
 from __future__ import annotations
 

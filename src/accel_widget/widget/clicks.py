@@ -1,4 +1,4 @@
-"""Carries out a click on one of the widget's buttons."""
+"""Hands a click to the feature that carries it out: pinning, memory or stopping."""
 
 from __future__ import annotations
 

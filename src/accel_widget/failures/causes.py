@@ -1,4 +1,4 @@
-"""Turns a cell's error into a note. Starts no process, and costs little for an unrelated error."""
+"""The causes of device errors other than a lack of memory. It costs little for an unrelated error."""
 
 from __future__ import annotations
 
