@@ -89,11 +89,11 @@ class Finding:
 
     code: str
     severity: Severity
-    device: str | None
+    device: str | None = field(kw_only=True)
     message: str
-    fix: str = field(init=False)
+    fix: str
     command: str | None = field(init=False)
-    advice: Advice = field(repr=False)
+    advice: Advice = field(repr=False, kw_only=True)
 
     def __init__(
         self, code: str, severity: Severity, message: str, advice: Message, *, device: str | None = None

@@ -79,7 +79,7 @@ def test_where_frames_are_dropped_the_view_asks_but_not_during_a_cell_or_the_pau
 def test_the_themes_of_colab_and_vs_code_are_followed(browser, mark, variable):
     page = browser.new_page()
     page.set_content(f'<body style="{variable}: rgb(1, 2, 3)"><section class="accel">cards</section>')
-    page.add_style_tag(path=CHECKOUT / "src/accel_widget/ui/static/widget.css")
+    page.add_style_tag(path=CHECKOUT / "src/accel_widget/widget/static/widget.css")
     page.evaluate(f"document.{mark}")
     expect(page.locator(".accel")).to_have_css("background-color", "rgb(1, 2, 3)")
     expect(page.locator(".accel")).to_have_css("color", "rgb(231, 234, 238)")

@@ -170,7 +170,7 @@ def test_the_panel_follows_the_selection_and_its_timeline_gives_values(machine, 
     notebook.button("Show nvidia:0").press("ArrowDown")
     keyboard.press("ArrowLeft")
     expect(notebook.button("Show nvidia:3")).to_be_focused()
-    expect(panel).to_contain_text("Pinned by eval.ipynb")
+    expect(panel).to_contain_text("pinned by eval.ipynb")
 
     notebook.command("notebook:clear-all-cell-outputs")
     notebook.run(1)

@@ -99,7 +99,7 @@ def test_it_stays_live_follows_a_resize_and_outlasts_a_hung_device(machine):
         terminal.resize(120, 40)
         machine.fail("nvidia:3", "hang")
         terminal.until(lambda _: "unavailable" in row(terminal.frame, "nvidia:3"))
-        assert row(terminal.frame, "Error: The probe of nvidia:3 did not answer")
+        assert row(terminal.frame, "Error: nvidia:3 did not answer")
         machine.set("nvidia:2", load=55)
         terminal.until(lambda _: "55% load" in row(terminal.frame, "nvidia:2"))
 

@@ -102,7 +102,7 @@ def test_a_head_that_hangs_or_fails_is_an_error_and_no_empty_cluster(watch):
     with pytest.raises(ClusterError, match=r"did not list its nodes in 0\.2 s"):
         watcher.read()
     released.set()
-    until(lambda: "division" in watcher.latest().problem)
+    until(lambda: "division" in str(watcher.latest().problem))
     with pytest.raises(ClusterError, match="Ray did not list its nodes: division by zero"):
         watcher.read()
 

@@ -111,7 +111,7 @@ def test_a_cut_row_is_marked_and_what_is_unknown_is_null(machine, start_kernel):
         "shared": (None, None, False),
     }
     reply = kernel.run("%accel free").text
-    assert "\nUp to 4 MiB of host memory from whole (" in reply
+    assert "free up to:\n4 MiB of host memory from whole (" in reply
     assert "what it missed may share that." in reply
     (note,) = kernel.attempt("def step(batch):\n    raise MemoryError\nstep(mib(8))").displays
     assert "Largest found: whole 4 MiB, partly at least 2 MiB" in note["text/plain"]

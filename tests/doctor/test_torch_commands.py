@@ -13,6 +13,7 @@ from accel_widget.frameworks.jax import JaxBuild
 from accel_widget.frameworks.torch_build import TorchBuild
 from accel_widget.model import Device
 from accel_widget.text.advice import unset_variable
+from accel_widget.text.reply import as_text
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.apple import VERSION_FILE
 from accel_widget.vendors.readings import DeviceReading, DriverReport
@@ -95,7 +96,7 @@ def test_a_torch_that_is_newer_than_the_tables_is_never_taken_back():
     [old_driver] = found(card("sm_90", 12040), torch=new)
     assert old_driver.fix == "Have the driver updated to 580 or later."
     for name in ("nvidia", "amd", "intel", "apple", "ascend", "neuron"):
-        fix = VENDORS[name].software.install_torch(card("sm_90", 12040), new)
+        fix = as_text([VENDORS[name].software.install_torch(card("sm_90", 12040), new)])
         assert "downgrade" not in fix
         assert "torch==" not in fix.replace("torch==2.40", "")
     [mismatch] = found(torch=new, plugins={npu: InstalledPlugin("2.9.0", (2, 9))})
@@ -137,15 +138,15 @@ def test_an_old_mac_is_offered_the_last_torch_for_it(machine, macos, command):
 @pytest.mark.parametrize(
     ("build", "name", "version", "needs", "clash", "requirement"),
     [
-        ("2.9.1+cu126", "torchvision", "0.24.1+cu130", " (==2.9.1)", "CUDA 13.0", "'torchvision==0.24.1'"),
+        ("2.9.1+cu126", "torchvision", "0.24.1+cu130", " (==2.9.1)", "CUDA 13.0", "torchvision==0.24.1"),
         ("2.0.1+cu117", "torchvision", "0.15.2+cu118", " (==2.0.1)", "CUDA 11.8", "'torchvision==0.15.*'"),
-        ("1.13.1+cu117", "torchvision", "0.15.1+cu118", " (==2.0.0)", "torch 2.0,", "'torchvision==0.14.1'"),
-        ("1.13.1+cu117", "torchaudio", "2.0.1+cu118", " (==2.0.0)", "torch 2.0,", "'torchaudio==0.13.1'"),
+        ("1.13.1+cu117", "torchvision", "0.15.1+cu118", " (==2.0.0)", "torch 2.0,", "torchvision==0.14.1"),
+        ("1.13.1+cu117", "torchaudio", "2.0.1+cu118", " (==2.0.0)", "torch 2.0,", "torchaudio==0.13.1"),
         ("2.9.1+cu126", "torchvision", "0.24.0+cu128", " (==2.9.0)", None, None),
-        ("2.9.1+cu126", "torchvision", "0.23.0+cu126", "==2.8.0", "torch 2.8,", "'torchvision==0.24.1'"),
-        ("2.9.1+cu126", "torchvision", "0.24.1+cpu", "==2.9.1", "CPU build", "'torchvision==0.24.1'"),
-        ("2.13.0+cpu", "torchvision", "0.28.0+cu130", "==2.13.0", "for the CPU", "'torchvision==0.28.0'"),
-        ("2.13.0+cu130", "torchvision", "0.29.1+cu130", " (>=2.14.0)", "or later", "'torchvision==0.28.0'"),
+        ("2.9.1+cu126", "torchvision", "0.23.0+cu126", "==2.8.0", "torch 2.8,", "torchvision==0.24.1"),
+        ("2.9.1+cu126", "torchvision", "0.24.1+cpu", "==2.9.1", "CPU build", "torchvision==0.24.1"),
+        ("2.13.0+cpu", "torchvision", "0.28.0+cu130", "==2.13.0", "for the CPU", "torchvision==0.28.0"),
+        ("2.13.0+cu130", "torchvision", "0.29.1+cu130", " (>=2.14.0)", "or later", "torchvision==0.28.0"),
         ("2.16.0+cu132", "torchvision", "0.29.1+cu130", " (>=2.14.0)", None, None),
         ("2.16.0+cu132", "torchaudio", "2.11.0+cu130", None, "CUDA 13.0", "torchaudio"),
         ("2.14.0+cu130", "torchaudio", "2.11.1+cu132", ">=2.11", None, None),

@@ -208,6 +208,7 @@ def test_a_launchers_own_mask_replaces_the_pin():
 def test_a_busy_card_names_its_holder_and_the_way_to_another():
     def busy(vendor, machine):
         others = SimpleNamespace(advice=lambda reports, ids: (f"About {', '.join(ids)}.",))
+        machine.probes = SimpleNamespace(reports={})
         return device_notes.busy(vendor, machine, Surroundings(others=others))
 
     taken = held(replace(OTHER, memory=None), exclusive=True)

@@ -87,8 +87,14 @@ def test_a_refusal_is_one_message_without_a_traceback(kernel):
 
 
 def test_help_has_examples_and_every_demo(kernel):
-    text = kernel.run("%accel help").text
-    assert all(word in text for word in ("%accel pin 0,2", "%accel verify", *simulations()))
+    assert "%accel verify" in kernel.run("%accel help").text
+    assert "%accel pin 0,2" in kernel.run("%accel help pin").text
+    assert ", ".join(simulations()) in kernel.run("%accel help demo").text
+
+
+def test_the_command_line_leaves_a_kernel_its_own_words(kernel):
+    kernel.attempt("%run -m accel_widget --version")
+    assert "\n%accel pin 0,1\n" in kernel.refusal("%accel pin")
 
 
 def test_bad_settings_are_rejected(kernel):

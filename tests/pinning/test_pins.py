@@ -124,7 +124,7 @@ def test_a_pin_binds_shell_commands_and_warns_of_a_holder(machine, start_kernel)
     machine.set("nvidia:1", used=9 * GIB, compute=f"{pid}:{9 * GIB}")
     kernel = start_kernel()
     reply = kernel.run("%accel pin 1").text
-    assert "Set CUDA_VISIBLE_DEVICES=1 and CUDA_DEVICE_ORDER=PCI_BUS_ID." in reply
+    assert "CUDA_VISIBLE_DEVICES is now 1, and CUDA_DEVICE_ORDER is PCI_BUS_ID." in reply
     assert f"Warning: nvidia:1 is busy, held by a child of sweep.ipynb (python, PID {pid}," in reply.replace(
         "python3", "python"
     )

@@ -34,7 +34,7 @@ def test_a_pin_changes_only_its_vendor_and_unpin_restores_all(clicks, launch):
 
 def test_amd_alone_sets_both_variables_and_the_reply_names_a_side_effect():
     assert Desk(AMD).pin(1).pin.variables == {"HIP_VISIBLE_DEVICES": "1", "CUDA_VISIBLE_DEVICES": "1"}
-    assert "HIP_VISIBLE_DEVICES=0,1" in str(Desk(nvidia(), AMD).pin("nvidia:none").reply)
+    assert "HIP_VISIBLE_DEVICES is 0,1" in str(Desk(nvidia(), AMD).pin("nvidia:none").reply)
 
 
 def test_a_gpu_pin_keeps_xlas_count_in_step():

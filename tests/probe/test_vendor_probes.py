@@ -147,7 +147,7 @@ class Bench:
 
     @property
     def messages(self):
-        return [finding.message.removeprefix("The probe of ") for finding in self.child.report.findings]
+        return [finding.message for finding in self.child.report.findings]
 
     @property
     def running(self):
@@ -192,7 +192,7 @@ def test_a_slow_boot_is_not_charged_to_the_driver(bench):
 
 def test_a_probe_that_never_boots_is_given_up(bench):
     bench.script = {"boot": HANG}
-    assert (bench.read(), bench.messages) == (TIMEOUT + 10, ["the Acme driver did not answer in 5 s."])
+    assert (bench.read(), bench.messages) == (TIMEOUT + 10, ["The Acme driver did not answer in 5 s."])
     assert (bench.running, bench.child.overdue) == ([], False)
 
 
@@ -200,21 +200,24 @@ def test_a_crash_while_booting_is_not_blamed_on_the_driver(warm):
     warm.child.stop()
     warm.script = {"boot": CRASH}
     warm.read()
-    assert (warm.states, warm.messages) == (["unknown"] * 4, ["the Acme devices failed (status -11)."])
+    assert (warm.states, warm.messages) == (
+        ["unknown"] * 4,
+        ["Reading the Acme devices failed (status -11)."],
+    )
 
 
 def test_a_probe_that_could_not_load_for_a_sample_is_tried_again_for_a_command(bench):
     bench.launch_error = OSError("being installed")
     bench.ask()
     bench.child.advance(bench.round, 0, TIMEOUT)
-    assert bench.messages == ["the Acme devices could not be started (being installed)."]
+    assert bench.messages == ["Reading the Acme devices could not start (being installed)."]
     bench.launch_error = None
     assert (bench.read(), bench.states) == (0, FREE)
 
 
 def test_a_probe_that_cannot_be_launched_is_a_finding(bench):
     bench.launch_error = OSError("no files")
-    assert (bench.read(), bench.messages) == (0, ["the Acme devices could not be started (no files)."])
+    assert (bench.read(), bench.messages) == (0, ["Reading the Acme devices could not start (no files)."])
 
 
 def test_a_slow_driver_start_is_no_fault(bench):
@@ -228,7 +231,7 @@ def test_a_slow_driver_start_is_no_fault(bench):
 
 def test_a_start_that_never_ends_is_overdue_and_then_given_up(bench):
     bench.script = {"start": HANG}
-    assert (bench.read(), bench.messages) == (5 * TIMEOUT, ["the Acme driver did not answer in 25 s."])
+    assert (bench.read(), bench.messages) == (5 * TIMEOUT, ["The Acme driver did not answer in 25 s."])
     assert (bench.child.overdue, bench.child.is_starting, len(bench.running)) == (True, False, 1)
     assert bench.read() == 0
     bench.wait(1000, until=lambda: not bench.running)
@@ -315,7 +318,7 @@ def test_a_library_gets_the_whole_timeout_and_is_then_left_out(bench):
 def test_a_crash_costs_its_device_and_no_wait(warm):
     warm.script = {2: CRASH}
     assert (warm.read(), warm.states) == (0, ["free", "free", "unavailable", "free"])
-    assert warm.messages == ["acme:2 crashed (status -11)."]
+    assert warm.messages == ["Reading acme:2 crashed (status -11)."]
 
 
 @pytest.mark.parametrize("step", ["start", 1])
@@ -352,7 +355,7 @@ def test_a_retry_that_never_starts_is_no_fault_of_a_driver_that_still_answers(wa
     warm.wait(2)
     assert (warm.read(), warm.child.is_starting) == (TIMEOUT, False)
     warm.wait(4 * TIMEOUT)
-    assert (warm.messages, warm.child.overdue) == (["acme:1 crashed (status -11)."], False)
+    assert (warm.messages, warm.child.overdue) == (["Reading acme:1 crashed (status -11)."], False)
     assert warm.running == [warm.probes[1]]
 
 
@@ -393,7 +396,7 @@ def test_no_probe_joins_one_that_is_stuck_in_the_drivers_start(bench):
     bench.read()
     bench.wait(1000)
     assert (bench.read(), len(bench.probes)) == (0, 1)
-    assert bench.messages == ["the Acme driver is stuck in the driver, and cannot be killed."]
+    assert bench.messages == ["The process that reads the Acme driver is stuck, and cannot be killed."]
 
 
 def test_at_most_four_unkillable_probes_are_left(bench):

@@ -11,7 +11,7 @@ SOURCE = CHECKOUT / "src/accel_widget"
 # Where findings and notes are worded, besides any other file that makes one.
 FOLDERS = ("vendors", "doctor", "frameworks", "probe", "pinning", "memory", "usage", "holders", "cluster")
 # These spell commands, or have the help of one host.
-FRONT_ENDS = ("text", "ui")
+FRONT_ENDS = ("text", "ipython", "cli")
 MAKES_ONE = re.compile(r"\b(Finding|Note|Advice|then_restart)\(")
 COMMAND = re.compile(
     r"%(pip|accel|env|config) |(?<![\w%-])(pip3?|conda|apt|apt-get) (un)?install "
@@ -26,7 +26,8 @@ def texts(tree):
     match tree:
         case ast.Expr(ast.Constant()) | ast.Call(ast.Attribute(ast.Name("re"))):
             return
-        case ast.Call(ast.Name("KnownError" | "terminal" | "python")):
+        # A ToolError says which of our own calls went wrong, and advises nothing.
+        case ast.Call(ast.Name("KnownError" | "ToolError" | "terminal" | "python" | "metric_failed")):
             return
         case ast.Constant(str(text)):
             yield tree.lineno, text

@@ -21,9 +21,16 @@ pytestmark = pytest.mark.slow
 AWKWARD = ["", "0,1", "a b", " a", "$HOME", "{sys}", "it's", '"a"', "a\\b", "*;a#b", "`id`", "模型", "a=b"]
 DEVICES = ["nvidia:0,1-2", f"{uuid_of('nvidia:2')},0"]
 # For the arguments and options that the source works out. No process has that PID.
-VALUES = {"pin": DEVICES, "stop": [2**22 + 1], "count": [2], "min_free": ["1.5GiB"], "device": ["cpu"]}
-# Only the note under a cell advises it.
-ONLY_IN_A_CELL = ("vars",)
+VALUES = {
+    "pin": DEVICES,
+    "stop": [2**22 + 1],
+    "count": [2],
+    "min_free": ["1.5GiB"],
+    "device": ["cpu"],
+    "help": ["pin"],
+}
+# Only the magic, or the note under a cell, advises them.
+ONLY_IN_A_CELL = ("vars", "help")
 SAY = "import json, os; print(json.dumps([os.environ.get(name) for name in {names}]))"
 
 

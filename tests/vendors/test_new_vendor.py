@@ -29,8 +29,8 @@ def test_it_gets_cards_and_a_pin_that_can_be_too_late(acme, machine, start_kerne
     widget = kernel.run("%accel").widget
     cards = kernel.frame()["view"]["cards"]
     assert [(card["id"], card["state"], card["gauge"]["figure"]) for card in cards] == [
-        ("acme:0", "busy", "12.0 GiB"),
-        ("acme:1", "free", "16.0 GiB"),
+        ("acme:0", "busy", "12.0"),
+        ("acme:1", "free", "16.0"),
     ]
     assert "Pinned acme:1 as apu:0." in kernel.press(widget, "Pin a free device")["answer"]["text"]
     assert kernel.variable("ACME_VISIBLE") == "1"

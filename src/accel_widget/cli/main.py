@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from accel_widget import log
 from accel_widget.probe.launch import early_probes
-from accel_widget.text.host import declare_host
+from accel_widget.text.host import declare_host, running_shell
 
 # A shell's statuses for Ctrl-C and for a closed pipe.
 _INTERRUPTED, _READER_GONE = 130, 141
@@ -45,7 +45,8 @@ def _drop_output() -> None:
 
 def _run(argv: Sequence[str] | None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    declare_host("run" if list(argv[:1]) == ["run"] else "shell")
+    if running_shell() is None:  # `%run -m accel_widget` leaves a kernel its own words.
+        declare_host("run" if list(argv[:1]) == ["run"] else "shell")
     gc.disable()  # Imports make no garbage.
     with early_probes() as probes:
         from accel_widget.cli.dispatch import dispatch

@@ -7,13 +7,12 @@ import sys
 from csv import DictWriter
 from json import dumps
 
-from IPython.core.error import UsageError
 from IPython.display import display
 
 from accel_widget.session.kernel import session
-from accel_widget.text.advice import Advice, setting
+from accel_widget.text.advice import Advice, python, setting
 from accel_widget.text.html import NO_MATH, as_html
-from accel_widget.text.reply import as_text
+from accel_widget.text.reply import MistakeError, as_text
 from accel_widget.usage.documents import History, history_of
 from accel_widget.usage.record import UsageRecord
 from accel_widget.views.history_charts import chart_as_html, chart_as_text, charts_of
@@ -83,11 +82,13 @@ def _print_whole(text: str, kind: str) -> None:
     goes_to_jupyter = hasattr(sys.stdout, "pub_thread")
     # It travels as a JSON string, in which quotes and line ends count twice.
     if goes_to_jupyter and len(dumps(text)) > _MOST_PRINTED:
-        raise UsageError(
-            f"This history is {len(text) / 1e6:.1f} MB of {kind.upper()}, too much for Jupyter to show. "
-            "accel_widget.history() has it as data. To save it as a file, run:\n"
-            "import contextlib\n"
-            f'with open("history.{kind}", "w") as file, contextlib.redirect_stdout(file):\n'
-            f"    %accel history --{kind}"
+        size = f"This history is {len(text) / 1e6:.1f} MB of {kind.upper()}, too much for Jupyter to show."
+        raise MistakeError(
+            Advice(
+                f"{size} accel_widget.history() has it as data. To save it as a file, run:",
+                python("import contextlib"),
+                python(f'with open("history.{kind}", "w") as file, contextlib.redirect_stdout(file):'),
+                python(f"    %accel history --{kind}"),
+            )
         )
     print(text, end="")

@@ -1,1 +1,1 @@
-"""Why code cannot use a device: checks of the frameworks, the report, and the notes under errors."""
+"""Why code cannot use a device: checks of the frameworks, and the report."""

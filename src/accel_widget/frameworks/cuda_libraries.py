@@ -119,8 +119,10 @@ def shadowing(cuda: int, installed: Sequence[Wheel], environ: Mapping[str, str])
 
 def path_fix(path: Sequence[str]) -> Message:
     """%env comes too late, since the loader reads its path when a process starts."""
-    command = f"export {libraries.PATH}={shlex.quote(':'.join(path))}" if path else f"unset {libraries.PATH}"
-    return Advice("Run this in a terminal, and start Jupyter or your program from there:", terminal(command))
+    command = terminal(f"unset {libraries.PATH}")
+    if path:
+        command = terminal(f"export {libraries.PATH}={shlex.quote(':'.join(path))}")
+    return Advice("Run this in a terminal, and start Jupyter or your program from there:", command)
 
 
 def suspects(title: str, cuda: int, environ: Mapping[str, str], said: str) -> Iterator[Finding]:

@@ -41,7 +41,7 @@ def crash(status: int | None) -> Cause:
 
 def no_start(error: OSError) -> Cause:
     fix = f"It is tried again by itself. If {this_kernel()} has run out of files or processes, release some."
-    return Cause("probe-failed", f"could not be started ({error})", fix, is_ours=True)
+    return Cause("probe-failed", f"could not start ({error})", fix, is_ours=True)
 
 
 def own_failure(reason: str) -> Cause:
@@ -59,8 +59,9 @@ UPGRADED = Cause(
 )
 UNKILLABLE = Cause(
     "timeout",
-    "is stuck in the driver, and cannot be stopped",
+    "is stuck, and cannot be killed",
     "It is not tried again until that ends. dmesg may say what is wrong; the machine may need a reboot.",
+    subject="The process that reads ",
 )
 
 
