@@ -91,7 +91,7 @@ class Finding:
     severity: Severity
     device: str | None = field(kw_only=True)
     message: str
-    fix: str
+    fix: str = field(init=False)
     command: str | None = field(init=False)
     advice: Advice = field(repr=False, kw_only=True)
 

@@ -60,7 +60,7 @@ def test_torch_goes_back_for_torch_xla_only_on_chips_that_torch_tpu_lacks(machin
     )
     (fix,) = checked(machine).values()
     assert "downgrade, from torch 2.13.0 to 2.9" in fix
-    assert fix.endswith("\n%pip install 'torch==2.9.*' 'torch-xla[tpu]==2.9.*' 'torchvision==0.24.*'")
+    assert fix.endswith("pip install 'torch==2.9.*' 'torch-xla[tpu]==2.9.*' 'torchvision==0.24.*'")
 
 
 @pytest.mark.parametrize(

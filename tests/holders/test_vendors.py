@@ -67,7 +67,8 @@ def test_a_holder_is_described_and_stopped(machine, hold, outcome):
     code = (
         "from accel_widget.holders import stopping; stopping._TO_RELEASE = 0\n"
         "from accel_widget.commands.stop import stop\n"
-        f"import sys; sys.stderr = sys.stdout; stop('{pid}', yes=True, kill=False)"
+        f"try: stop('{pid}', yes=True)\n"
+        "except stopping.StopError as error: print(error)"
     )
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))

@@ -200,10 +200,8 @@ def test_a_crash_while_booting_is_not_blamed_on_the_driver(warm):
     warm.child.stop()
     warm.script = {"boot": CRASH}
     warm.read()
-    assert (warm.states, warm.messages) == (
-        ["unknown"] * 4,
-        ["Reading the Acme devices failed (status -11)."],
-    )
+    assert warm.states == ["unknown"] * 4
+    assert warm.messages == ["Reading the Acme devices failed (status -11)."]
 
 
 def test_a_probe_that_could_not_load_for_a_sample_is_tried_again_for_a_command(bench):

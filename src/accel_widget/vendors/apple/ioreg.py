@@ -36,7 +36,7 @@ def parse(output: str) -> Gpu | None:
         log.swallowed()
         entries = None
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
-        raise tools.ToolError(f"ioreg printed something other than a property list ({output[:60]!r})")
+        raise tools.ToolError(f"ioreg's output is something other than a property list ({output[:60]!r})")
     for entry in entries:
         kind, name, figures = (entry.get(key) for key in ("IOClass", "model", "PerformanceStatistics"))
         if isinstance(kind, str) and kind.startswith("AGXAccelerator"):

@@ -64,7 +64,7 @@ class AscendReader:
                 log.swallowed()
                 return str(error)
             if not keys <= set(places):
-                return "npu-smi info -m leaves out a chip"
+                return "npu-smi's table of ids leaves out a chip"
             self._places, self._mapped = places, (keys, set(nodes))
         return None
 
