@@ -17,7 +17,7 @@ function render(link: Link, el: HTMLElement): () => void {
   const snapshot = `.${CSS.escape(link.frame.snapshotClass)}`;
   const hiding = `${snapshot}{display:none}.jp-OutputArea-child:has(${snapshot}):not(:has(.accel)){display:none}`;
   el.append(h("style", {}, hiding));
-  const unmount = link.view.cluster ? mountCluster(link, el) : mount(link, el);
+  const unmount = "cluster" in link.view ? mountCluster(link, el) : mount(link, el);
   return () => {
     unmount();
     el.replaceChildren();

@@ -82,7 +82,7 @@ export function liveness(link: Link): [label: string, explanation: string] {
 function drawHeader(view: View, link: Link): Element {
   const [label, explanation] = liveness(link);
   const count = link.liveness !== "disconnected" && countFree(view);
-  const host = [link.frame.activity.cpu, view.ram].filter(Boolean).join(" · ");
+  const host = [link.frame.activity?.cpu, view.ram].filter(Boolean).join(" · ");
   const summary = explanation || view.summary.join(" · ");
   return h(
     "header",

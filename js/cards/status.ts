@@ -33,8 +33,9 @@ const WITHOUT_KERNEL = {
 };
 
 /** The link's view, less all that ended with its kernel. */
-export function currentView({ view, liveness }: Link): View {
-  if (liveness !== "disconnected") return view;
+export function currentView(link: Link): View {
+  const view = link.view as View;
+  if (link.liveness !== "disconnected") return view;
   const cards = view.cards.map((card) => ({ ...card, ...WITHOUT_KERNEL }));
   return { ...view, cards, findings: [], joined: null, changes: [], to_copy: [], buttons: [] };
 }

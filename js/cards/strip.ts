@@ -23,7 +23,8 @@ export interface Source {
 }
 
 /** A live widget comes before one whose kernel has gone, and a real one before a demo. */
-const rank = ({ link }: Source) => (link.liveness === "disconnected" ? 0 : link.view.simulated ? 1 : 2);
+const rank = ({ link }: Source) =>
+  link.liveness === "disconnected" ? 0 : currentView(link).simulated ? 1 : 2;
 
 export class Strip {
   private readonly sources = new Set<Source>();

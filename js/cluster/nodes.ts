@@ -6,7 +6,7 @@ import { liveness } from "../cards/layout";
 import { drawFinding, drawNotice, drawParagraph } from "../cards/notices";
 import { faultOf, isAbout, isMismatch, stateOf } from "../cards/status";
 import { type Child, h, percent } from "../dom";
-import type { Card, Cluster, ClusterNode, RemoteCard, Tallies } from "../link/frame";
+import type { Card, Cluster, ClusterNode, ClusterView, RemoteCard, Tallies } from "../link/frame";
 import type { Link } from "../link/link";
 
 // With up to this many cards, all nodes are open at first. With more, only the first one is.
@@ -38,7 +38,7 @@ export interface ClusterViewState {
 }
 
 export function drawCluster(link: Link, state: ClusterViewState): Element {
-  const cluster = link.view.cluster as Cluster;
+  const { cluster } = link.view as ClusterView;
   const isSmall = cluster.nodes.reduce((count, node) => count + node.cards.length, 0) <= OPEN_CARDS;
   const first = cluster.nodes.find((node) => node.cards.length > 0);
   const nodes = cluster.nodes.map((node) => {

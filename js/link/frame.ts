@@ -128,6 +128,12 @@ export interface Cluster {
   every: number;
 }
 
+export interface ClusterView {
+  serial: number;
+  cluster: Cluster;
+}
+
+/** This machine. */
 export interface View {
   serial: number;
   summary: string[];
@@ -136,15 +142,13 @@ export interface View {
   empty_message: string | null;
   /** It has the command that shows the cluster. */
   joined: Paragraph | null;
-  /** Only in the view of a cluster, which has none of this machine's cards. */
-  cluster?: Cluster;
   cards: Card[];
   findings: Finding[];
   magics: string[];
   to_copy: string[];
   changes: string[];
-  /** What to say once the kernel has gone. A cluster has none. */
-  after_the_end?: Paragraph;
+  /** What to say once the kernel has gone. */
+  after_the_end: Paragraph;
   buttons: Button[];
 }
 
@@ -218,6 +222,7 @@ export interface Frame {
   snapshotClass: string;
   answer: Answer | null;
   viewSerial: number;
-  activity: Activity;
+  /** A cluster has none. */
+  activity?: Activity;
   news: TimelineData;
 }

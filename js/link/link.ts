@@ -5,7 +5,7 @@
 
 import type { AnyModel } from "@anywidget/types";
 import { Delivery } from "./delivery";
-import type { Answer, Button, Frame, Paragraph, TimelineData, View } from "./frame";
+import type { Answer, Button, ClusterView, Frame, Paragraph, TimelineData, View } from "./frame";
 import { History } from "./history";
 
 export type Model = AnyModel<{ _view: string; _frame: string; _timeline: string; _busy: boolean }>;
@@ -40,7 +40,7 @@ const uniqueId = () => Math.random().toString(36).slice(2);
 export class Link {
   frame: SentFrame;
   /** The cards, with the activity of the last frame. */
-  view: View;
+  view: View | ClusterView;
   readonly history = new History();
   /** `target` is what was clicked: a device's id, or the kind of a button that has no device. */
   answer: (Answer & { target: string }) | null = null;
@@ -60,7 +60,7 @@ export class Link {
   private resendAskedAt = 0;
   private answerSerial = 0;
   /** The last that the kernel sent. The cards come just ahead of their frame, and are shown with it. */
-  private readonly sent: { view: View; viewText: string; timelineText: string };
+  private readonly sent: { view: View | ClusterView; viewText: string; timelineText: string };
 
   constructor(private readonly model: Model) {
     this.frame = JSON.parse(model.get("_frame"));
@@ -195,6 +195,10 @@ export class Link {
   private showCards(): void {
     const { view } = this.sent;
     const { activity } = this.frame;
+    if ("cluster" in view || "cluster" in this.view || !activity) {
+      this.view = view;
+      return;
+    }
     const pins = ({ magics, changes }: View) => String([magics, changes]);
     // An answer speaks of a pin that a cell or another view has since changed, unless these are its own cards.
     if (pins(view) !== pins(this.view) && view.serial > this.answerSerial) this.answer = null;

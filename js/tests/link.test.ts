@@ -1,6 +1,6 @@
 import { deepEqual, equal } from "node:assert/strict";
 import { test } from "node:test";
-import type { TimelineData } from "../link/frame";
+import type { TimelineData, View } from "../link/frame";
 import { frame, NOTHING } from "./model";
 import { GPU_0, GPU_1, livePage, Page, pausedPage, pollingPage } from "./page";
 
@@ -563,7 +563,7 @@ test("an answer outlasts the late arrival of its own cards", () => {
     answer: { id, tone: "info", paragraphs: [{ style: "plain", lead: "", text: "Pinned", commands: [] }] },
   });
   page.model.deliverView(cards(1, "%accel pin 0").view);
-  deepEqual([page.shown.answer, page.link.view.magics], ["Pinned", ["%accel pin 0"]]);
+  deepEqual([page.shown.answer, (page.link.view as View).magics], ["Pinned", ["%accel pin 0"]]);
 });
 
 test("missed news is asked for, and the cards stay live meanwhile", () => {
@@ -599,9 +599,9 @@ test("a polled frame brings the news that the host dropped", () => {
 
 test("a frame parses neither the cards nor the timeline again", () => {
   const page = livePage();
-  const { findings } = page.link.view;
+  const { findings } = page.link.view as View;
   const { points } = page.link.history;
   page.pushFor(3);
-  equal(page.link.view.findings, findings);
+  equal((page.link.view as View).findings, findings);
   equal(page.link.history.points, points);
 });

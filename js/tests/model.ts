@@ -36,6 +36,7 @@ export function frame(fields: Partial<Frame> = {}): Frame {
       simulated: false,
       empty_message: null,
       joined: null,
+      after_the_end: { style: "plain", lead: "", text: "", commands: [] },
       cards: [],
       findings: [],
       magics: [],

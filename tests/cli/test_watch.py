@@ -11,9 +11,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from accel_widget.cli.watch_table import Space, table
+from accel_widget.cli import watch_table
+from accel_widget.cli.watch_table import Space
 from accel_widget.demo.machine import DemoSession
 from accel_widget.vendors import VENDORS
+from accel_widget.views.activity import activity
 from accel_widget.views.machine import build_view
 
 from rig import GIB, until
@@ -22,6 +24,7 @@ from rig.terminal import Terminal
 
 WATCH = [sys.executable, "-m", "accel_widget", "watch"]
 QUICK = {"ACCEL_WIDGET_INTERVAL": "0.3"}
+DEMO = DemoSession(VENDORS["nvidia"].simulations["nvidia"]).refresh()
 COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -33,9 +36,13 @@ def row(lines, id_):
     return next((line for line in lines if line.startswith(id_)), "")
 
 
+def table(view, space):
+    return watch_table.table(view, activity(DEMO.probes), {}, space)
+
+
 @pytest.fixture
 def view():
-    view = build_view(DemoSession(VENDORS["nvidia"].simulations["nvidia"]).refresh())
+    view = build_view(DEMO)
     view["cards"][0]["remarks"] = (f"pinned by {'模型' * 40}\x1b[2J.ipynb",)
     view["findings"] = [{"severity": "error", "message": "It is broken. " * 30, "fix": "Mend it."}]
     return view

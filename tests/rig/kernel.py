@@ -43,6 +43,8 @@ def buttons(frame):
 def _with_view(frame, view):
     """As js/link/link.ts puts them together. A card gets its load as a number, and advice its plain text."""
     assert view["serial"] == frame["viewSerial"]
+    if "cluster" in view:
+        return frame | {"view": view}
     for card in view["cards"]:
         card["metrics"] = frame["activity"]["metrics"].get(card["id"], [])
         load = re.match(r"(\d+)% load", "".join(card["metrics"]))

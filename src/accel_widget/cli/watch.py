@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import select
 import shutil
@@ -12,12 +11,11 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn
 
 from accel_widget import log
 from accel_widget.cli.watch_table import Space, table
 from accel_widget.session.kernel import session
-from accel_widget.views.machine import View
 from accel_widget.widget.frames import Frames
 
 
@@ -28,55 +26,37 @@ def watch() -> int:
     if sys.stdout is None:
         return 0
     is_screen = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
-    return _on_screen(_Views()) if is_screen else _one_after_another(_Views())
+    frames = Frames(session(), session().refresh(wait_for_start=False), session().others.watcher)
+    draw = _on_screen if is_screen else _one_after_another
+    return draw(frames)
 
 
-class _Views:
-    """As in the widget, the cards are built when they change, and each frame brings the activity."""
-
-    def __init__(self) -> None:
-        self._frames = Frames(session(), session().refresh(wait_for_start=False), session().others.watcher)
-        self._serial = None
-
-    def next(self) -> View:
-        frame, supervisor = self._frames.next(), session().supervisor
-        if frame["viewSerial"] != self._serial:
-            self._serial, self._view = frame["viewSerial"], cast(View, json.loads(self._frames.view_json))
-            for card in self._view["cards"]:
-                _add_statuses(card)
-        view, activity = self._view, frame["activity"]
-        view["ram"] = " · ".join(filter(None, (activity["cpu"], activity["ram"])))
-        for card in view["cards"]:
-            card["metrics"] = activity["metrics"].get(card["id"], ())
-        if supervisor.vendors and not supervisor.reports and view["cards"]:
-            # A slow driver has started, and has yet to list its devices. This is no machine without any.
-            return {**view, "cards": (), "empty_message": "Reading the devices…"}
-        return view
+def _next_table(frames: Frames, space: Space) -> list[str]:
+    activity, supervisor = frames.next()["activity"], session().supervisor
+    view = frames.view
+    if supervisor.vendors and not supervisor.reports and view["cards"]:
+        # A slow driver has started, and has yet to list its devices. This is no machine without any.
+        view = {**view, "cards": (), "empty_message": "Reading the devices…"}
+    statuses = {holder["pid"]: holder["status"] for holders in frames.holders.values() for holder in holders}
+    return table(view, activity, statuses, space)
 
 
-def _add_statuses(card: Any) -> None:
-    """Whether a holder is idle or orphaned, which the widget has in its panel."""
-    statuses = {holder["pid"]: holder["status"] for holder in card["holders"]}
-    for share in card["shares"]:
-        share["detail"] = " · ".join(filter(None, (share["detail"], statuses.get(share["pid"]))))
-
-
-def _on_screen(views: _Views) -> int:
+def _on_screen(frames: Frames) -> int:
     has_colour, status = not os.environ.get("NO_COLOR"), None
     with Screen() as screen:
         _listen(screen.wake)
         while status is None:
-            screen.draw(table(views.next(), Space(*_size(), has_colour, _is_unicode())))
+            screen.draw(_next_table(frames, Space(*_size(), has_colour, _is_unicode())))
             status = screen.wait()
     return status
 
 
-def _one_after_another(views: _Views) -> NoReturn:
+def _one_after_another(frames: Frames) -> NoReturn:
     is_due = threading.Event()
     _listen(is_due.set)
     while True:
         width = _size()[0] if sys.stdout.isatty() else shutil.get_terminal_size((0, 0)).columns
-        lines = table(views.next(), Space(width or None, None, False, _is_unicode()))
+        lines = _next_table(frames, Space(width or None, None, False, _is_unicode()))
         print(*lines, "", sep="\n", flush=True)
         time.sleep(session().settings.interval / 2)  # Frames come close together as the probes start.
         is_due.clear()

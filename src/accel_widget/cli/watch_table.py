@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import textwrap
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from accel_widget.text.outside import clipped, printable
 from accel_widget.text.outside import width as text_width
+from accel_widget.views.activity import Activity
 from accel_widget.views.info import availability, holder_name, holder_shares, now
 from accel_widget.views.machine import Card, Gauge, View
 
@@ -38,34 +39,37 @@ class _Line(NamedTuple):
     end: int | None = None
 
 
-def table(view: View, space: Space) -> list[str]:
+def table(view: View, activity: Activity, statuses: Mapping[int, str], space: Space) -> list[str]:
+    """`statuses` says, by PID, whether a holder is idle or orphaned."""
     width, cards = space.width or 10_000, view["cards"]
-    header, *rows = _rows(cards, width)
-    top = [_title(view, width, is_dated=space.height is None), *([header] if cards else [])]
+    header, *rows = _rows(cards, activity, width)
+    top = [_title(view, activity, width, is_dated=space.height is None), *([header] if cards else [])]
     notices = _notices(view, width)
     room = (space.height or 1_000_000) - len(top)
     # The devices come before the notices, but a fault is never left without a line.
     notices = _cut(notices, max(room - len(rows), min(room // 4, 3), 1), "lines: see accel-widget doctor")
     room -= len(notices)
-    body = _cut(rows, room, "devices") if len(rows) > room else _with_holders(rows, cards, room, width)
+    body = (
+        _cut(rows, room, "devices") if len(rows) > room else _with_holders(rows, cards, statuses, room, width)
+    )
     return [_drawn(line, space) for line in [*top, *body, *notices][: space.height]]
 
 
-def _title(view: View, width: int, *, is_dated: bool) -> _Line:
+def _title(view: View, activity: Activity, width: int, *, is_dated: bool) -> _Line:
     """In a log, a table outlasts its day."""
     clock = now() if is_dated else time.strftime("%H:%M:%S")
-    summary, models = view["summary"], view["models"]
+    summary, models, host = view["summary"], view["models"], (activity["cpu"], activity["ram"])
     # The models go together, since some of them would pass for the whole machine.
-    for parts in ([*summary, view["ram"]], [*models, view["ram"]], models, []):
+    for parts in ([*summary, *host], [*models, *host], models, []):
         if len(text := " · ".join(filter(None, (clock, *parts)))) <= width:
             break
     return _Line(text, _BOLD)
 
 
-def _rows(cards: Sequence[Card], width: int) -> list[_Line]:
+def _rows(cards: Sequence[Card], activity: Activity, width: int) -> list[_Line]:
     """The header, and a row for each device."""
     states = [_state(card) for card in cards]
-    metrics = [(*card["metrics"], "", "", "") for card in cards]
+    metrics = [(*activity["metrics"].get(card["id"], ()), "", "", "") for card in cards]
     columns = {
         "id": ["Device", *(card["id"] for card in cards)],
         "name": ["Name", *(card["name"] for card in cards)],
@@ -113,9 +117,11 @@ def _bar(gauge: Gauge, width: int) -> str:
     return ("█" * min(round(width * gauge["used"] / gauge["total"]), width)).ljust(width, "░")
 
 
-def _with_holders(rows: Sequence[_Line], cards: Sequence[Card], room: int, width: int) -> list[_Line]:
+def _with_holders(
+    rows: Sequence[_Line], cards: Sequence[Card], statuses: Mapping[int, str], room: int, width: int
+) -> list[_Line]:
     """Each holder on a line, else those of a device on one, else on one for as many devices as fit."""
-    below = [_each_on_a_line(card, width - len(_GAP)) for card in cards]
+    below = [_each_on_a_line(card, statuses, width - len(_GAP)) for card in cards]
     room -= len(rows)
     is_crowded = sum(map(len, below)) > room
     lines = []
@@ -126,8 +132,11 @@ def _with_holders(rows: Sequence[_Line], cards: Sequence[Card], room: int, width
     return lines
 
 
-def _each_on_a_line(card: Card, width: int) -> list[str]:
-    holders = [_keeping_size(holder_name(share), share["size"], width) for share in holder_shares(card)]
+def _each_on_a_line(card: Card, statuses: Mapping[int, str], width: int) -> list[str]:
+    holders = []
+    for share in holder_shares(card):
+        detail = " · ".join(filter(None, (share["detail"], statuses.get(share["pid"] or 0))))
+        holders.append(_keeping_size(holder_name({**share, "detail": detail}), share["size"], width))
     return [*holders, *_remarks(card)]
 
 

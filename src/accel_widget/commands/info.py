@@ -6,7 +6,6 @@ from accel_widget.commands.output import show
 from accel_widget.session.kernel import session
 from accel_widget.text.host import current_host
 from accel_widget.views.info import machine_info, snapshot_as_json
-from accel_widget.views.machine import build_view
 
 
 def info(*, json: bool = False) -> None:
@@ -15,4 +14,4 @@ def info(*, json: bool = False) -> None:
     if json:
         print(snapshot_as_json(machine.snapshot))
     else:
-        show(machine_info(build_view(machine)))
+        show(machine_info(machine))

@@ -15,7 +15,8 @@ from accel_widget.failures.note import Note, Surroundings
 from accel_widget.failures.past_cells import Cell, Failure, past_cells
 from accel_widget.frameworks.contract import ASK_THE_DOCTOR, Pool
 from accel_widget.model import PinError
-from accel_widget.session.cell_events import CellEvents, is_inside_cell
+from accel_widget.session.cell_events import is_inside_cell
+from accel_widget.session.hooks import hooks_of
 from accel_widget.session.kernel import session
 from accel_widget.state import MachineState
 from accel_widget.text.html import note_as_html
@@ -103,7 +104,7 @@ class ErrorNotes:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self._pid = os.getpid()
-        self._events = CellEvents(shell, self._before_cell, self._after_cell)
+        self._hooks = hooks_of(session())
         self._attached = False
         self._watcher = _CellWatcher()
         self._command: str | None = None
@@ -113,14 +114,16 @@ class ErrorNotes:
 
     def attach(self) -> None:
         if not self._attached:
-            self._events.register()
+            self._hooks.before_cell.append(self._before_cell)
+            self._hooks.after_cell.append(self._after_cell)
             self._attached = True
             with log.suppress(Exception):
                 self._watcher.begin()
 
     def detach(self) -> None:
         if self._attached:
-            self._events.unregister()
+            self._hooks.before_cell.remove(self._before_cell)
+            self._hooks.after_cell.remove(self._after_cell)
             self._attached = False
             self._new_exit_code()
 

@@ -70,7 +70,7 @@ def load(shell: Any, probes: EarlyProbes) -> None:
     cell_magic.register(shell)
     completion.attach(shell)
     hooks_of(session()).attach(shell, probes)
-    magics.notes.attach()  # After the hooks, so that the time to write a note is not the cell's.
+    magics.notes.attach()  # Its hooks come last, so that the time to write a note is not the cell's.
 
 
 def unload(shell: Any) -> None:

@@ -8,18 +8,19 @@ from __future__ import annotations
 
 import ast
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from accel_widget import interrupts, log
 
 _SHELL = "IPython.core.interactiveshell"
+_Hook = Callable[[Any], None]
 
 
 class CellEvents:
-    """One pair of hooks. `before` gets IPython's `info`, and `after` its `result`."""
+    """Our one pair of IPython's hooks. Those `before` get its `info`, and those `after` its `result`."""
 
-    def __init__(self, shell: Any, before: Callable[[Any], None], after: Callable[[Any], None]) -> None:
+    def __init__(self, shell: Any, before: Sequence[_Hook], after: Sequence[_Hook]) -> None:
         self._shell, self._before, self._after = shell, before, after
         self._is_interrupted = False  # Until the outermost cell has failed for it.
 
@@ -33,7 +34,7 @@ class CellEvents:
 
     def _before_cell(self, info: Any = None) -> None:
         try:
-            _run([self._before], info)
+            _run([*self._before], info)
         except KeyboardInterrupt:
             log.swallowed()
             self._is_interrupted = True
@@ -41,7 +42,7 @@ class CellEvents:
 
     def _after_cell(self, result: Any = None) -> None:
         # Each step leaves the list as it runs, so that none is repeated after an Interrupt.
-        due = [self._let_cells_run, self._after]
+        due = [self._let_cells_run, *self._after]
         try:
             _run(due, result)
         except KeyboardInterrupt:
@@ -55,7 +56,7 @@ class CellEvents:
             self._shell.ast_transformers.remove(_INTERRUPT)
 
     @interrupts.held
-    def _fail(self, due: list[Callable[[Any], None]], result: Any) -> None:
+    def _fail(self, due: list[_Hook], result: Any) -> None:
         # %%capture and %run carry on after a cell of theirs that fails.
         self._is_interrupted = is_inside_cell()
         if result is not None and result.success:
@@ -66,7 +67,7 @@ class CellEvents:
 
 
 @interrupts.held
-def _run(due: list[Callable[[Any], None]], argument: Any) -> None:
+def _run(due: list[_Hook], argument: Any) -> None:
     # The handler may be one that the cell has left behind, or ipykernel's for a cell that awaits.
     interrupts.raise_whatever_the_handler()
     while due:

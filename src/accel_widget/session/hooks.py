@@ -38,6 +38,9 @@ class Hooks:
         # Told on the main thread, around each cell, whether one is running.
         self.listeners: set[Callable[[bool], None]] = set()
         self.show_usage: Callable[[Usage], None] = lambda usage: None
+        # Called in turn around each cell, with IPython's `info` and `result`. A front end adds its own.
+        self.before_cell: list[Callable[[Any], None]] = [self._before_cell]
+        self.after_cell: list[Callable[[Any], None]] = [self._after_cell]
         self._cells = CellRecording(session)
         self._shell: Any = None
         self._events: CellEvents | None = None
@@ -63,7 +66,7 @@ class Hooks:
             warnings.warn(f"accel_widget ignores a setting: {error}", stacklevel=2)
         self._shell = shell
         shell.configurables.append(self._config)
-        self._events = CellEvents(shell, self._before_cell, self._after_cell)
+        self._events = CellEvents(shell, self.before_cell, self.after_cell)
         self._events.register()
         self._session.recorder.has_cells = True
         self._session.adopt(probes)

@@ -28,7 +28,7 @@ def activity(probes: ProbeResults) -> Activity:
     return Activity(
         cpu=None if host.load is None else f"CPU {host.load}%",
         ram=f"RAM {used_of(host.memory)}",
-        metrics=metrics or {HOST: host_metrics(host)},
+        metrics=metrics or {HOST: _host_metrics(host)},
     )
 
 
@@ -49,6 +49,6 @@ def device_metrics(device: Device) -> tuple[str, ...]:
     )
 
 
-def host_metrics(host: Host) -> tuple[str, ...]:
+def _host_metrics(host: Host) -> tuple[str, ...]:
     figures = ((host.load, "% load"), (host.threads, " threads"))
     return tuple(f"{figure}{unit}" for figure, unit in figures if figure is not None)

@@ -9,12 +9,11 @@ from typing import NamedTuple, TypedDict
 
 from accel_widget.cluster.engine import MOST_NODES, ClusterState, NodeState
 from accel_widget.cluster.reading import ASSIGNED_IDLE, UNASSIGNED_USE, DeviceUse, NodeReading
-from accel_widget.gauge import GaugePart
 from accel_widget.model import Device, Finding
 from accel_widget.text.reply import Block, Paragraph, heading, paragraph
 from accel_widget.views.activity import device_metrics, used_of
-from accel_widget.views.info import device_table, now
-from accel_widget.views.machine import Card, FindingView, Gauge, finding_view, gauge_of, short_name
+from accel_widget.views.info import device_row, device_table, now, state_cell
+from accel_widget.views.machine import CardFace, FindingView, finding_view, gauge_of, short_name
 from accel_widget.wording import count_cards
 
 # The first four are always in the summary, and the rest where there are any.
@@ -25,19 +24,10 @@ _MISMATCHES = {
 }
 
 
-class RemoteCard(TypedDict):
-    """Of a local card, what a device of another node has. There can be thousands in a frame."""
+class RemoteCard(CardFace):
+    """Its `state` can also be "assigned", "assigned, idle" or "not assigned", and its `note` says to whom."""
 
-    id: str
-    name: str
-    # Also "assigned, idle" or "not assigned".
-    state: str
-    gauge: Gauge
     metrics: tuple[str, ...]
-    shares: tuple[GaugePart, ...]
-    # To whom the engine has assigned it, or why to nobody.
-    note: str
-    outside: bool
 
 
 class NodeView(TypedDict):
@@ -217,7 +207,11 @@ def cluster_info(view: ClusterView, *, is_dated_above: bool = False) -> list[Blo
     for node, has_table in _with_room(view):
         about = heading(_name(node), _about(node, has_table))
         if has_table:
-            blocks += ["", about, device_table(_cards(node), "Assigned to")]
+            rows = [
+                device_row(card, card["metrics"], state_cell(card["state"]), card["note"])
+                for card in node["cards"]
+            ]
+            blocks += ["", about, device_table(rows, "Assigned to")]
             blocks += [finding["paragraph"] for finding in node["findings"]]
         else:
             blocks.append(about)
@@ -258,24 +252,3 @@ def _about(node: NodeView, has_table: bool) -> str:
         return node["reason"] or node["summary"]
     fault = next((f["message"] for f in node["findings"] if f["severity"] == "error"), None)
     return " · ".join(filter(None, (node["summary"], _counts(node), fault)))
-
-
-def _cards(node: NodeView) -> list[Card]:
-    return [_as_local(card) for card in node["cards"]]
-
-
-def _as_local(card: RemoteCard) -> Card:
-    return Card(
-        **card,
-        tooltip="",
-        pinned=False,
-        own=False,
-        shared=False,
-        late=False,
-        starting=False,
-        buttons=(),
-        after_restart=None,
-        remarks=(),
-        other="",
-        code=None,
-    )

@@ -1,4 +1,4 @@
-"""A view as the static table of `%accel info`, and a snapshot as JSON."""
+"""A machine as the static table of `%accel info`, and a snapshot as JSON."""
 
 from __future__ import annotations
 
@@ -9,9 +9,11 @@ from html import escape
 
 from accel_widget.gauge import GaugePart
 from accel_widget.model import Snapshot
+from accel_widget.state import MachineState
 from accel_widget.text.html import AMBER, BLUE, GREEN, GREY, RED
 from accel_widget.text.reply import Block, Column, Markup, Row, Table, heading
-from accel_widget.views.machine import Card, View
+from accel_widget.views.activity import activity
+from accel_widget.views.machine import Card, CardFace, build_view
 
 _GAUGE_BLOCKS = 20
 _COLOURS = {
@@ -33,12 +35,14 @@ def snapshot_as_json(snapshot: Snapshot) -> str:
     return json.dumps(snapshot.to_dict(), indent=2)
 
 
-def machine_info(view: View, *, is_dated_above: bool = False) -> list[Block]:
+def machine_info(machine: MachineState, *, is_dated_above: bool = False) -> list[Block]:
     """`is_dated_above` is for the table that stands in for live cards, under a notice with its age."""
+    view, figures = build_view(machine), activity(machine.probes)
     title = "Simulated accelerators" if view["simulated"] else "Accelerators"
-    facts = [*view["summary"], view["ram"], "" if is_dated_above else now()]
+    facts = [*view["summary"], figures["ram"], "" if is_dated_above else now()]
     blocks: list[Block] = [heading(title, " · ".join(filter(None, facts)))]
-    blocks.append(device_table(view["cards"], "In your code"))
+    rows = [_local_row(card, figures["metrics"][card["id"]]) for card in view["cards"]]
+    blocks.append(device_table(rows, "In your code"))
     if view["empty_message"]:
         blocks.append(view["empty_message"])
     blocks += [finding["paragraph"] for finding in view["findings"]]
@@ -49,14 +53,14 @@ def machine_info(view: View, *, is_dated_above: bool = False) -> list[Block]:
     return [*blocks, *view["changes"]]
 
 
-def device_table(cards: Sequence[Card], last_title: str) -> Table:
+def device_table(rows: Sequence[Row], last_title: str) -> Table:
     columns = (
         *map(Column, ("Device", "Name", "State", "Memory used")),
         Column("Activity", may_wrap=True),
         Column(last_title, may_wrap=True),
         Column("Holders", may_wrap=True, is_page_only=True),
     )
-    return Table(columns, [_row(card) for card in cards])
+    return Table(columns, rows)
 
 
 def availability(card: Card) -> str:
@@ -68,7 +72,7 @@ def availability(card: Card) -> str:
     return card["state"]
 
 
-def holder_shares(card: Card) -> list[GaugePart]:
+def holder_shares(card: CardFace) -> list[GaugePart]:
     if card["state"] == "host":
         return []
     return [share for share in card["shares"] if share["kind"] != "driver"]
@@ -80,28 +84,39 @@ def holder_name(share: GaugePart) -> str:
     return share["title"]
 
 
-def _row(card: Card) -> Row:
+def _local_row(card: Card, metrics: Sequence[str]) -> Row:
+    state, colour = state_cell(availability(card)), GREY
+    if card["pinned"]:
+        state, colour = state_cell(f"{availability(card)}, pinned", BLUE), BLUE
+    return device_row(card, metrics, state, _in_code(card), remarks=card["remarks"], gauge_colour=colour)
+
+
+def device_row(
+    card: CardFace,
+    metrics: Sequence[str],
+    state: Markup,
+    last: str | Markup,
+    *,
+    remarks: Sequence[str] = (),
+    gauge_colour: str = GREY,
+) -> Row:
     holders = [f"{holder_name(share)}: {share['size']}" for share in holder_shares(card)]
-    holders += card["remarks"]
-    metrics = (f'<span style="white-space:nowrap">{escape(metric)}</span>' for metric in card["metrics"])
+    holders += remarks
+    unbroken = (f'<span style="white-space:nowrap">{escape(metric)}</span>' for metric in metrics)
     cells = (
         Markup(card["id"], f"<b>{escape(card['id'])}</b>"),
         card["name"],
-        _state(card),
-        _memory(card),
-        Markup(", ".join(card["metrics"]), ", ".join(metrics)),
-        _in_code(card),
+        state,
+        _memory(card, gauge_colour),
+        Markup(", ".join(metrics), ", ".join(unbroken)),
+        last,
         Markup("", "<br>".join(map(escape, holders))),
     )
     return Row(cells, below=holders)
 
 
-def _state(card: Card) -> Markup:
-    state = availability(card)
-    colour = _COLOURS.get(state, GREY)
-    if card["pinned"]:
-        state, colour = f"{state}, pinned", BLUE
-    return Markup(state, f'<b style="color:{colour}">{state}</b>')
+def state_cell(state: str, colour: str | None = None) -> Markup:
+    return Markup(state, f'<b style="color:{colour or _COLOURS.get(state, GREY)}">{escape(state)}</b>')
 
 
 def _in_code(card: Card) -> Markup:
@@ -111,14 +126,13 @@ def _in_code(card: Card) -> Markup:
     return Markup(f"{card['code']} {card['note']}".strip(), html)
 
 
-def _memory(card: Card) -> str | Markup:
+def _memory(card: CardFace, colour: str) -> str | Markup:
     """The gauge is made of characters, which outlast a page that strips all styles."""
     used, total, text = card["gauge"]["used"], card["gauge"]["total"], card["gauge"]["text"]
     if used is None or not total:
         return text
     count = min(round(_GAUGE_BLOCKS * used / total), _GAUGE_BLOCKS)
     filled, empty = "█" * count, "░" * (_GAUGE_BLOCKS - count)
-    colour = BLUE if card["pinned"] else GREY
     meter = (
         f'<span role="meter" aria-label="{escape(card["id"])} memory" aria-valuemin="0" '
         f'aria-valuemax="{total}" aria-valuenow="{used}" aria-valuetext="{escape(text)}" '

@@ -23,7 +23,7 @@ from accel_widget.text.host import current_host, this_notebook
 from accel_widget.text.reply import Paragraph, paragraph
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DeviceReading
-from accel_widget.views.activity import device_metrics, host_metrics, used_of
+from accel_widget.views.activity import used_of
 from accel_widget.wording import GIB, count_cards, holder_title, listed, size, size_parts
 
 
@@ -43,19 +43,25 @@ class Gauge(TypedDict):
     text: str
 
 
-class Card(TypedDict):
+class CardFace(TypedDict):
+    """What is shown of any device, here or on a cluster's node."""
+
     id: str
     name: str
-    tooltip: str
     state: str
     gauge: Gauge
-    metrics: tuple[str, ...]
     shares: tuple[GaugePart, ...]
+    note: str
+    # Of this notebook's allocation, or of the node's.
+    outside: bool
+
+
+class Card(CardFace):
+    tooltip: str
     pinned: bool
     # Held by this notebook alone, or with others. Where that cannot be told, both are false.
     own: bool
     shared: bool
-    outside: bool
     late: bool
     starting: bool
     buttons: tuple[Button, ...]
@@ -66,7 +72,6 @@ class Card(TypedDict):
     # Who else holds it or has pinned it, in the few words that a narrow card has room for.
     other: str
     code: str | None
-    note: str
 
 
 class FindingView(TypedDict):
@@ -82,7 +87,6 @@ class View(TypedDict):
     # How many cards there are of each model, and with them the versions of their drivers.
     models: tuple[str, ...]
     summary: tuple[str, ...]
-    ram: str
     simulated: bool
     # The line for a machine that has no accelerator and no fault, or whose driver has yet to list them.
     empty_message: str | None
@@ -103,7 +107,6 @@ class View(TypedDict):
 def build_view(machine: MachineState) -> View:
     snapshot, states = machine.snapshot, machine.vendors
     cards = [card for state in states for card in _cards(state, machine)]
-    ram = snapshot.host_memory
     summary = [part for state in states for part in (*count_cards(state.devices), *state.report.versions)]
     if machine.xla_type:
         summary.append(f"XLA device: {machine.xla_type}")
@@ -112,7 +115,6 @@ def build_view(machine: MachineState) -> View:
     return View(
         models=tuple(models for state in states for models in count_cards(state.devices)),
         summary=tuple(summary),
-        ram=f"RAM {used_of(ram)}",
         simulated=snapshot.simulated,
         empty_message=_empty_message(machine, has_cluster=cluster is not None),
         joined=_about_cluster(cluster.engine) if cluster else None,
@@ -226,8 +228,6 @@ def _card(device: Device, state: VendorState, machine: MachineState, later: Afte
         tooltip="\n".join(filter(None, (device.name, device.uuid, device.pci))),
         state="split" if reading.split else device.state,
         gauge=gauge_of(device.memory),
-        # A slice has no sensors of its own.
-        metrics=() if parent else device_metrics(device),
         shares=shares,
         pinned=device.pinned,
         own=own,
@@ -291,7 +291,6 @@ def _host_card(machine: MachineState) -> Card:
         tooltip=host.processor,
         state="host",
         gauge=gauge_of(host.memory),
-        metrics=host_metrics(host),
         shares=(
             GaugePart(
                 kind="other",

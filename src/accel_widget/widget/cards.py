@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from IPython.core.getipython import get_ipython
 
 from accel_widget import log
-from accel_widget.demo.machine import DemoSession
 from accel_widget.session.kernel import Session, session
 from accel_widget.text.advice import Message
 from accel_widget.text.outside import printable
 from accel_widget.text.reply import Reply, ReplyError, as_text, paragraph
 from accel_widget.views.info import machine_info
-from accel_widget.views.machine import build_view
 from accel_widget.widget.clicks import StopClicks, carry_out
 from accel_widget.widget.fallback import fallback_html
 from accel_widget.widget.frames import Frames, as_json
 from accel_widget.widget.live import LiveWidget
+
+if TYPE_CHECKING:
+    from accel_widget.demo.machine import DemoSession
 
 
 class AccelWidget(LiveWidget):
@@ -80,10 +81,11 @@ class AccelWidget(LiveWidget):
 
     def _ipython_display_(self, **_: object) -> None:
         machine = self._session.last_state()
-        view = build_view(self._session.refresh(wait_for_start=False) if machine.probes.late else machine)
-        html = fallback_html(machine_info(view, is_dated_above=True), self._snapshot_class)
+        if machine.probes.late:
+            machine = self._session.refresh(wait_for_start=False)
+        html = fallback_html(machine_info(machine, is_dated_above=True), self._snapshot_class)
         self._display_after(
-            {"text/html": html, "text/plain": as_text(machine_info(view), indent_commands=True)}
+            {"text/html": html, "text/plain": as_text(machine_info(machine), indent_commands=True)}
         )
 
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from accel_widget import interrupts, log
-from accel_widget.demo.machine import DemoSession
 from accel_widget.holders import stopping
 from accel_widget.holders.advice import described
 from accel_widget.holders.stopping import StopError, StopRequest, consequences
@@ -22,11 +21,14 @@ from accel_widget.text.host import running_shell
 from accel_widget.text.reply import Reply
 from accel_widget.vendors.readings import DriverReport
 
+if TYPE_CHECKING:
+    from accel_widget.demo.machine import DemoSession
+
 
 @interrupts.held
 def carry_out(session: Session | DemoSession, kind: str, device: str | None) -> Reply:
     """`kind` is a button's. Raises PinError for a click that is refused."""
-    if isinstance(session, DemoSession):
+    if not isinstance(session, Session):
         if kind == "free":
             return Reply(("Here, this would empty the cache and drop the last error's frames.",))
         return _change_pins(session.pins, kind, device, session.last_state().probes.reports)
@@ -73,7 +75,7 @@ class StopClicks:
     def ask(self, process: str) -> Asked:
         """`process` is the PID and the birth of the one that the panel showed."""
         self._open.clear()
-        if isinstance(self._session, DemoSession):
+        if not isinstance(self._session, Session):
             simulated = "Here, this would say what the process would lose, and ask before stopping it."
             return Asked(Reply((simulated,)), None)
         if not (named := re.fullmatch(r"([0-9]{1,9}):([0-9]{1,20})", process)):
@@ -85,6 +87,6 @@ class StopClicks:
 
     def confirm(self, ticket: str) -> Reply:
         request = self._open.pop(ticket, None)
-        if request is None or isinstance(self._session, DemoSession):
+        if request is None or not isinstance(self._session, Session):
             raise StopError("That question is no longer open, so nothing was stopped. Click Stop… again.")
         return stopping.stop(request, self._session.others)

@@ -20,8 +20,6 @@ from accel_widget.widget.timeline import TimelineFeed
 
 # With the tab closed, the server keeps every message, so a long cell gets no more than this in a second.
 _BYTES_IN_A_LONG_CELL = 5000
-# What js/link/link.ts expects of every view.
-_NO_LOCAL_CARDS: dict[str, Any] = dict.fromkeys(("cards", "findings", "magics", "to_copy", "changes"), ())
 
 
 class ClusterFrames:
@@ -41,9 +39,7 @@ class ClusterFrames:
         return self.frame()
 
     def frame(self) -> dict[str, Any]:
-        activity: dict[str, Any] = {"cpu": None, "ram": "", "metrics": {}}
-        news = self.timeline.news()
-        return {"time": time.time(), "viewSerial": self._serial, "activity": activity, "news": news}
+        return {"time": time.time(), "viewSerial": self._serial, "news": self.timeline.news()}
 
     def _shortest_gap(self) -> float:
         return len(self.view_json) / _BYTES_IN_A_LONG_CELL if session().supervisor.is_in_long_cell else 0
@@ -52,8 +48,7 @@ class ClusterFrames:
         self.view, self._built_from, self._built_at = build_cluster_view(cluster), cluster, time.monotonic()
         self._serial += 1
         every = round(max(self._watcher.interval, self._shortest_gap(), session().supervisor.interval))
-        whole = {**_NO_LOCAL_CARDS, "serial": self._serial, "cluster": {**self.view, "every": every}}
-        self.view_json = as_json(whole)
+        self.view_json = as_json({"serial": self._serial, "cluster": {**self.view, "every": every}})
 
 
 class ClusterWidget(LiveWidget):

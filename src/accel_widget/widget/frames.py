@@ -9,9 +9,8 @@ import json
 import math
 import time
 from collections.abc import Sequence
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
-from accel_widget.demo.machine import DemoSession
 from accel_widget.holders.process_info import ProcessInfo
 from accel_widget.holders.watcher import Watcher
 from accel_widget.probe.supervisor import ProbeResults
@@ -21,6 +20,9 @@ from accel_widget.views.activity import activity
 from accel_widget.views.machine import Card, build_view
 from accel_widget.widget.timeline import TimelineFeed
 from accel_widget.wording import holder_facts, holder_title, rough_age, short_folder
+
+if TYPE_CHECKING:
+    from accel_widget.demo.machine import DemoSession
 
 # Other notebooks' claims and the ages of holders change without a word to us.
 _REBUILD_FRAMES, _REBUILD_SECONDS = 5, 5.0
@@ -32,31 +34,30 @@ as_json = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
 
 class Frames:
     def __init__(self, session: Session | DemoSession, first: MachineState, watcher: Watcher) -> None:
-        self._session = session
+        self._session, self._watcher = session, watcher
         self.timeline = TimelineFeed(session.record)
         self.view_json = ""
         self._serial = self._frames_since_built = 0
-        self._view: dict[str, Any] = {}
         self._built_from: object = None
+        self._sent: object = None
         self._built_at = self._sent_at = -math.inf
-        self._watcher = watcher
         self._build_view(first)
 
     def next(self) -> dict[str, Any]:
-        """Brings `view_json` up to date too."""
-        if isinstance(self._session, DemoSession):
-            machine = self._session.last_state()
+        """Brings `view`, `holders` and `view_json` up to date too."""
+        session = self._session
+        if not isinstance(session, Session):  # All of a demo's figures move.
+            machine = session.last_state()
             self._build_view(machine)
             return self.of(machine.probes)
-        probes = self._session.supervisor.latest()
-        inputs = _inputs(self._session, probes), self._watcher.found
+        probes = session.supervisor.latest()
+        inputs = _inputs(session, probes), self._watcher.found
         self._frames_since_built += 1
-        is_old = (
-            self._frames_since_built >= _REBUILD_FRAMES
-            or time.monotonic() - self._built_at > _REBUILD_SECONDS
-        )
-        if is_old or inputs != self._built_from or not probes.reports:  # The host's card follows its RAM.
-            self._build_view(self._session.last_state(probes), is_busy=self._session.supervisor.busy)
+        age = time.monotonic() - self._built_at
+        is_old = self._frames_since_built >= _REBUILD_FRAMES or age > _REBUILD_SECONDS
+        # With no report there is only the host's card, which follows its RAM.
+        if is_old or inputs != self._built_from or not probes.reports:
+            self._build_view(session.last_state(probes), is_busy=session.supervisor.busy)
             self._built_from = inputs
         return self.of(probes)
 
@@ -65,18 +66,19 @@ class Frames:
         return {"time": probes.time, "viewSerial": self._serial, "activity": activity(probes), "news": news}
 
     def _build_view(self, machine: MachineState, *, is_busy: bool = False) -> None:
-        view, self._built_at, self._frames_since_built = build_view(machine), time.monotonic(), 0
-        found, now = self._details(machine), machine.snapshot.time
-        cards = [
-            {**card, "metrics": (), "holders": panel_holders(card, found, now)} for card in view["cards"]
-        ]
-        steady = {**view, "ram": "", "cards": cards}
-        if steady != self._view or (is_busy and self._built_at - self._sent_at > _RESEND_SECONDS):
-            self._serial, self._sent_at = self._serial + 1, self._built_at
-            self._view, self.view_json = steady, as_json({**steady, "serial": self._serial})
+        self.view, self._built_at, self._frames_since_built = build_view(machine), time.monotonic(), 0
+        found, now = self._processes(machine), machine.snapshot.time
+        # By card.
+        self.holders = {card["id"]: panel_holders(card, found, now) for card in self.view["cards"]}
+        is_resent = is_busy and self._built_at - self._sent_at > _RESEND_SECONDS
+        if (self.view, self.holders) != self._sent or is_resent:
+            self._serial += 1
+            self._sent, self._sent_at = (self.view, self.holders), self._built_at
+            cards = [{**card, "holders": self.holders[card["id"]]} for card in self.view["cards"]]
+            self.view_json = as_json({**self.view, "cards": cards, "serial": self._serial})
 
-    def _details(self, machine: MachineState) -> Sequence[ProcessInfo]:
-        if isinstance(self._session, DemoSession):
+    def _processes(self, machine: MachineState) -> Sequence[ProcessInfo]:
+        if not isinstance(self._session, Session):
             return self._session.details(machine)
         self._watcher.keep_up(machine.probes.reports)
         return self._watcher.found
