@@ -161,7 +161,7 @@ class PinError(ReplyError):
 
 
 def changed(record: _Record, **changes: object) -> _Record:
-    """As dataclasses.replace, in a fifth of the time. Every frame copies every device."""
+    """dataclasses.replace for what runs in every sample. That one would add a fifth to its cost."""
     copy = object.__new__(type(record))
     vars(copy).update(vars(record), **changes)
     return copy

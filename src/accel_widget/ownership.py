@@ -283,7 +283,8 @@ class _Unlisted:
     def _estimate_kernel(self, rest: int, pool: PoolSpan) -> _Share:
         """From a reading that can teach nothing, since something was on the move."""
         runtime = self.runtime or 0
-        least, most = pool.least + runtime, pool.most + (runtime or MOST_RUNTIME)
+        least = pool.least + runtime
+        most = pool.most + (runtime or MOST_RUNTIME)
         likely = pool.lower_end + runtime if self.strangers is None else rest - self.strangers
         return _Share(int(min(max(likely, least), most, rest)))
 

@@ -97,4 +97,8 @@ def energy(joules: float) -> str:
     watt_hours = joules / 3600
     if watt_hours >= 999.5:
         return f"{watt_hours / 1000:.2f} kWh"
-    return f"{watt_hours:.{0 if watt_hours >= 9.95 else 1 if watt_hours >= 0.095 else 3}f} Wh"
+    if watt_hours >= 9.95:
+        return f"{watt_hours:.0f} Wh"
+    if watt_hours >= 0.095:
+        return f"{watt_hours:.1f} Wh"
+    return f"{watt_hours:.3f} Wh"

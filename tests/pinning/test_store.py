@@ -11,12 +11,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from accel_widget.model import PinError
 from accel_widget.pinning import store as module
+from accel_widget.pinning.auto import until_it_fits
 from accel_widget.pinning.identity import DeviceIdentity
 from accel_widget.pinning.record import KernelRecord, SavedPin, decode, encode
+from accel_widget.pinning.request import AutoRequest
 from accel_widget.pinning.store import Folders, LockHeldError, Store, folders_for
 from accel_widget.system import processes
-from accel_widget.text.reply import as_text
 
 from rig.records import Desk, gpu, nvidia
 
@@ -100,7 +102,9 @@ def test_the_lock_has_a_deadline(folder, monkeypatch):
             pass
         desk = Desk(nvidia())
         desk.pins.store = store
-        assert ("may be suspended" in as_text(desk.pin("auto").messages), desk.environ) == (True, {})
+        with pytest.raises(PinError, match=r"(?s)may be suspended.*\nAdd --wait 10m to wait\.$"):
+            until_it_fits(lambda: desk.pin("auto"), AutoRequest(), 1)
+        assert desk.environ == {}
     with store.locked():
         assert store.failure is None
 

@@ -47,7 +47,8 @@ def _run(argv: Sequence[str] | None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     if running_shell() is None:  # `%run -m accel_widget` leaves a kernel its own words.
         declare_host("run" if list(argv[:1]) == ["run"] else "shell")
-    gc.disable()  # Imports make no garbage.
+    # Imports make no garbage. Searching them for some, now and at the exit, would add a seventh to the time.
+    gc.disable()
     with early_probes() as probes:
         from accel_widget.cli.dispatch import dispatch
 

@@ -66,7 +66,8 @@ def run(argv: Sequence[str], probes: EarlyProbes) -> int:
         # Ctrl-C ends a wait as it would end the command, so a shell's loop stops too. Probes end with us.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     divide = argv.index("--") if "--" in argv else len(argv)
-    ours, command = _with_whole_values(argv[:divide]), argv[divide + 1 :]
+    ours = _with_whole_values(argv[:divide])
+    command = argv[divide + 1 :]
     messages = Messages()
     try:
         _check_words(ours, command)

@@ -32,7 +32,8 @@ def watch() -> int:
 
 
 def _next_table(frames: Frames, space: Space) -> list[str]:
-    activity, supervisor = frames.next()["activity"], session().supervisor
+    activity = frames.next()["activity"]
+    supervisor = session().supervisor
     view = frames.view
     if supervisor.vendors and not supervisor.reports and view["cards"]:
         # A slow driver has started, and has yet to list its devices. This is no machine without any.
@@ -70,7 +71,8 @@ def _listen(listener: Callable[[], None]) -> None:
 
 def _size() -> tuple[int, int]:
     """The terminal knows best: COLUMNS and LINES do not follow a resize."""
-    own, assumed = os.get_terminal_size(sys.stdout.fileno()), shutil.get_terminal_size()
+    own = os.get_terminal_size(sys.stdout.fileno())
+    assumed = shutil.get_terminal_size()
     return own.columns or assumed.columns or 80, own.lines or assumed.lines or 24
 
 

@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, Final
 
 from accel_widget import log
 from accel_widget.cluster.engine import Answer, ClusterError, Node
@@ -86,11 +86,11 @@ class RayEngine:
             f"{total:g} × {model if model and len(totals) == 1 else name}, {taken.get(name, 0):g} assigned"
             for name, total in totals.items()
         ]
-        has_work = bool(taken) or id_ in self._with_actors
+        life: Final = "working" if taken or id_ in self._with_actors else "idle"
         return Node(
             id_,
             printable(listed["NodeManagerAddress"]),
-            "dead" if not listed["Alive"] else "working" if has_work else "idle",
+            (life if listed["Alive"] else "dead"),
             figures=printable("; ".join(figures) or "no accelerator") if listed["Alive"] else "",
             devices=round(sum(totals.values())),
             name=printable(listed["NodeManagerHostname"]),

@@ -64,7 +64,8 @@ def decode_reading(text: str) -> NodeReading:
         id_: DeviceUse(None if names is None else tuple(names), *rest)
         for id_, (names, *rest) in data["uses"].items()
     }
-    versions, machine_ids = tuple(data["versions"]), tuple(data["machine_ids"])
+    versions = tuple(data["versions"])
+    machine_ids = tuple(data["machine_ids"])
     return NodeReading(_record(Snapshot, snapshot), uses, versions, data["reserved"], machine_ids)
 
 

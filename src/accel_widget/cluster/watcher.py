@@ -194,7 +194,8 @@ class ClusterWatcher:
             with self._lock:
                 if not self._is_wanted():
                     return
-                now, for_command = time.monotonic(), self._served < self._commanded
+                now = time.monotonic()
+                for_command = self._served < self._commanded
                 is_due = self._round < self._commanded or bool(self._viewers and now >= began + self.interval)
                 self._round += is_due
             if self._nodes and now - planned > _STALLED:
@@ -213,9 +214,10 @@ class ClusterWatcher:
                 self._show(nodes)
                 shown_at, has_news = now, False
             with self._lock:
-                self._served = (
-                    self._round if is_whole else self._commanded if serves_command else self._served
-                )
+                if is_whole:
+                    self._served = self._round
+                elif serves_command:
+                    self._served = self._commanded
                 self._changed.notify_all()
                 planned = max(began + self.interval if self._viewers else self._wanted_until, now)
                 planned = planned if is_whole else min(planned, time.monotonic() + _LOOK_FOR_ANSWERS)

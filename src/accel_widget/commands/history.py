@@ -10,7 +10,7 @@ from json import dumps
 from IPython.display import display
 
 from accel_widget.session.kernel import session
-from accel_widget.text.advice import Advice, python, setting
+from accel_widget.text.advice import Advice, Message, python, setting
 from accel_widget.text.html import NO_MATH, as_html
 from accel_widget.text.reply import MistakeError, as_text
 from accel_widget.usage.documents import History, history_of
@@ -29,7 +29,9 @@ def history(*, json: bool = False, csv: bool = False) -> None:
     record = session().settled_record()
     with record.lock:
         is_empty = not record.cells and not record.timelines
-    remark = _OFF if not session().settings.record else _EMPTY if is_empty else ""
+    remark: Message = _EMPTY if is_empty else ""
+    if not session().settings.record:
+        remark = _OFF
     if json or csv:
         if json:
             _print_whole(_as_json(history_of(record)), "json")

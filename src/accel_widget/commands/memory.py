@@ -47,7 +47,12 @@ def variables(*, device: str | None = None, json: bool = False) -> None:
     if places is None and all(row.device == HOST for row in found.rows) and not devices:
         places = [HOST]
     rows = [row for row in found.rows if (row.device != HOST if places is None else row.device in places)]
-    where = "accelerators" if places is None else "the host" if places == [HOST] else ", ".join(places)
+    if places is None:
+        where = "accelerators"
+    elif places == [HOST]:
+        where = "the host"
+    else:
+        where = ", ".join(places)
     total = sum(row.size for row in rows)
     held = amount(total) if found.complete else f"at least {size(total)}"
     title = f"Tensors on {where}: {held if rows else 'none found'}"

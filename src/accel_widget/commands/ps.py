@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from html import escape
 from json import dumps
 from typing import Any
@@ -14,7 +15,7 @@ from accel_widget.holders.advice import described
 from accel_widget.holders.process_info import ProcessInfo
 from accel_widget.holders.suspects import is_unexplained
 from accel_widget.masking import LEFT_OUT
-from accel_widget.model import changed, plain
+from accel_widget.model import plain
 from accel_widget.session.kernel import session
 from accel_widget.state import MachineState
 from accel_widget.system import processes
@@ -99,7 +100,8 @@ def _rank(details: ProcessInfo) -> tuple[int, ...]:
 
 
 def _title(machine: MachineState, found: Sequence[ProcessInfo]) -> str:
-    devices, faults = machine.snapshot.devices, any(report.has_fault for report in machine.probes.reports)
+    devices = machine.snapshot.devices
+    faults = any(report.has_fault for report in machine.probes.reports)
     if count := sum(bool(details.held) for details in found):
         return f"{count} process{'es hold' if count > 1 else ' holds'} an accelerator · {now()}"
     if not devices and not faults:
@@ -124,9 +126,11 @@ def _what_is_unknown(machine: MachineState, found: Sequence[ProcessInfo]) -> Ite
 
 
 def _row(details: ProcessInfo) -> Row:
-    holder, ids, moment = details.holder, details.devices, time.time()
+    holder = details.holder
+    ids = details.devices
+    moment = time.time()
     # This notebook's name is no news to it.
-    title = holder_title(changed(holder, notebook=None) if holder.own else holder)
+    title = holder_title(replace(holder, notebook=None) if holder.own else holder)
     title = "This notebook" if is_this_kernel(holder) else clipped(title, _LONGEST_TITLE)
     process, below = _process(title, details)
     state = ["suspect"] if details.suspected else []

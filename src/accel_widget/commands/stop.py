@@ -17,7 +17,8 @@ from accel_widget.text.reply import MistakeError
 
 def stop(pid: str = "", *, yes: bool = False, kill: bool = False) -> int:
     request = stopping.ask_to_stop(_parse_pid(pid), session().others, kill=kill)
-    number, verb = request.details.holder.pid, "Kill" if kill else "Stop"
+    number = request.details.holder.pid
+    verb = "Kill" if kill else "Stop"
     if yes:
         print(f"{'Killing' if kill else 'Stopping'} {described(request.details)}.")
     else:

@@ -11,7 +11,7 @@ from accel_widget.cluster.node.placement import Placement, Worker
 from accel_widget.cluster.nodes import IDLE
 from accel_widget.cluster.reading import NodeReading
 from accel_widget.demo.machine import simulations
-from accel_widget.model import Memory, changed
+from accel_widget.model import Memory
 from accel_widget.probe.supervisor import ProbeResults
 from accel_widget.system.host import Host
 from accel_widget.wording import GIB
@@ -40,14 +40,16 @@ def simulated_reading(host: str, machine: str, work: dict[str, str], now: float)
             replace(holder, pid=8100 + device.index, own=False) if holder.own else holder
             for holder in device.holders
         )
-        readings.append(changed(reading, device=changed(device, holders=holders)))
+        readings.append(replace(reading, device=replace(device, holders=holders)))
         name = work.get(device.id)
         assigned[device.id] = (Worker(0, name, True),) if name else ()
         workers |= {holder.pid: Worker(holder.pid, name, True) for holder in holders or () if name}
-    probes = ProbeResults(now, Host(host, "simulated", None, _RAM), (changed(report, readings=readings),))
+    probes = ProbeResults(
+        now, Host(host, "simulated", None, _RAM), (replace(report, readings=tuple(readings)),)
+    )
     placement = Placement("Ray", workers, assigned, dict.fromkeys(assigned, True))
     found = describe_node(probes, placement, Mismatches())
-    return found._replace(snapshot=changed(found.snapshot, simulated=True), machine_ids=(host,))
+    return found._replace(snapshot=replace(found.snapshot, simulated=True), machine_ids=(host,))
 
 
 class DemoCluster:

@@ -163,7 +163,10 @@ class DemoRecord(UsageRecord):
         ours, host = {}, probes.host
         blank = Point(self._last, probes.time, stage.cell, None, None, None, None, None)
         for device in probes.reports[0].devices:
-            memory, own, load, power = device.memory, _own_memory(device), device.utilization, device.power
+            memory = device.memory
+            own = _own_memory(device)
+            load = device.utilization
+            power = device.power
             point = blank._replace(
                 used=memory.used,
                 own=own,
@@ -189,7 +192,9 @@ class DemoRecord(UsageRecord):
         return ours
 
     def _usage(self, device: str, points: Sequence[Point], stage: _Stage) -> DeviceUsage:
-        top, first, last = max(points, key=lambda point: point.own or 0), points[0], points[-1]
+        top = max(points, key=lambda point: point.own or 0)
+        first = points[0]
+        last = points[-1]
         total = self.timelines[device].total
         loads = [point.utilization for point in points if point.utilization is not None]
         return DeviceUsage(

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from accel_widget import log
 from accel_widget.doctor import companions, distributed, runtime_start, shadows, wheels
 from accel_widget.doctor.installed import InstalledFrameworks, read_installed
-from accel_widget.model import Device, Finding, changed
+from accel_widget.model import Device, Finding
 from accel_widget.state import VendorState
 from accel_widget.system import packages
 from accel_widget.text.advice import Advice, accel
@@ -21,9 +22,9 @@ def working_reports(devices: Sequence[Device], reports: Sequence[DriverReport]) 
     """The reports that have a working device, with what this kernel sees of each device."""
     seen = {device.id: device for device in devices}
     return [
-        changed(
+        replace(
             report,
-            readings=tuple(changed(r, device=seen.get(r.device.id, r.device)) for r in report.readings),
+            readings=tuple(replace(r, device=seen.get(r.device.id, r.device)) for r in report.readings),
         )
         for report in reports
         if report.working

@@ -37,7 +37,8 @@ def findings(torch: TorchBuild | None, others: Sequence[Finding]) -> Iterator[Fi
 
 def _other_torch(companion: Companion, torch: TorchBuild) -> str | None:
     """Another last number is no clash: torch keeps its binary interface within a minor release."""
-    found, have = packages.distribution(companion.name), release(torch.version)[:2]
+    found = packages.distribution(companion.name)
+    have = release(torch.version)[:2]
     for requirement in (found and found.requires) or ():
         if have and (match := re.fullmatch(r"torch ?\(?(==|>=)(\d+\.\d+)[^;]*", requirement)):
             needs, is_exact = release(match[2]), match[1] == "=="
@@ -67,7 +68,8 @@ def _label(version: str) -> str | None:
 
 
 def fix_for(companion: Companion, torch: TorchBuild) -> Message:
-    index, goal = _label(torch.version), f"Install the {companion.name} that goes with this torch"
+    index = _label(torch.version)
+    goal = f"Install the {companion.name} that goes with this torch"
     # A nightly, a container's own build or conda's: PyPI has no partner for those.
     if index is None and (torch.toolkit or not re.fullmatch(r"[\d.]+", torch.version)):
         return f"{goal}, from where that torch came, and then restart {the_kernel()}."

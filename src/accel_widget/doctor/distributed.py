@@ -54,7 +54,8 @@ def rank(reports: Sequence[DriverReport], environ: Mapping[str, str]) -> Iterato
 
 def _rank_count(report: DriverReport) -> int | None:
     """How many ranks the visible devices take, or None where a rank is no index into them."""
-    vendor, devices = VENDORS[report.vendor], [reading.device for reading in report.in_sight]
+    vendor = VENDORS[report.vendor]
+    devices = [reading.device for reading in report.in_sight]
     if not vendor.variables or vendor.torch_type == "xla" or any(d.visible is None for d in devices):
         return None
     # A rank that has chosen its one card no longer shows the list from which it chose.

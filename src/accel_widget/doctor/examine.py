@@ -15,7 +15,7 @@ from accel_widget.doctor.installed import InstalledFrameworks, read_installed
 from accel_widget.doctor.uses import Diagnosis, FrameworkUse, State
 from accel_widget.frameworks import all_checks
 from accel_widget.frameworks.checking import Setup
-from accel_widget.model import Finding, changed
+from accel_widget.model import Finding
 from accel_widget.state import MachineState
 from accel_widget.system import packages
 from accel_widget.text.advice import Advice, as_advice
@@ -103,19 +103,20 @@ def _plugins(
     """torch's plugins are asked nothing, since a question can take a card."""
     plugins = {plugin.distribution: plugin for plugin in installed.plugins}
     for package in packages.matching("|".join([*plugins, *_NEVER_IMPORTED, "torch-neuronx"])):
-        plugin, title = plugins.get(package.name), _NEVER_IMPORTED.get(package.name, package.name)
+        plugin = plugins.get(package.name)
+        title = _NEVER_IMPORTED.get(package.name, package.name)
         detail = "was not checked: only its metadata was read, since starting it takes a device"
         one = Examined(FrameworkUse(title, package.version, "unchecked", detail))
         may_import = package.name not in _NEVER_IMPORTED and torch and torch.attempt.imported
         if plugin in installed.mismatched.values():
-            one = Examined(changed(one.use, state="faulty", detail="needs another torch: see the findings"))
+            one = Examined(replace(one.use, state="faulty", detail="needs another torch: see the findings"))
         elif plugin and may_import and imports.is_reachable(plugin.module):
             progress(f"Importing {plugin.module} in a separate process…")
             attempt = imports.attempt(all_checks()["torch"], None, environ, plugin.module)
             detail = "was not checked beyond its import: asking could take a device"
-            one = Examined(changed(one.use, detail=detail))
+            one = Examined(replace(one.use, detail=detail))
             if attempt.fault:
-                use = changed(one.use, state="faulty", detail="cannot be imported: see the findings")
+                use = replace(one.use, state="faulty", detail="cannot be imported: see the findings")
                 one = Examined(use, [failed_imports.of_import(plugin.module, attempt, plugin.repair)])
         yield package.name, one
 
@@ -139,16 +140,16 @@ def _weighed(
     """Other packages bring frameworks with them. Whoever has one at work may well want no more than that."""
     is_content = any(one.serves for other, one in examined.items() if other != name)
     if finding.code.endswith(".cpu-build") and (is_content or all(report.integrated for report in reports)):
-        return changed(finding, severity="info")
+        return replace(finding, severity="info")
     if is_content and name != "torch" and finding.severity == "error" and examined[name].attempt.imported:
         is_general = finding.code.partition(".")[0] not in (name, *VENDORS)
-        return changed(finding, severity="warning") if is_general else finding
+        return replace(finding, severity="warning") if is_general else finding
     return finding
 
 
 def _qualified(name: str, use: FrameworkUse, findings: Sequence[Finding]) -> FrameworkUse:
     """To find a device is not yet to work on it."""
-    use = changed(use, version=printable(use.version))
+    use = replace(use, version=printable(use.version))
     own = [f for f in findings if f.code.startswith(f"{name}.") and f.severity != "info"]
     # Those are the faults of other packages, without which torch still works.
     own = [f for f in own if not f.code.startswith(("torch.plugin-", "torch.companion-"))]
@@ -156,7 +157,7 @@ def _qualified(name: str, use: FrameworkUse, findings: Sequence[Finding]) -> Fra
         own += [finding for finding in findings if finding.code == "kernel.restart-needed"]
     if own and use.state == "accelerator":
         detail = f"{use.detail.replace('can use', 'finds')}, but has a fault: see the findings"
-        return changed(use, state="faulty", detail=detail)
+        return replace(use, state="faulty", detail=detail)
     return use
 
 
@@ -223,7 +224,8 @@ def examine_one(
         state, detail = "cpu", "runs on the CPU, as a variable tells it to"
     elif in_sight and check.has_fallen_back():
         findings.append(started_on_cpu(check, hardware_of(in_sight[0]), _advice_in_kernel(attempt)))
-        state, detail = "cpu", f"runs on the CPU in {this_kernel()}: {_BELOW}"
+        state = "cpu"
+        detail = f"runs on the CPU in {this_kernel()}: {_BELOW}"
     elif sought and attempt.found:
         state, detail = "accelerator", f"can use the {VENDORS[sought.vendor].noun}"
     elif unread:
@@ -232,7 +234,8 @@ def examine_one(
         state, detail = _without_device(framework, reports, suited)
     else:
         what = "was not checked beyond its import" if attempt.imported else "was not checked"
-        state, detail = "unchecked", f"{what}: {why_not or _why_not_asked(in_sight, sought, attempt)}"
+        state = "unchecked"
+        detail = f"{what}: {why_not or _why_not_asked(in_sight, sought, attempt)}"
     serves = state in ("accelerator", "unchecked") and _has_the_best(in_sight, reports)
     use = FrameworkUse(check.title, build.version, state, detail)
     return Examined(use, findings, attempt, serves, sought.vendor if sought else None)

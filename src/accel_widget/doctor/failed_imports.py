@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from accel_widget.doctor import errors, throwaway
 from accel_widget.doctor.builds import Installed
 from accel_widget.doctor.imports import Attempt
 from accel_widget.frameworks import all_frameworks, checking, cuda_libraries
 from accel_widget.frameworks.checking import Setup
-from accel_widget.model import Finding, changed
+from accel_widget.model import Finding
 from accel_widget.system import libraries
 from accel_widget.text.advice import Message, as_advice, then_restart
 from accel_widget.text.host import the_kernel
@@ -85,19 +86,22 @@ def _among_libraries(
 ) -> Finding | None:
     wheels = cuda_libraries.wheels()
     if damage := cuda_libraries.overwritten(title, cuda, wheels, said):
-        return changed(damage, severity=general.severity, message=f"{general.message} {damage.message}")
+        return replace(damage, severity=general.severity, message=f"{general.message} {damage.message}")
 
     def works_with(folders: list[str]) -> bool:
         return not again({**environ, libraries.PATH: ":".join(folders)}).has_failed
 
-    path, own = libraries.search_path(environ), cuda_libraries.folders(cuda, wheels)
+    path = libraries.search_path(environ)
+    own = cuda_libraries.folders(cuda, wheels)
     others = cuda_libraries.shadowing(cuda, wheels, environ)
-    without, ahead = [folder for folder in path if folder not in others], list(dict.fromkeys([*own, *path]))
+    without = [folder for folder in path if folder not in others]
+    ahead = list(dict.fromkeys([*own, *path]))
     # The first is the shorter to type, but such a folder can also be the only one with the driver's library.
     trials = ([without] if others else []) + ([ahead] if ahead != path else [])
     if (mended := next(filter(works_with, trials), None)) is None:
         return None
-    fix, tried = cuda_libraries.path_fix(mended), "It worked when tried with the path below."
+    fix = cuda_libraries.path_fix(mended)
+    tried = "It worked when tried with the path below."
     if others:
         cause = f"{libraries.PATH} has other copies of its CUDA libraries, in {', '.join(others)}."
         return Finding("cuda.library-shadowed", general.severity, f"{general.message} {cause} {tried}", fix)

@@ -52,7 +52,8 @@ def attempt(check: Check, sought: Hardware | None, environ: Mapping[str, str], *
     environ = {**environ, **(check.environ or {})}
     request = (check.module, plugins, sought)
     end = throwaway.run(_import_and_look, request, environ, DEADLINE, heard.update, printed)
-    fault, said = "fails" if "failed" in heard else "", heard.get("said", "")
+    fault = "fails" if "failed" in heard else ""
+    said = heard.get("said", "")
     if end:
         fault = f"crashes ({end.crash})" if end.crash else f"does not finish in {DEADLINE:g} s"
         said = end.last_words
@@ -73,7 +74,8 @@ def _import_and_look(
     send: Callable[..., None], name: str, plugins: Sequence[str], sought: Sequence[Any] | None
 ) -> None:
     """In the throwaway process. It reports after each step, so a crash shows where it was."""
-    check, hardware = all_checks()[name], Hardware(*sought) if sought else None
+    check = all_checks()[name]
+    hardware = Hardware(*sought) if sought else None
     if check.calls_out:
         if hardware and hardware.platform == "CUDA":
             cuda_libraries.start_driver()

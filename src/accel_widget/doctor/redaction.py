@@ -107,7 +107,9 @@ def redact(text: str, find_ours: Finder, published: Collection[str]) -> str:
 
     def shown(match: re.Match[str]) -> str:
         word = match[0].rstrip(".:")
-        start, end, ending = match.start(), match.start() + len(word), match[0][len(word) :]
+        start = match.start()
+        end = match.start() + len(word)
+        ending = match[0][len(word) :]
         if "/" in word or "\\" in word or "@" in word:
             if _is_within((start, end), ours) or _PUBLIC_PLACE.fullmatch(word):
                 return match[0]

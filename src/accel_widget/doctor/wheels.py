@@ -70,8 +70,10 @@ def _missing_code(
     in_sight = {reading.device.id for reading in report.in_sight}
     others = in_sight.difference(*lacking.values())
     for name, ids in lacking.items():
-        severity: Severity = "info" if in_sight.isdisjoint(ids) else "warning" if others else "error"
-        if report.integrated and severity == "error":
+        severity: Severity = "error"
+        if in_sight.isdisjoint(ids):
+            severity = "info"
+        elif others or report.integrated:
             severity = "warning"
         pin = Advice("Keep to the others:", accel("pin", ",".join(sorted(others))))
         yield Finding(
@@ -107,7 +109,8 @@ def _jax(
 def plugins_against_torch(installed: InstalledFrameworks) -> Iterator[Finding]:
     there = f"torch is {installed.torch.version}" if installed.torch else "there is no torch"
     for plugin in installed.mismatched.values():
-        version, needs = installed.plugins[plugin].version, dotted(installed.plugins[plugin].torch)
+        version = installed.plugins[plugin].version
+        needs = dotted(installed.plugins[plugin].torch)
         message = f"{plugin.distribution} {version} needs torch {needs}, but {there}."
         yield Finding("torch.plugin-mismatch", "error", message, _match(plugin, installed))
 

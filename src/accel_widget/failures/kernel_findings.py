@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import takewhile
 
 from accel_widget.doctor import checks, companions, errors, redaction
@@ -16,7 +17,7 @@ from accel_widget.failures.past_cells import Failure, PastCells, past_cells
 from accel_widget.frameworks.contract import ASK_THE_DOCTOR
 from accel_widget.frameworks.torch_build import context_error, installed_companions, torch_build
 from accel_widget.masking import LEFT_OUT
-from accel_widget.model import Finding, Snapshot, changed
+from accel_widget.model import Finding, Snapshot
 from accel_widget.state import MachineState
 from accel_widget.system import packages
 from accel_widget.text.advice import Advice, Message, accel, joined
@@ -32,7 +33,7 @@ def diagnose(machine: MachineState, progress: Callable[[str], None]) -> Diagnosi
     """The doctor's examination, with all that this kernel's cells add to it."""
     past = past_cells()
     diagnosis = examine(machine, progress, checks.gather(findings(past, machine)))
-    return changed(diagnosis, findings=tuple(map(past.with_start, diagnosis.findings)))
+    return replace(diagnosis, findings=tuple(map(past.with_start, diagnosis.findings)))
 
 
 def findings(past: PastCells, machine: MachineState) -> Iterator[Finding]:
@@ -55,19 +56,20 @@ def for_a_report(snapshot: Snapshot, past: PastCells) -> tuple[Snapshot, list[st
         message = finding.message
         for cell in past.cells():
             message = message.replace(cell.title, cell.public_title)
-        return changed(finding, message=message)
+        return replace(finding, message=message)
 
     phrases = [cell.public_title for cell in past.cells()]
     for failure in past.failed_imports.values():
         phrases += [phrase for phrase in failure.phrases if " " in phrase]  # A module's name can be private.
-    return changed(snapshot, findings=tuple(map(without_names, snapshot.findings))), phrases
+    return replace(snapshot, findings=tuple(map(without_names, snapshot.findings))), phrases
 
 
 def _of_the_context(past: PastCells, machine: MachineState) -> Iterator[Finding]:
     if past.spoiled_by:
         text, cause = past.spoiled_by.text, f"The error was in {past.spoiled_by.cell.title}"
     else:
-        text, cause = context_error() or "", "The error was caught, or is still to be raised"
+        text = context_error() or ""
+        cause = "The error was caught, or is still to be raised"
     if row := errors.spoiling(text):
         message = (
             f"Only a restart helps: {this_kernel()} can no longer use its device. {cause}: {_quoted(text)}"

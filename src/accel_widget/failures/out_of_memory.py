@@ -44,7 +44,8 @@ def out_of_memory_note(
     has_none = not (devices or machine.probes.late or any(state.report.findings for state in machine.vendors))
     out = "Out" if failed.is_certain else "Probably out"
     if failed.kind == HOST or (failed.kind is None and has_none):
-        rows, memory = tuple(row for row in rows if row.device == HOST), machine.snapshot.host_memory
+        rows = tuple(row for row in rows if row.device == HOST)
+        memory = machine.snapshot.host_memory
         advice = (*_too_large(failed, memory), *_tidy(rows, HOST))
         return Note(
             f"{out} of host memory{_free_clause(memory)}.",
@@ -61,7 +62,8 @@ def out_of_memory_note(
         advice = (*others, *_tidy(rows), *who)
         return Note(f"{out} of device memory.", _largest(rows), advice)
     state = next(state for state in machine.vendors if device.id in state.readings)
-    rows, pool = tuple(row for row in rows if row.device == device.id), pools.get(device.id)
+    rows = tuple(row for row in rows if row.device == device.id)
+    pool = pools.get(device.id)
     spare = roomiest(state, [device.id, *machine.claims])
     name = f" ({device.torch_device})" if device.torch_device else ""
     return Note(

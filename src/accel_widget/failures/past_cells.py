@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Collection
+from dataclasses import replace
 from typing import NamedTuple
 
 from accel_widget.failures.workers import Worker
-from accel_widget.model import Finding, changed
+from accel_widget.model import Finding
 from accel_widget.vendors import VENDORS
 
 
@@ -61,7 +62,7 @@ class PastCells:
         for vendor, cell in self.starts.items():
             when = f"in {cell.title}" if cell else "before accel_widget was loaded"
             sentences.append(f"{VENDORS[vendor].pinning.runtime_name} started {when}.")
-        return changed(finding, message=" ".join(sentences))
+        return replace(finding, message=" ".join(sentences))
 
     def cells(self) -> list[Cell]:
         """Those that a finding can name."""

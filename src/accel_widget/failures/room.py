@@ -35,7 +35,8 @@ def devices_meant(kind: str | None, ordinal: int | None, machine: MachineState) 
 
 def _free(device: Device, machine: MachineState) -> int | None:
     """Where a runtime takes the whole card as its pool, the driver always shows it as full."""
-    pool, free = machine.pools.get(device.id), device.memory.free
+    pool = machine.pools.get(device.id)
+    free = device.memory.free
     if pool and pool.up_front and device.exclusive:
         return pool.cache
     if device.exclusive and device.state != "free" and not is_held_here(device):
@@ -144,7 +145,8 @@ def _amount(count: int) -> str:
 
 def completed(note: Note, failed: FailedAllocation, text: str, machine: MachineState) -> Note:
     """Adds what the error itself tells to an out-of-memory note, which has the room that there is now."""
-    facts, then = note.facts, errors.stated_size(_WAS_FREE, text)
+    facts = note.facts
+    then = errors.stated_size(_WAS_FREE, text)
     devices = devices_meant(failed.kind, failed.ordinal, machine)
     if then is not None and any((device.memory.free or 0) > then + SLACK for device in devices):
         facts = (f"When it failed, {size(then)} was free", *facts)

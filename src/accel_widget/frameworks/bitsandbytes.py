@@ -28,7 +28,8 @@ def _findings(build: Build, setup: Setup) -> Iterator[Finding]:
     files = " ".join(file.name for file in system.entries(folder, r"libbitsandbytes_.*"))
     if not (files and setup.torch):  # An editable install keeps its files elsewhere.
         return
-    binaries, cuda = re.findall(r"_cuda(\d+)", files), packages.release(setup.torch.cuda)[:2]
+    binaries = re.findall(r"_cuda(\d+)", files)
+    cuda = packages.release(setup.torch.cuda)[:2]
     upgrade = then_restart("Upgrade it", pip("install", "-U", "bitsandbytes"))
     lack = None
     if setup.on("ROCM") and setup.torch.hip and "_rocm" not in files and "_hip" not in files:

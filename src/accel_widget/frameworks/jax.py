@@ -51,7 +51,8 @@ def _allocator(platform: str | None) -> Allocator | None:
         stats = devices[ordinal].memory_stats() if ordinal in devices else None
         if not stats:
             return None
-        held, limit = stats.get("pool_bytes", 0), stats.get("bytes_limit", 0)
+        held = stats.get("pool_bytes", 0)
+        limit = stats.get("bytes_limit", 0)
         # A TPU has no pool, and so no peak of one.
         counters = Counters(stats.get("peak_bytes_in_use"), stats.get("peak_pool_bytes"))
         # The allocator rounds its limit down. With preallocation off, the pool grows from nothing.

@@ -44,7 +44,8 @@ def _findings(build: Build, setup: Setup) -> Iterator[Finding]:
     if not (gpus := setup.on("CUDA")):
         return
     # ROCm's plugin has a schedule of its own. Source: check_plugin_version in jaxlib/plugin_support.py
-    plugins, jaxlib = packages.matching(r"jax-cuda\d+-(plugin|pjrt)"), packages.version("jaxlib")
+    plugins = packages.matching(r"jax-cuda\d+-(plugin|pjrt)")
+    jaxlib = packages.version("jaxlib")
     majors = sorted({int(plugin.name.split("-")[1][4:]) for plugin in plugins})
     if not majors:
         return

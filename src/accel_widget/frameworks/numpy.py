@@ -43,7 +43,8 @@ def _objects(array: Any) -> Iterator[object]:
 def _borrowed(array: Any) -> Block:
     """The bytes that an array spans in a tensor, a mapped file or some other buffer."""
     start = _ask(array, "__array_interface__")["data"][0]
-    shape, strides = _ask(array, "shape"), _ask(array, "strides")
+    shape = _ask(array, "shape")
+    strides = _ask(array, "strides")
     reaches = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
     start += sum(reach for reach in reaches if reach < 0)
     size = 0 if 0 in shape else sum(map(abs, reaches)) + _ask(array, "itemsize")

@@ -86,7 +86,8 @@ def _findings(build: Build, setup: Setup) -> Iterator[Finding]:
 
 def _replace(build: Build, name: str, setup: Setup) -> Message:
     """The build must run on the driver, and is best for torch's CUDA, whose libraries it can share."""
-    gpus, goal = setup.on("CUDA"), f"To use the devices, replace it with {name}"
+    gpus = setup.on("CUDA")
+    goal = f"To use the devices, replace it with {name}"
     torch = packages.release(setup.torch.cuda)[:1] if setup.torch else ()
     if name == "onnxruntime-gpu" and gpus and (gpus.toolkit == 12 or torch == (12,)):
         is_downgrade = packages.release(build.version) >= _CUDA_13_FROM

@@ -30,7 +30,8 @@ def _find_device(torch: Any, hardware: Hardware) -> bool:
 
 def _check_cudnn(cudnn: Any, hardware: Hardware) -> None:
     """torch applies these rules only at its first convolution. Source: torch/backends/cudnn/__init__.py"""
-    built, loaded = tuple(cudnn.getCompileVersion()[:2]), tuple(cudnn.getRuntimeVersion()[:2])
+    built = tuple(cudnn.getCompileVersion()[:2])
+    loaded = tuple(cudnn.getRuntimeVersion()[:2])
     if built[0] != loaded[0] or loaded < built:
         if os.environ.get("PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK") == "1":
             return

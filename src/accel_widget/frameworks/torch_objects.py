@@ -105,7 +105,8 @@ def _ask(tensor: Any, name: str) -> Any:
 
 def open_tensor(tensor: Any, use: Use = Use.OTHER) -> Contents:
     """Besides its attributes, a tensor keeps alive its gradient, its base and its graph."""
-    blocks, children = torch_blocks(tensor, use), gc.get_referents(tensor)
+    blocks = torch_blocks(tensor, use)
+    children = gc.get_referents(tensor)
     if blocks and _may_be_saved_unseen(tensor):
         blocks = [block._replace(held_elsewhere=True) for block in blocks]
     if (found := gradient(tensor)) is not None:

@@ -93,7 +93,8 @@ def in_place_of_xla(xla_version: str, torch: TorchBuild) -> Finding:
 
 def install(torch: TorchBuild, *, after: tuple[Action, ...] = ()) -> Message:
     """The fix that brings it and a torch that suits it, `after` some other commands."""
-    goal, have = "Install TorchTPU, which calls the device 'tpu'", minor_release(torch)
+    goal = "Install TorchTPU, which calls the device 'tpu'"
+    have = minor_release(torch)
     if sys.version_info < _OLDEST_PYTHON:
         goal += f" and needs Python {dotted(_OLDEST_PYTHON)} or later"
     if LATEST.oldest_torch <= have <= LATEST.newest_torch:
@@ -105,7 +106,8 @@ def check(torch: TorchBuild | None, environ: Mapping[str, str]) -> Iterator[Find
     """On any machine, since a TorchTPU that cannot load takes `import torch` with it."""
     if (build := installed()) is None:
         return
-    name, have = f"{DISTRIBUTION} {build.version}", release(torch.version)[:2] if torch else ()
+    name = f"{DISTRIBUTION} {build.version}"
+    have = release(torch.version)[:2] if torch else ()
     there = f"torch is {torch.version}" if torch else "there is no torch"
     if torch is None or () < have < build.oldest_torch:
         needs = f"torch {dotted(build.oldest_torch)} or later" if build.oldest_torch else "torch"

@@ -90,7 +90,9 @@ def installed() -> XlaBuild | None:
     plugins: tuple[str, ...] = ()
     with log.suppress(OSError, ValueError, TypeError):  # Any package's broken entry_points.txt.
         plugins = tuple(sorted({entry.name.upper() for entry in entry_points(group="torch_xla.plugins")}))
-    torch = torch_build()
+    torch_gpu = None
+    if (torch := torch_build()) and (torch.hip or torch.cuda):
+        torch_gpu = "ROCM" if torch.hip else "CUDA"
     return XlaBuild(
         version,
         libtpu=os.path.isfile(str(found.locate_file("torch_xla/lib/libtpu.so")))
@@ -98,7 +100,7 @@ def installed() -> XlaBuild | None:
         libneuronxla=packages.distribution("libneuronxla") is not None,
         cuda="CUDA" in plugins or _built_with_cuda(found, version),
         plugins=plugins,
-        torch_gpu=None if torch is None else "ROCM" if torch.hip else "CUDA" if torch.cuda else None,
+        torch_gpu=torch_gpu,
     )
 
 
@@ -176,7 +178,9 @@ def _rejected(value: str | None, installed: XlaBuild) -> Finding:
     accepted = list(dict.fromkeys([*PJRT_ALWAYS, *further, *installed.plugins]))
     tidy = (value or "").strip().upper()
     gpu = next((spelling for spelling in ("CUDA", "GPU") if spelling in accepted), None)
-    right = gpu if tidy in ("GPU", "CUDA") else tidy if tidy in accepted else None
+    right = tidy if tidy in accepted else None
+    if tidy in ("GPU", "CUDA"):
+        right = gpu
     if value == "GPU" and right:
         message = f"{DEVICE}=GPU is the old spelling of CUDA, which {name} rejects."
         return Finding("xla.old-gpu-spelling", "error", message, _set(DEVICE, "CUDA"))
@@ -210,7 +214,9 @@ def _doubts(
     environ: Mapping[str, str], installed: XlaBuild, visible: Mapping[str, int], device_type: str | None
 ) -> Iterator[Finding]:
     """What is amiss with a device type that this release accepts."""
-    name, release, value = f"torch-xla {installed.version}", installed.release, environ.get(DEVICE)
+    name = f"torch-xla {installed.version}"
+    release = installed.release
+    value = environ.get(DEVICE)
     if value == "GPU" and release == (2, 2):
         message = f"{DEVICE}=GPU is the old spelling of CUDA, which {name} deprecates."
         yield Finding("xla.old-gpu-spelling", "warning", message, _set(DEVICE, "CUDA"))

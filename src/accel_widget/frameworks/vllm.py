@@ -26,7 +26,8 @@ def _installed() -> Build | None:
 
 def _findings(build: Build, setup: Setup) -> Iterator[Finding]:
     oldest, newest = _NUMBERS_ONLY
-    gpus, has_uuid = setup.on("CUDA"), setup.environ.get(_MASK, "").startswith(("GPU-", "MIG-"))
+    gpus = setup.on("CUDA")
+    has_uuid = setup.environ.get(_MASK, "").startswith(("GPU-", "MIG-"))
     if (
         gpus
         and has_uuid

@@ -42,7 +42,8 @@ class Demand(NamedTuple):
 
 
 def demand(error: BaseException, text: str) -> Demand | None:
-    refusal, is_too_small = re.search(_NOT_FREE, text), bool(re.search(_NO_CACHE, text))
+    refusal = re.search(_NOT_FREE, text)
+    is_too_small = bool(re.search(_NO_CACHE, text))
     if not (refusal or is_too_small or re.search(_IN_A_CHILD, text)):
         return None
     share, count = _arguments(error)
@@ -57,7 +58,8 @@ def _arguments(error: BaseException) -> tuple[float, int]:
     for frame, _ in traceback.walk_tb(error.__traceback__):
         # Reading a frame's variables makes a copy that keeps them alive, so no other frame is read.
         if _SHARE in frame.f_code.co_varnames:
-            given, devices = frame.f_locals.get(_SHARE), frame.f_locals.get(_COUNT)
+            given = frame.f_locals.get(_SHARE)
+            devices = frame.f_locals.get(_COUNT)
             share = float(given) if isinstance(given, (int, float)) and 0 < given <= 1 else share
             count = devices if type(devices) is int and devices > 0 else count
     return share, count

@@ -24,7 +24,9 @@ def forgotten_holders(found: Sequence[ProcessInfo], devices: Collection[str]) ->
     if rest := [details for details in mine if details not in shown and not details.holder.own]:
         count = f"{len(rest)} {'more' if shown else 'other'} process{'es' if rest[1:] else ''}"
         where = listed(id_ for id_ in devices if any(id_ in details.devices for details in rest))
-        verb = "may be" if not any(details.held for details in rest) else "are" if rest[1:] else "is"
+        verb = "are" if len(rest) > 1 else "is"
+        if not any(details.held for details in rest):
+            verb = "may be"
         yield Advice(f"{count} of yours {verb} on {where}. To see what runs there:", accel("ps"))
 
 

@@ -58,7 +58,9 @@ def followed(last: Activity | None, ticks: int, now: float, *, has_load: bool) -
     unloaded_since = None if has_load else (last and last.unloaded_since) or now
     if last is None:
         return Activity(ticks, now, now, unloaded_since)
-    gap, taken, per_second = now - last.read_at, abs(ticks - last.ticks), os.sysconf("SC_CLK_TCK")
+    gap = now - last.read_at
+    taken = abs(ticks - last.ticks)
+    per_second = os.sysconf("SC_CLK_TCK")
     allowed = _IDLE_SHARE * per_second * min(gap, _IDLE_SECONDS)
     if taken <= 1 + allowed:
         ticks_so_far = min(ticks, last.ticks + allowed)
@@ -126,7 +128,8 @@ def seconds_to_watch(activity: Activity, status: KernelStatus | None) -> float |
     resting_since, needed = activity.flat_since, KERNEL_WATCH
     if status is None:
         # A process that waits for its device uses no CPU.
-        resting_since, needed = max(activity.flat_since, activity.unloaded_since), _PROCESS_WATCH
+        resting_since = max(activity.flat_since, activity.unloaded_since)
+        needed = _PROCESS_WATCH
     if activity.has_background_work or _worked_outside_cells(activity, status):
         needed = _WATCH_AFTER_WORK
     return max(needed - (activity.read_at - resting_since), 0)

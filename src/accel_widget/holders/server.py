@@ -53,7 +53,8 @@ def kernels_of(server: Server, *, wanted: set[str], seconds: float) -> dict[str,
 
 def _status(server: Server, notebook: str | None, kernel: Any) -> KernelStatus:
     last_activity = datetime.fromisoformat(kernel["last_activity"].replace("Z", "+00:00"))
-    id_, state = str(kernel["id"]), str(kernel["execution_state"])
+    id_ = str(kernel["id"])
+    state = str(kernel["execution_state"])
     return KernelStatus(server, id_, notebook, state, last_activity.timestamp())
 
 

@@ -7,6 +7,7 @@ import os
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from accel_widget import log
@@ -17,7 +18,7 @@ from accel_widget.holders.others import OtherProcesses
 from accel_widget.holders.process_info import ProcessInfo
 from accel_widget.holders.server import KernelStatus, ServerError, shut_down
 from accel_widget.holders.survey import children_of
-from accel_widget.model import Device, changed
+from accel_widget.model import Device
 from accel_widget.probe.holders import Holders
 from accel_widget.system import processes
 from accel_widget.text.advice import Action, Advice, Message, accel
@@ -142,14 +143,14 @@ def _named_children(request: StopRequest, descendants: Sequence[int]) -> Iterato
     holding = sorted(request.children, key=lambda child: (not child.is_working, -(child.memory or 0)))
     for child in holding[:_MOST_CHILDREN]:
         # "Child of" its notebook would be no news here.
-        unlabelled = child._replace(holder=changed(child.holder, notebook=None))
+        unlabelled = child._replace(holder=replace(child.holder, notebook=None))
         yield f"Its child {described(unlabelled)} {what_it_holds(child)}."
     if rest := holding[_MOST_CHILDREN:]:
         yield f"{len(rest)} more children hold {size(sum(child.memory or 0 for child in rest))}."
     without_device = set(descendants) - {child.holder.pid for child in holding}
     describe = Holders(os.getpid()).describe
     programs = (
-        holder_title(changed(describe(pid, None), notebook=None)) for pid in working_now(without_device)
+        holder_title(replace(describe(pid, None), notebook=None)) for pid in working_now(without_device)
     )
     if working := counted(map(printable, programs)):
         yield f"Children that are working on the CPU: {listed(working[:_MOST_CHILDREN])}."
@@ -293,7 +294,8 @@ def _fall(before: Device, after: Device) -> int | None:
 def _is_back(details: ProcessInfo, before: Device, after: Device | None) -> bool:
     if after is None or after.state == "unavailable":
         return False
-    held, fall = details.held.get(before.id), _fall(before, after)
+    held = details.held.get(before.id)
+    fall = _fall(before, after)
     return after.state == "free" or (
         fall is not None and fall >= (_LEAST_FALL if held is None else _ENOUGH * held)
     )

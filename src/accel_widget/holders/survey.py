@@ -7,6 +7,8 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import psutil
 
@@ -19,7 +21,7 @@ from accel_widget.holders.process_info import ProcessInfo
 from accel_widget.holders.refusals import why_not_to_stop
 from accel_widget.holders.suspects import find_suspects, may_have_open
 from accel_widget.masking import shown_commands, split_command
-from accel_widget.model import Device, Holder, changed
+from accel_widget.model import Device, Holder
 from accel_widget.probe.holders import Holders
 from accel_widget.system import container, processes
 from accel_widget.system.processes import Stat
@@ -168,9 +170,10 @@ def _suspected(readings: Sequence[DeviceReading]) -> list[ProcessInfo]:
 
 
 def _printable(holder: Holder) -> Holder:
-    return changed(
-        holder, **{key: printable(text) for key, text in vars(holder).items() if isinstance(text, str)}
-    )
+    texts: dict[str, Any] = {
+        key: printable(text) for key, text in vars(holder).items() if isinstance(text, str)
+    }
+    return replace(holder, **texts)
 
 
 def _with_process(details: ProcessInfo, devices: Mapping[str, Device]) -> ProcessInfo:

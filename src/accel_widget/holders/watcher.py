@@ -34,7 +34,11 @@ class Watcher:
         loaded = {d.id for report in reports for d in report.devices if d.utilization != 0}
         newly_loaded = loaded - self._loaded
         has_woken = any(d.idle_since is not None and newly_loaded.intersection(d.devices) for d in self.found)
-        pause = _EVERY if holders == self._holders and not has_woken else _SOONEST
+        pause = _EVERY
+        if holders != self._holders or has_woken:
+            pause = _SOONEST
+        elif all(info.idle_since is None and loaded.issuperset(info.devices) for info in self.found):
+            pause = 2 * _EVERY  # Every holder's device is at work, so none is about to count as idle.
         is_due = time.monotonic() - self._looked_at >= max(pause, self._cost / _TIME_SHARE)
         if is_due and not (self._thread and self._thread.is_alive()):
             self._looked_at, self._holders, self._loaded = time.monotonic(), holders, loaded

@@ -216,7 +216,8 @@ def _rows(found: Shares, names: Mapping[int, Name], ids: Mapping[str, str]) -> t
     owned: dict[tuple[Name, str], list[Share]] = defaultdict(list)
     for (holders, place, use, is_mapped), count in found.sizes.items():
         listed = sorted((number for number in holders if number != OTHERS), key=position.__getitem__)
-        sharers, device = tuple(names[number] for number in listed), ids.get(place, place)
+        sharers = tuple(names[number] for number in listed)
+        device = ids.get(place, place)
         owned[sharers[0], device].append(Share(sharers, OTHERS in holders, device, use, count, is_mapped))
     rows = [Holding(name, device, tuple(parts)) for (name, device), parts in owned.items()]
     return tuple(sorted(rows, key=lambda row: (-row.size, -row.mapped, row.name.text, row.device)))

@@ -171,7 +171,7 @@ class _Sightings:
             if not holders[node]:  # Its roots are among those that were cut.
                 continue
             _, is_range = spaces[space]
-            reach = (current.size if is_range else 1) if current else 0
+            reach = current.size if current and is_range else 1
             if current is None or space != current.space or start >= current.start + reach:
                 if current is not None:
                     yield spaces[current.space][0], current

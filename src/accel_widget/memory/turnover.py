@@ -78,7 +78,8 @@ def _search() -> tuple[Census, list[object]] | None:
             census[key] = _Alive(block.size, block.use, weakref.ref(block.owner))
         return 0
 
-    tensor, optimizer = loaded_class("torch", "Tensor"), loaded_class("torch.optim", "Optimizer")
+    tensor = loaded_class("torch", "Tensor")
+    optimizer = loaded_class("torch.optim", "Optimizer")
     instances = live_instances((*tensor, *optimizer))
     optimizers = [item for item in instances if issubclass(type(item), optimizer)]
     search = Search(keep)

@@ -56,7 +56,8 @@ def open_value(measure: Measure, item: Any) -> Contents:
 
 
 def open_bytearray(item: bytearray) -> Contents:
-    start, size = _start_of_bytearray(ctypes.py_object(item)), bytearray.__len__(item)
+    start = _start_of_bytearray(ctypes.py_object(item))
+    size = bytearray.__len__(item)
     if size < STRIDE:
         return _sampled(start, size), gc.get_referents(item)
     return [Block(HOST, start, size)], gc.get_referents(item)

@@ -208,7 +208,8 @@ class ActivePins:
 
     def _state(self, report: DriverReport, unpinned: Mask) -> VendorState:
         vendor = VENDORS[report.vendor]
-        mask, launch = mask_of(vendor, self.environ), self._launch[vendor.name]
+        mask = mask_of(vendor, self.environ)
+        launch = self._launch[vendor.name]
         current = vendor.pinning.visibility(mask, report)
         allocation = current if mask == launch else vendor.pinning.visibility(launch, report)
         return describe(

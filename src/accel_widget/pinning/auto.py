@@ -45,6 +45,8 @@ class NotEnoughFree(NamedTuple):
 
     fitting: int
     messages: tuple[Message, ...]
+    # False where something else is in the way, so that asking for less would not help.
+    lacks_room: bool = True
 
 
 def choose_free(
@@ -161,7 +163,9 @@ def _ill_health(state: VendorState, device: Device) -> int:
 def _rank(state: VendorState, device: Device, claims: Claims) -> tuple[int, int, bool, int]:
     """Lowest is best: by health, then load, then room."""
     is_busy = device.state != "free"
-    load = device.utilization if device.utilization is not None else 100 if is_busy else 0
+    load = device.utilization
+    if load is None:
+        load = 100 if is_busy else 0
     load += _LOAD_OF_A_CLAIM * len(claims.get(device.id, ()))
     return _ill_health(state, device), load // _LOAD_STEP, is_busy, -_available_bytes(state, device, claims)
 
@@ -215,7 +219,8 @@ def _too_late(state: VendorState, request: AutoRequest) -> PinError:
 def _fits(state: VendorState, device: Device, request: AutoRequest, claims: Claims) -> bool:
     if device.state not in ("free", "busy"):
         return False
-    reading, holders = state.readings[device.id], device.holders or ()
+    reading = state.readings[device.id]
+    holders = device.holders or ()
     in_use_here = state.runtime is not None and device.id in (state.runtime.visible or ())
     if may_be_ours(state, device):
         return True
@@ -312,7 +317,7 @@ def until_it_fits(
         while isinstance(result, NotEnoughFree):
             waited = time.monotonic() - began
             if waited >= request.wait:
-                raise PinError(*result.messages, *about_holders(), _advice(request))
+                raise PinError(*result.messages, *about_holders(), _advice(request, result))
             line = (
                 f"Waiting for {request}: {result.fitting} so far, {_clock(waited)} of {_clock(request.wait)}"
             )
@@ -332,11 +337,12 @@ def until_it_fits(
             print()
 
 
-def _advice(request: AutoRequest) -> str:
+def _advice(request: AutoRequest, result: NotEnoughFree) -> str:
     if request.wait:
         return f"Gave up after {_clock(request.wait)}."
-    share = "" if request.room else ", or --min-free 20GB to share a device that has room"
-    return f"Add --wait 10m to wait{share}."
+    if request.room or not result.lacks_room:
+        return "Add --wait 10m to wait."
+    return "Add --wait 10m to wait, or --min-free 20GB to share a device that has room."
 
 
 def _clock(seconds: float) -> str:

@@ -48,7 +48,8 @@ def check_allocated(state: VendorState, device: Device) -> None:
 
 
 def unclear_allocation(state: VendorState) -> PinError:
-    why, anyway = with_fixes(state.allocation.findings), "To pin anyway, name devices and add --force."
+    why = with_fixes(state.allocation.findings)
+    anyway = "To pin anyway, name devices and add --force."
     return PinError(*joined(f"{this_kernel().capitalize()}'s allocation is unclear.", *why, anyway))
 
 
@@ -56,7 +57,8 @@ def is_too_late(state: VendorState, plan: PinPlan) -> bool:
     if (runtime := state.runtime) is None:
         return False
     # The same devices under other names are other parts of them, as with Neuron's cores.
-    ids, mask = runtime.visible or (), {**state.mask, **plan.variables}
+    ids = runtime.visible or ()
+    mask = {**state.mask, **plan.variables}
     is_renamed = state.torch_names(ids, mask) != state.torch_names(ids, runtime.mask or mask)
     return is_renamed or not runtime.admits(_under(state, plan))
 

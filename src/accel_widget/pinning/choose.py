@@ -168,7 +168,8 @@ def _match(word: str, devices: Sequence[Device], vendors: Sequence[str]) -> list
     elif numbers["prefix"]:
         vendors = [numbers["prefix"]]
     vendor = _one_vendor(lower.removeprefix("gpu").lstrip(":"), vendors, devices)
-    first, last = int(numbers["first"]), int(numbers["last"] or numbers["first"])
+    first = int(numbers["first"])
+    last = int(numbers["last"] or numbers["first"])
     if last < first:
         raise SpellingError(f"The range {word} runs backwards. Write {last}-{first}, or list the devices.")
     by_id = {device.id: device for device in devices}

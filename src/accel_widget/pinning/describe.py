@@ -107,7 +107,8 @@ def _findings(state: VendorState) -> list[Finding]:
     if state.allocation.allowed is None:
         found += [finding for finding in state.allocation.findings if finding not in found]
     if state.runtime is not None:
-        message, fix = f"{_has_started(state)} in {this_kernel()}.", "A different pin needs a restart."
+        message = f"{_has_started(state)} in {this_kernel()}."
+        fix = "A different pin needs a restart."
         found.append(Finding(f"{state.vendor.name}.runtime-started", "info", message, fix))
     return [*found, *_discrepancies(state)]
 

@@ -61,7 +61,8 @@ class Launcher(NamedTuple):
 
 
 def launcher() -> Launcher | None:
-    file, pid = _connection_file(), os.environ.get("JPY_PARENT_PID", "")
+    file = _connection_file()
+    pid = os.environ.get("JPY_PARENT_PID", "")
     if not file or _is_passing(file) or not pid.isdecimal() or (birth := processes.birth(int(pid))) is None:
         return None
     # ipykernel has the name as it was given, and may have found the file in Jupyter's runtime folder.

@@ -61,7 +61,7 @@ class Pins:
                 return self._pin(request, reports)
         except LockHeldError as error:
             log.swallowed()
-            return NotEnoughFree(0, (str(error),))
+            return NotEnoughFree(0, (str(error),), lacks_room=False)
 
     def _pin(self, request: PinRequest, reports: Sequence[DriverReport]) -> PinResult | NotEnoughFree:
         with self.active.lock:
@@ -96,7 +96,8 @@ class Pins:
                 raise too_late_to_pin(state, choice.devices)
 
             # Apply. Where auto has kept a pin, it leaves alone what the user has chosen for after a restart.
-            earlier, earlier_ids = self.saved.find(state), self.saved.ids(state)
+            earlier = self.saved.find(state)
+            earlier_ids = self.saved.ids(state)
             is_kept = request.origin == "auto" and not should_save and choice.ids in (state.pin, earlier_ids)
             is_saved = should_save or (is_kept and choice.ids == earlier_ids)
             result = self.active.apply(choice, plan, reports, request.origin, is_saved=is_saved)
@@ -142,7 +143,8 @@ class Pins:
     ) -> Reply:
         """All of them or none. With `on_restart`, a vendor that is too late only loses its saved pin."""
         with self.active.lock:
-            record, states = self.store.open(), self.active.update(reports)
+            record = self.store.open()
+            states = self.active.update(reports)
             pinned = [state for name, state in states.items() if name in vendors and state.active_pin]
             late = [state for state in pinned if is_too_late_to_unpin(state)]
             if late and not on_restart:

@@ -121,7 +121,15 @@ def _span(value: object) -> float:
         raise SpellingError(
             f"{shown(value)} is not a time to wait. Write 90s, 10m, 2h or a number of seconds."
         )
-    return sum(float(number) * (3600 if h else 60 if m else 1) for number, h, m, _ in _SPAN.findall(text))
+    seconds = 0.0
+    for number, hours, minutes, _ in _SPAN.findall(text):
+        if hours:
+            seconds += float(number) * 3600
+        elif minutes:
+            seconds += float(number) * 60
+        else:
+            seconds += float(number)
+    return seconds
 
 
 Devices = str | SupportsIndex | Device | Iterable["str | SupportsIndex | Device"]
@@ -142,7 +150,9 @@ class PinRequest(NamedTuple):
 
     @property
     def origin(self) -> Origin:
-        return "click" if self.is_click else "auto" if self.auto else "code"
+        if self.is_click:
+            return "click"
+        return "auto" if self.auto else "code"
 
 
 def parse(devices: object, *, force: bool = False, on_restart: bool = False, **auto: Any) -> PinRequest:

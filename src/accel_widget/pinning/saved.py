@@ -118,7 +118,8 @@ def _with_choice(record: KernelRecord, choice: Choice | None, claimed: Collectio
 
 
 def to_save(choice: Choice) -> SavedPin:
-    state, force = choice.state, not all(device.allocated for device in choice.devices)
+    state = choice.state
+    force = not all(device.allocated for device in choice.devices)
     return SavedPin(
         state.vendor.name,
         identities(choice.devices),

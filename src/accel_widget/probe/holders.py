@@ -102,7 +102,9 @@ def _from_psutil(pid: int, kernel: int) -> Holder | None:
     process = attempt(lambda: psutil.Process(pid))
     if process is None:
         return None
-    name, user, arguments = attempt(process.name), attempt(process.username), attempt(process.cmdline) or []
+    name = attempt(process.name)
+    user = attempt(process.username)
+    arguments = attempt(process.cmdline) or []
     name = name and processes.program(name, ())
     notebook = _notebook((attempt(process.environ) or {}).get(_SESSION, ""))
     return Holder(

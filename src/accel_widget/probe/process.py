@@ -154,7 +154,8 @@ class ProbeProcess:
                 report = self._take_report(message, escapes=b"\\" in text)
                 if self.request and (message["asked"] or not self._was_written):
                     self.request, answer = None, report
-                self.state, self.driver_has_started = State.ASKED if self.request else State.IDLE, True
+                self.state = State.ASKED if self.request else State.IDLE
+                self.driver_has_started = True
             elif self.device is None:
                 self.state = State.IN_DRIVER if self.driver_has_started else State.STARTING
             elif self.device < 0:

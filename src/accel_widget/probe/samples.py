@@ -101,7 +101,8 @@ def samples_of(report: DriverReport, began: float, ended: float, kernel: int) ->
 
 def _whose(reading: DeviceReading, kernel: int) -> tuple[int | None, int, bool | None, bool]:
     """A sample's `own`, `children`, `is_ours` and `has_others`."""
-    device, holders = reading.device, reading.device.holders or ()
+    device = reading.device
+    holders = reading.device.holders or ()
     if reading.split:  # Its holders are on its slices.
         return None, 0, False, True
     if not (ours := [holder for holder in holders if holder.own]):
@@ -112,7 +113,8 @@ def _whose(reading: DeviceReading, kernel: int) -> tuple[int | None, int, bool |
         if device.state != "free" and is_in_doubt:
             return None, 0, None, True
         return 0, 0, False, device.state != "free"
-    used, has_others = device.memory.used, len(ours) < len(holders) or reading.has_unseen_holder
+    used = device.memory.used
+    has_others = len(ours) < len(holders) or reading.has_unseen_holder
     sizes = [holder.memory for holder in ours if holder.memory is not None]
     children = [holder.memory for holder in ours if holder.pid != kernel]
     if len(sizes) == len(ours) and not reading.counts_memory_twice:

@@ -414,7 +414,9 @@ class Supervisor:
                         self._news, unseen = self._news or unseen, True
                     self._schedule.ticked(now)
                     self._round += sampling
-                wanted, commanded, children = self._round, self._commanded, self._probed()
+                wanted = self._round
+                commanded = self._commanded
+                children = self._probed()
                 retry, self._retry_now = self._retry_now, False
             if self._children and self._host_alone.processes:  # A vendor has been found since.
                 self._host_alone.stop()

@@ -213,7 +213,9 @@ class VendorProbes:
                 self._suspects[process.device] = faults.silence(limit)
 
     def _failed(self, process: ProbeProcess, cause: Cause) -> None:
-        is_main, device, request = process is self._main, process.device, process.request
+        is_main = process is self._main
+        device = process.device
+        request = process.request
         self._end(process)
         self._renew_relief()
         if request is None or process.state is State.ASKED:
@@ -274,7 +276,9 @@ class VendorProbes:
             and self._main.launch.is_outdated
         ):
             self._end(self._main)  # An early probe, which the user has not asked anything.
-        now, stuck, causes = time.monotonic(), self._stuck(), self._causes()
+        now = time.monotonic()
+        stuck = self._stuck()
+        causes = self._causes()
         if self._main is None and (stuck >= _MOST_STUCK or (stuck and None in self._faults)):
             self.overdue = False
             self._publish(self.without_driver(faults.UNKILLABLE), self._wanted)

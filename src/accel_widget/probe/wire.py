@@ -95,7 +95,8 @@ def decode_report(data: dict[str, Any], last: DriverReport | None, *, escapes: b
     earlier = {reading.device.id: reading for reading in last.readings} if last else {}
     readings = []
     for reading in data["readings"]:
-        device, old = reading["device"], earlier.get(reading["device"]["id"])
+        device = reading["device"]
+        old = earlier.get(reading["device"]["id"])
         if "memory" in device:
             device["memory"] = record(Memory, device["memory"])
         if device.get("holders") is not None:

@@ -86,7 +86,9 @@ class _Pass:
 class _Worker:
     def __init__(self, name: str, kernel: int, answers: int) -> None:
         self._name, self._kernel = name, kernel
-        self._channel, self._holders, self._backlog = _Channel(answers), Holders(kernel), Backlog()
+        self._channel = _Channel(answers)
+        self._holders = Holders(kernel)
+        self._backlog = Backlog()
         self._cpu_load, self._children = CpuLoad(), Children(kernel)
 
     def run(self) -> None:

@@ -195,7 +195,8 @@ class Attribution:
             return sample._replace(needed=sample.children or None)
         kernel = sample.own - sample.children
         # The pool may have moved while the driver was read. The runtime is then taken not to have.
-        least, most = max(kernel - span.most, 0), max(kernel - span.least, 0)
+        least = max(kernel - span.most, 0)
+        most = max(kernel - span.least, 0)
         last = self._runtimes.get(sample.device, 0)
         runtime = int(min(max(last, least), most))
         if runtime > max(last, MOST_RUNTIME) and self._resting_since > sample.began and _has_unaskable():

@@ -224,7 +224,8 @@ class CellRecording:
         self._next_count: int | None = None
 
     def attach(self, shell: Any, *, is_running: bool) -> None:
-        self._shell, self._next_count = shell, None if is_running else shell.execution_count
+        self._shell = shell
+        self._next_count = None if is_running else shell.execution_count
         if is_running and self._session.settings.record:
             text = shell.history_manager.input_hist_raw[-1]
             self._running = self._session.meter.begin_cell(None, text, None)

@@ -102,7 +102,8 @@ class Meter:
     def _end(
         self, window: Window, known: Mapping[str, Pool] | None, error: BaseException | None
     ) -> Checkpoint:
-        end, census = Checkpoint(time.monotonic(), {}), self._stop_measuring(window)
+        end = Checkpoint(time.monotonic(), {})
+        census = self._stop_measuring(window)
         # What follows the checkpoint takes time, in which the reader thread must not sum the window up.
         window.is_complete = False
         try:
@@ -222,7 +223,8 @@ class Meter:
         return [device for state in self._pins.states(self._supervisor.reports) for device in state.devices]
 
     def _checkpoint(self, known: Mapping[str, Pool] | None = None) -> Checkpoint:
-        vendors, found = set(self._supervisor.vendors), dict(known or {})
+        vendors = set(self._supervisor.vendors)
+        found = dict(known or {})
         covered = vendors
         if has_framework():
             covered = set()

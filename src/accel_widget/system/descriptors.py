@@ -49,7 +49,8 @@ def scan(pattern: str) -> Scan:
     # With hidepid, /proc lists no process of another user, not even the first.
     complete = 1 in pids and not container.in_pid_namespace()
     pids.discard(os.getpid())
-    earlier, kernel = _last.get(pattern, {}) if recent.is_live() else {}, os.getppid()
+    earlier = _last.get(pattern, {}) if recent.is_live() else {}
+    kernel = os.getppid()
     quiet = [pid for pid, found in earlier.items() if not found and pid in pids and pid != kernel]
     seen = {pid: earlier[pid] for pid in quiet[_SHARE:]}
     for pid in pids - seen.keys():

@@ -82,8 +82,8 @@ def _control_groups() -> Iterator[tuple[str, tuple[str, str, str, str]]]:
     for controllers, group in re.findall(
         r"^\d+:(.*?):(/.*)", system.text(system.path("/proc/self/cgroup")) or "", re.M
     ):
-        layout = _V1 if "memory" in controllers.split(",") else None if controllers else _V2
-        if layout:
+        if not controllers or "memory" in controllers.split(","):
+            layout = _V1 if controllers else _V2
             # A container may have its own group mounted as the root, so try every level.
             parts = group.rstrip("/").split("/")
             for depth in range(len(parts), 0, -1):

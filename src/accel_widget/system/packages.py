@@ -116,7 +116,8 @@ def is_owned(found: Distribution, owner: str) -> bool:
 
 def shadow(name: str) -> str | None:
     """The file that `import name` would load in place of the installed distribution of that name."""
-    found, module = distribution(name), re.sub(r"[-.]", "_", name).lower()
+    found = distribution(name)
+    module = re.sub(r"[-.]", "_", name).lower()
     spec = module_spec(module)
     if found is None or spec is None:
         return None

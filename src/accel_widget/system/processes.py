@@ -181,7 +181,8 @@ def launch_environment(masks: Iterable[str] = ()) -> Mapping[str, str]:
     if sys.platform != "linux":
         with log.suppress(psutil.Error, OSError):
             return psutil.Process().environ() or dict(os.environ)
-    found, inherited = dict(os.environ), _inherited_environment()
+    found = dict(os.environ)
+    inherited = _inherited_environment()
     for name in inherited.keys() & masks:
         if name not in found or not set(found[name].split(",")) <= {"", *inherited[name].split(",")}:
             found[name] = inherited[name]

@@ -40,7 +40,8 @@ def spell(advice: Advice, *, with_paths: bool = True) -> tuple[str, list[str]]:
     """
     if not advice.actions:
         return printable(advice.sentence), []
-    host, with_paths = current_host(), with_paths and not has_visitors()
+    host = current_host()
+    with_paths = with_paths and not has_visitors()
     lines = [_line(action, host, with_paths) for action in advice.actions]
     if any(action.kind == "pip" for action in advice.actions):
         lines = [*installer.preparation(in_cell=host == "ipython", with_paths=with_paths), *lines]
@@ -54,7 +55,8 @@ def command(action: Action) -> str:
 
 def _introduction(advice: Advice, host: Host) -> str:
     """The sentence, with what the user must know to run its actions here."""
-    first, opening = advice.actions[0], advice.sentence.rstrip(":.")
+    first = advice.actions[0]
+    opening = advice.sentence.rstrip(":.")
     whole = opening
     if host in ("marimo", "python"):
         if first.kind == "pip" or (first.kind == "accel" and _has_no_function(first)):

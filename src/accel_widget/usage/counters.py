@@ -178,7 +178,8 @@ class Repeats:
 
 
 def _rise(before: Pool, after: Pool, counter: str) -> int:
-    first, last = getattr(before.counters, counter), getattr(after.counters, counter)
+    first = getattr(before.counters, counter)
+    last = getattr(after.counters, counter)
     return 0 if first is None or last is None else max(int(last - first), 0)
 
 

@@ -44,7 +44,9 @@ class Recorder:
         self._measurements = 0
         self._last_cell: Window | None = None
         self._quiet_since = -math.inf
-        self._levels, self._growth, self._repeats = Levels(), Growth(), Repeats()
+        self._levels = Levels()
+        self._growth = Growth()
+        self._repeats = Repeats()
         self._ids: Mapping[str, str] = {}
         self._children_grew_at = -math.inf
 
@@ -203,7 +205,8 @@ class Recorder:
         # A device of ours that has fallen silent is unknown, and must not just vanish.
         silent = {id_ for id_, sample in self._latest.items() if sample.is_ours and id_ not in window.tallies}
         for device in sorted({*window.tallies, *window.pools, *silent}, key=self._place):
-            tally, change = window.tallies.get(device), window.pools.get(device)
+            tally = window.tallies.get(device)
+            change = window.pools.get(device)
             has_pool = bool(change and (change.held.low or change.rise("failures")))
             around = [sample.is_ours for sample in (tally.before, tally.after) if sample] if tally else []
             if device in silent and not has_pool:

@@ -122,8 +122,10 @@ def _rounded_down(times: float) -> float:
 
 
 def summarise(window: Window, device: str, levels: Levels) -> DeviceUsage:
-    tally, change = window.tallies.get(device) or Tally(None), window.pools.get(device)
-    start, end = levels.at_start(window, device, tally), levels.at_end(window, tally)
+    tally = window.tallies.get(device) or Tally(None)
+    change = window.pools.get(device)
+    start = levels.at_start(window, device, tally)
+    end = levels.at_end(window, tally)
     at_rest = tally.after if tally.after and tally.after.ended <= window.quiet_until else None
     if at_rest:
         tally.add_holders(at_rest)
@@ -188,7 +190,8 @@ def _with_counters(
     end: Level | None,
 ) -> DeviceUsage:
     # What the kernel held outside the pool.
-    at_start, at_end = start and start.outside_pool(change.first), end and end.outside_pool(pool)
+    at_start = start and start.outside_pool(change.first)
+    at_end = end and end.outside_pool(pool)
     # More growth is some other library's memory, which may not have been there at the framework's peak.
     is_steady = at_end is not None and abs(at_end - (at_start or 0)) <= MOST_RUNTIME
     runtime = at_end or 0 if is_steady else _least_runtime(tally, at_start, at_end)
@@ -260,7 +263,8 @@ def _with_room(
 ) -> DeviceUsage:
     if window.status == "out-of-memory":
         return usage
-    spare, turnover = _spare(usage, tally, change, at_rest), window.turnover.get(usage.device)
+    spare = _spare(usage, tally, change, at_rest)
+    turnover = window.turnover.get(usage.device)
     if spare is None or turnover is None or change is None:
         return usage._replace(spare=spare)
     if turnover.limit is not None:

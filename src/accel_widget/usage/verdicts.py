@@ -53,7 +53,9 @@ RAN_OUT = Verdict(
 
 def verdicts(window: Window, usage: DeviceUsage) -> Iterator[Verdict]:
     """For an accelerator that this notebook is known to have held."""
-    tally, change, load = window.tallies.get(usage.device), window.pools.get(usage.device), usage.utilization
+    tally = window.tallies.get(usage.device)
+    change = window.pools.get(usage.device)
+    load = usage.utilization
     if tally and load is not None:
         is_long = window.seconds >= _LEAST_SECONDS and tally.loads >= _LEAST_SAMPLES
         if is_long and load < _LOW_LOAD:
@@ -110,7 +112,8 @@ class Growth:
         self._runs: dict[tuple[int, str], tuple[int, list[int]]] = {}
 
     def verdicts(self, window: Window, device: str) -> Iterator[Verdict]:
-        key, change = (window.identity, device), window.pools.get(device)
+        key = (window.identity, device)
+        change = window.pools.get(device)
         earlier = self._runs.pop(key, None)
         if (
             not (window.is_cell and change and change.first and change.last)

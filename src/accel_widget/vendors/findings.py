@@ -26,7 +26,10 @@ class Template:
     """A finding with {blanks} in its message and its fix. Calling it fills them in."""
 
     def __init__(self, severity: Severity, code: str, message: str, fix: Message) -> None:
-        self._severity, self.code, self._message, self._fix = severity, code, message, as_advice(fix)
+        self._severity = severity
+        self.code = code
+        self._message = message
+        self._fix = as_advice(fix)
 
     def __call__(self, device: str | None = None, **blanks: object) -> Finding:
         blanks = {"device": device, "index": index_of(device or ""), **blanks}

@@ -73,7 +73,8 @@ class DeviceReading:
     @property
     def counts_memory_twice(self) -> bool:
         """Holders that add up to more than is used count the same memory, so whose it is is unknown."""
-        used, sizes = self.device.memory.used, [h.memory for h in self.device.holders or () if h.memory]
+        used = self.device.memory.used
+        sizes = [h.memory for h in self.device.holders or () if h.memory]
         return len(sizes) > 1 and used is not None and sum(sizes) > used * _SLACK
 
     @property

@@ -47,7 +47,9 @@ def running(device: Device, now: float, load: int, *holders: Holder, unlisted: i
     """An idle device, with holders put on it."""
     taken = unlisted + sum(holder.memory or 0 for holder in holders)
     share = min(100, load - 18 + round(36 * wave(now, device.index))) / 100
-    memory, watts, limit = device.memory, device.power or 0, device.power_limit or 0
+    memory = device.memory
+    watts = device.power or 0
+    limit = device.power_limit or 0
     return replace(
         device,
         state="busy",

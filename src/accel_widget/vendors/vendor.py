@@ -35,8 +35,8 @@ class RayResource(NamedTuple):
 class Vendor(NamedTuple):
     """A vendor's folder has this in its __init__.py, as VENDOR, and a module for each further part.
 
-    For acme, read.py has AcmeReader, pinning.py AcmePinning, software.py AcmeSoftware, startup.py
-    AcmeStartup, verification.py AcmeVerification, and demo.py SIMULATIONS. All but
+    Each names its class: read.py as READER, pinning.py as PINNING, software.py as SOFTWARE, startup.py as
+    STARTUP and verification.py as VERIFICATION. demo.py has SIMULATIONS. All but
     the reader may be left out.
     """
 
@@ -114,7 +114,7 @@ class Vendor(NamedTuple):
 @functools.cache
 def _part(vendor: str, module: str, kind: str, *arguments: object) -> Any:
     if own := _own_module(vendor, module):
-        return getattr(own, f"{vendor.capitalize()}{kind}")(*arguments)
+        return getattr(own, kind.upper())(*arguments)
     return getattr(importlib.import_module(f"{__package__}.{module}"), kind)(*arguments)
 
 

@@ -118,7 +118,9 @@ def judge(id_: str, attempts: Sequence[Attempt], listing: Listing, *, is_explain
     ]
     if not listing.independent:
         sentences.append(f"This is not independent: our own figures come from {tool} too.")
-    return Check("figures", id_, "fail" if wrong else "pass" if agreed else "skip", " ".join(sentences))
+    if wrong:
+        return Check("figures", id_, "fail", " ".join(sentences))
+    return Check("figures", id_, "pass" if agreed else "skip", " ".join(sentences))
 
 
 def _verdict(figure: _Figure, attempts: Sequence[Attempt], listing: Listing) -> _Verdict:

@@ -77,7 +77,8 @@ def _moved(trial: TrialDevice, before: MachineState, expected: int, cause: str) 
 
     def changes(after: MachineState) -> list[int]:
         """In all, and without other processes, since a display server's share moves too."""
-        old, new = trial.reading(before).device, trial.reading(after).device
+        old = trial.reading(before).device
+        new = trial.reading(after).device
         if old.memory.used is None or new.memory.used is None:
             raise SkippedError(f"{cause}, but the driver does not say how much memory is in use.")
         others = [sum(h.memory or 0 for h in d.holders or () if h.name and not h.own) for d in (old, new)]
@@ -153,7 +154,8 @@ def split(trial: TrialDevice) -> str:
 def _check_share(trial: TrialDevice, device: str, word: str) -> None:
     """Both torch's figure and the part of the gauge that is drawn from it."""
     machine = trial.refresh()
-    reading, pool = trial.reading(machine), machine.pools.get(device)
+    reading = trial.reading(machine)
+    pool = machine.pools.get(device)
     if pool is None:
         raise FailedError("torch's figures were not found for this device.")
     counted, kind = (pool.tensors, "own") if word == "tensors" else (pool.cache, "cache")

@@ -65,7 +65,8 @@ def framework(trial: TrialDevice) -> str:
 
 
 def runtime(trial: TrialDevice) -> str:
-    chosen, name = trial.need_device(), trial.vendor.pinning.runtime_name
+    chosen = trial.need_device()
+    name = trial.vendor.pinning.runtime_name
     # The import may have taken a minute, and a pin does not keep other users off.
     before = trial.refresh()
     if obstacle := _obstacle(trial.reading(before), before):

@@ -78,7 +78,8 @@ def build_cluster_view(cluster: ClusterState) -> ClusterView:
         for key in devices.keys() & seen:  # Two of Ray's nodes on one machine.
             tallies.subtract(devices[key])
         seen.update(devices)
-    count, unread = len(counted), sum(state.reading is None for state in cluster.nodes)
+    count = len(counted)
+    unread = sum(state.reading is None for state in cluster.nodes)
     nodes = f"{count} node{'' if count == 1 else 's'}{f', {unread} not read' if unread else ''}"
     more = count - MOST_NODES
     if cluster.is_closed:

@@ -105,7 +105,8 @@ def _column(points: Sequence[Point]) -> Column:
 def charts_of(record: UsageRecord) -> tuple[list[Chart], int]:
     """Of the devices that this notebook used, or else of the host; and how many are left out."""
     with record.lock:
-        cells, highlights = list(record.cells), dict(record.highlights)
+        cells = list(record.cells)
+        highlights = dict(record.highlights)
         held = {row.device for cell in cells for row in cell.devices}
         held |= {device for device, known in highlights.items() if known.peak}
         recorded = {device: timeline for device, timeline in record.timelines.items() if len(timeline)}
@@ -121,7 +122,8 @@ def charts_of(record: UsageRecord) -> tuple[list[Chart], int]:
     mattered = [cell for cell in cells if cell.matters]
     charts = []
     for device, own in points.items():
-        total, peak = recorded[device].total, _peak(own, highlights.get(device, Highlights()))
+        total = recorded[device].total
+        peak = _peak(own, highlights.get(device, Highlights()))
         charts.append(
             Chart(device, total, _top(own, total, peak), axis, own, mattered, peak, len(points) > 2)
         )
@@ -230,7 +232,8 @@ def _svg(chart: Chart, columns: Sequence[Column]) -> str:
     if all(y is None for y in load):
         parts.append(_text(_x(0.5), bottom - 8, "unknown", "middle"))
     if chart.peak:
-        x, y = _x(chart.axis.place(chart.peak.time)), level(chart.peak.size)
+        x = _x(chart.axis.place(chart.peak.time))
+        y = level(chart.peak.size)
         parts += _peak_mark(chart.peak.text, x, y, [*enumerate(used), *enumerate(own), *enumerate(needed)])
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {bottom + 18}" width="{_WIDTH}" '
@@ -291,7 +294,8 @@ def _names(chart: Chart, letters: int) -> list[tuple[float, str]]:
     named: list[tuple[int, Usage]] = []
     for cell in sorted(chart.cells, key=lambda cell: -cell.seconds):
         start, end = chart.span(cell)
-        first, length = round(start * letters), len(cell_number(cell)) + 1
+        first = round(start * letters)
+        length = len(cell_number(cell)) + 1
         last = max(first + length, round(end * letters))
         if start < end and first + length - 1 <= letters and not any(taken[first : first + length]):
             taken[first:last] = [True] * len(taken[first:last])
@@ -344,7 +348,8 @@ def chart_as_text(chart: Chart) -> str:
         for name, values, top, scale in series
         if any(value is not None for value in values)
     ]
-    start, end = _clock(chart.axis.start), _clock(chart.axis.end)
+    start = _clock(chart.axis.start)
+    end = _clock(chart.axis.end)
     cuts = "gaps cut short" if chart.axis.cuts else ""
     return "\n".join([*lines, f"{'':5} {start}{cuts.center(_TEXT_COLUMNS - len(start) - len(end))}{end}"])
 

@@ -50,7 +50,8 @@ def cell_table(cells: Sequence[Usage]) -> list[Block]:
     if not mattered:
         return [f"No cell has taken {SHORTEST_FOR_LOAD:.0f} s or moved {size(NOTICEABLE)} yet."]
     top_cell, top_row = _highest(cells)
-    chosen, room = [], _MOST_ROWS - (len(_rows(top_cell, None)) if top_cell else 0)
+    chosen = []
+    room = _MOST_ROWS - (len(_rows(top_cell, None)) if top_cell else 0)
     for cell in reversed(mattered):
         if cell is not top_cell and (room := room - len(_rows(cell, None))) < 0:
             break
@@ -103,7 +104,8 @@ def _rows(cell: Usage, highest: DeviceUsage | None) -> list[_Line]:
 
 
 def _row(used: DeviceUsage, *, is_highest: bool) -> _Line:
-    whole, about = _WHOLE if used.whole_device else "", "about " if used.energy_is_estimate else ""
+    whole = _WHOLE if used.whole_device else ""
+    about = "about " if used.energy_is_estimate else ""
     # No host reports its energy, so that is no gap to point out.
     no_energy = "" if used.device == HOST else _UNKNOWN
     return _Line(

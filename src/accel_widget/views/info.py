@@ -37,7 +37,8 @@ def snapshot_as_json(snapshot: Snapshot) -> str:
 
 def machine_info(machine: MachineState, *, is_dated_above: bool = False) -> list[Block]:
     """`is_dated_above` is for the table that stands in for live cards, under a notice with its age."""
-    view, figures = build_view(machine), activity(machine.probes)
+    view = build_view(machine)
+    figures = activity(machine.probes)
     title = "Simulated accelerators" if view["simulated"] else "Accelerators"
     facts = [*view["summary"], figures["ram"], "" if is_dated_above else now()]
     blocks: list[Block] = [heading(title, " · ".join(filter(None, facts)))]
@@ -87,7 +88,8 @@ def holder_name(share: GaugePart) -> str:
 def _local_row(card: Card, metrics: Sequence[str]) -> Row:
     state, colour = state_cell(availability(card)), GREY
     if card["pinned"]:
-        state, colour = state_cell(f"{availability(card)}, pinned", BLUE), BLUE
+        state = state_cell(f"{availability(card)}, pinned", BLUE)
+        colour = BLUE
     return device_row(card, metrics, state, _in_code(card), remarks=card["remarks"], gauge_colour=colour)
 
 

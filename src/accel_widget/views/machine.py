@@ -204,17 +204,15 @@ def _after_restart(state: VendorState, machine: MachineState) -> Mapping[str, Af
         return {}
     pin = machine.after_restart[state.vendor.name]
     names = torch_names_if_pinned(state, pin or ())
-    return {
-        id_: AfterRestart(
-            state="not pinned" if pin is None else "pinned" if id_ in pin else "hidden", code=names.get(id_)
-        )
-        for id_, reading in state.readings.items()
-        if not reading.split
-    }
+    ids = [id_ for id_, reading in state.readings.items() if not reading.split]
+    if pin is None:
+        return {id_: AfterRestart(state="not pinned", code=names.get(id_)) for id_ in ids}
+    return {id_: AfterRestart(state="pinned" if id_ in pin else "hidden", code=names.get(id_)) for id_ in ids}
 
 
 def _card(device: Device, state: VendorState, machine: MachineState, later: AfterRestart | None) -> Card:
-    reading, parent = state.readings[device.id], state.readings.get(device.parent or "")
+    reading = state.readings[device.id]
+    parent = state.readings.get(device.parent or "")
     code, note = _in_code(device, reading, state)
     is_wanted = device.pinned or (later is not None and later["state"] == "pinned")
     outside = device.allocated is False and not is_wanted and not device.visible

@@ -31,7 +31,8 @@ class TimelineFeed:
         """It may have points that the next news brings again."""
         with self._record.lock:
             points = {device: timeline.points() for device, timeline in self._record.timelines.items()}
-            cells, still_open = list(self._record.cells), list(self._record.open_cells)
+            cells = list(self._record.cells)
+            still_open = list(self._record.open_cells)
             highlights = dict(self._record.highlights)
         return self._document(points, cells, highlights) | {"open": _bands(still_open)}
 

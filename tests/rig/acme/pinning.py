@@ -16,3 +16,6 @@ class AcmePinning(Pinning):
 
     def runtime(self):
         return RuntimeStatus("started" if descriptors.own_nodes(r"/dev/acme\d") else "absent")
+
+
+PINNING = AcmePinning

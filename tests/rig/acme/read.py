@@ -16,3 +16,6 @@ class AcmeReader:
             )
             readings.append(DeviceReading(device))
         return DriverReport("acme", tuple(readings))
+
+
+READER = AcmeReader

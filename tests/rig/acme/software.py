@@ -15,3 +15,6 @@ class AcmeSoftware(Software):
 
     def works_with(self, torch):
         return packages.distribution("torch-acme") is not None
+
+
+SOFTWARE = AcmeSoftware

@@ -11,7 +11,7 @@ from dataclasses import replace
 from accel_widget.cluster.node.placement import Placement, Worker, named_by_work
 from accel_widget.cluster.reading import ASSIGNED_IDLE, UNASSIGNED_USE, DeviceUse, NodeReading
 from accel_widget.gauge import gauge_parts
-from accel_widget.model import Device, Finding, Snapshot, changed
+from accel_widget.model import Device, Finding, Snapshot
 from accel_widget.probe.supervisor import ProbeResults
 from accel_widget.text.advice import Advice, terminal
 from accel_widget.vendors.readings import DeviceReading
@@ -21,7 +21,7 @@ from accel_widget.wording import count_devices, holder_title
 def describe_node(probes: ProbeResults, placement: Placement, mismatches: Mismatches) -> NodeReading:
     """No worker's mask is looked at for findings, since an engine blanks that of one with no device."""
     readings = [
-        changed(reading, device=_placed(reading.device, placement))
+        replace(reading, device=_placed(reading.device, placement))
         for report in probes.reports
         for reading in report.readings
     ]
@@ -40,7 +40,7 @@ def describe_node(probes: ProbeResults, placement: Placement, mismatches: Mismat
 
 def _placed(device: Device, placement: Placement) -> Device:
     holders = device.holders and tuple(named_by_work(h, placement.workers) for h in device.holders)
-    return changed(device, allocated=placement.allocated.get(device.id), holders=holders)
+    return replace(device, allocated=placement.allocated.get(device.id), holders=holders)
 
 
 def _identities(readings: Sequence[DeviceReading]) -> dict[str, str]:

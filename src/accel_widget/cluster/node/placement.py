@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
-from accel_widget.model import Finding, Holder, changed
+from accel_widget.model import Finding, Holder
 from accel_widget.system import processes
 
 
@@ -56,4 +57,4 @@ def named_by_work(holder: Holder, workers: Mapping[int, Worker]) -> Holder:
         return holder
     name = worker.name if worker.pid == holder.pid else f"child of {worker.name}"
     # A worker that a notebook has started has that notebook's name too, which says less.
-    return changed(holder, name=name, notebook=None, script=None, child=False)
+    return replace(holder, name=name, notebook=None, script=None, child=False)

@@ -74,7 +74,8 @@ def _placed(
     elif taken < _ROUNDING:
         assigned = dict.fromkeys(offered, ())
     elif has_one_slot_each and taken > len(slots) - 1 + _ROUNDING:
-        assigned, located = dict.fromkeys(offered, (_UNKNOWN_WORKER,)), taken
+        assigned = dict.fromkeys(offered, (_UNKNOWN_WORKER,))
+        located = taken
     is_known = len(assigned) == len(offered)
     if None not in slots:
         allocated = {id_: id_ in in_a_slot for id_ in ids}

@@ -79,7 +79,9 @@ def _without_old_figures(probes: ProbeResults) -> ProbeResults:
 
 
 def serve() -> None:
-    reader, unread, until = _Reader(), b"", time.monotonic() + _FIRST_WAIT
+    reader = _Reader()
+    unread = b""
+    until = time.monotonic() + _FIRST_WAIT
     try:
         _answer('{"started":true}')
         while readable([0], until - time.monotonic()) and (data := os.read(0, 1 << 16)):

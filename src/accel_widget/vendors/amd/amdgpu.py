@@ -72,7 +72,8 @@ def drives_a_display(card: Path) -> bool:
 def name(card: Path) -> str | None:
     if own := system.text(card / "product_name"):
         return own
-    product, revision = _hexadecimal(card / "device"), _hexadecimal(card / "revision")
+    product = _hexadecimal(card / "device")
+    revision = _hexadecimal(card / "revision")
     if product is None or revision is None:
         return None
     for table in _NAME_TABLES:

@@ -83,7 +83,8 @@ def _pairs(text: str) -> dict[str, int]:
 
 
 def _node(folder: Path, values: dict[str, int]) -> Node:
-    location, serial = values["location_id"], values.get("unique_id")
+    location = values["location_id"]
+    serial = values.get("unique_id")
     return Node(
         gpu_id=system.number(folder / "gpu_id"),
         render_minor=values["drm_render_minor"],

@@ -69,7 +69,8 @@ class AmdPinning(Pinning):
             # vLLM takes an empty value for an unset one.
             return PinPlan(_both("-1", report))
         outer = inherited[-1].get(ROCR)
-        gpus, ids = _rocr(outer, report).gpus, [device.id for device in chosen]
+        gpus = _rocr(outer, report).gpus
+        ids = [device.id for device in chosen]
         order = [gpu.device.id for gpu in gpus]
         if hidden := [id_ for id_ in ids if id_ not in order]:
             raise PinError(
@@ -171,8 +172,12 @@ def _strtol(token: str) -> int | None:
     match = re.fullmatch(r"([+-]?)(?:0X0*([0-9A-F]{1,15})|0+([0-7]{0,20})|([1-9][0-9]{0,17}))", token)
     if not match:
         return None
-    digits, base = (match[2], 16) if match[2] else (match[4], 10) if match[4] else (match[3] or "0", 8)
-    return int(match[1] + digits, base) % 2**32
+    sign, hexadecimal, octal, decimal = match.groups()
+    if hexadecimal:
+        return int(sign + hexadecimal, 16) % 2**32
+    if decimal:
+        return int(sign + decimal) % 2**32
+    return int(sign + (octal or "0"), 8) % 2**32
 
 
 def _hip(value: str | None, gpus: list[DeviceReading]) -> _Filtered:
@@ -220,7 +225,8 @@ def _findings(name: str, mask: Mask, result: _Filtered, count: int) -> list[Find
     value = mask.get(name)
     if value is None or (result.certain and result.gpus and result.rejected is None):
         return []
-    shown, fix = f"{name}={value!r}", mask_fix(name, numbers_below(count))
+    shown = f"{name}={value!r}"
+    fix = mask_fix(name, numbers_below(count))
     if name == ROCR:
         fix = as_advice(fix).after(_ROCR_ORDER)
     if not result.certain:
@@ -256,3 +262,6 @@ def _slots_in_torch() -> tuple[str, ...] | None:
     except Exception:  # An older torch has no such properties, and a half-imported one has nothing.
         log.swallowed()
         return None
+
+
+PINNING = AmdPinning

@@ -176,10 +176,13 @@ def _memory(node: kfd.Node, card: _Board, split: bool, computing: Mapping[int, i
     if split or shared:
         # The card's counters cover all of its partitions, and MI300A has no VRAM for them to count.
         known = computing is not None and None not in computing.values()
-        total, used = node.memory, sum(filter(None, (computing or {}).values())) if known else None
+        total = node.memory
+        used = sum(filter(None, (computing or {}).values())) if known else None
     elif card.integrated and node.memory and node.memory > (total or 0):
         # ROCm then allocates from the system's RAM, and not from the part that the firmware set aside.
-        total, used, shared = node.memory, amdgpu.pool(card.folder, "gtt")[1], True
+        total = node.memory
+        used = amdgpu.pool(card.folder, "gtt")[1]
+        shared = True
     total = total or node.memory
     if total is None or used is None or used > total:
         return Memory(total, shared=shared)
@@ -243,3 +246,6 @@ def _barrier(nodes: Sequence[kfd.Node], integrated: bool) -> Finding | None:
                 ),
             )
     return None
+
+
+READER = AmdReader

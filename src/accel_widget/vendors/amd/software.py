@@ -105,3 +105,6 @@ class AmdSoftware(Software):
 
     def install_code(self, report: DriverReport, torch: TorchBuild, architecture: str) -> str:
         return f"Install a ROCm build of torch that has {architecture}, from {INSTALL_PAGE} or from AMD."
+
+
+SOFTWARE = AmdSoftware

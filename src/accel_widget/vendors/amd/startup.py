@@ -49,3 +49,6 @@ class AmdStartup(Startup):
                 "Remove it where it is set, or run this first after a restart:", unset_variable(_OVERRIDE)
             ),
         )
+
+
+STARTUP = AmdStartup

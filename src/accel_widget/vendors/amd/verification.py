@@ -142,3 +142,6 @@ def rocm_smi_row(card: Mapping[str, str]) -> Device:
         temperature=whole(card.get("Temperature (Sensor edge) (C)")),
         power=next((watts for watts in powers if watts is not None), None),
     )
+
+
+VERIFICATION = AmdVerification

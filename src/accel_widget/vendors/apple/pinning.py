@@ -12,3 +12,6 @@ class ApplePinning(Pinning):
         "An Apple GPU cannot be pinned or hidden: macOS has no setting for it, and every process sees "
         "the GPU. Use the device 'mps' in your code, or 'cpu' to keep off it."
     )
+
+
+PINNING = ApplePinning

@@ -135,3 +135,6 @@ def _ask_metal() -> int | None:
         if device:
             return int(send(device, selector(b"recommendedMaxWorkingSetSize"))) or None
     return None
+
+
+READER = AppleReader

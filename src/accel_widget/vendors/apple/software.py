@@ -75,7 +75,8 @@ class AppleSoftware(Software):
         module: Any = sys.modules.get("torch.mps")
 
         def read(ordinal: int) -> Pool:
-            tensors, held = module.current_allocated_memory(), module.driver_allocated_memory()
+            tensors = module.current_allocated_memory()
+            held = module.driver_allocated_memory()
             return pool("torch", tensors, held, _counters())
 
         is_usable = module and _metal_has_started() and not module._is_in_bad_fork()
@@ -106,7 +107,8 @@ def _accelerator() -> Any:
 
 def _has_mps(torch_version: str) -> bool:
     """An x86_64 build has it under Rosetta too, though it may refuse newer features (pytorch#146236)."""
-    needed, running = _macos_for(release(torch_version)[:2]), _running_macos()
+    needed = _macos_for(release(torch_version)[:2])
+    running = _running_macos()
     return needed is not None and (not running or running >= needed)
 
 
@@ -144,3 +146,6 @@ def _has_driver(images: int) -> bool:
     """There are about a thousand images, so they are read again only when their number changes."""
     name = _loader()._dyld_get_image_name
     return any(b"/AGXMetal" in (name(index) or b"") for index in reversed(range(images)))
+
+
+SOFTWARE = AppleSoftware

@@ -19,10 +19,14 @@ class AppleVerification(Verification):
         arguments = ("-r", "-d", "1", "-w", "0", "-c", "IOAccelerator")
         output = tools.run(str(system.path("/usr/sbin/ioreg")), *arguments, timeout=timeout)
         figures = dict(re.findall(r'"([^"]+)" ?= ?([0-9]+)', output))
-        used, ram = whole(figures.get("Alloc system memory")), report.devices[0].memory.total
+        used = whole(figures.get("Alloc system memory"))
+        ram = report.devices[0].memory.total
         # Allocations can be swapped out, and our gauge stops at the RAM.
         memory = Memory(used=min(used, ram) if used and ram else used)
         load = whole(figures.get("Device Utilization %"))
         # The desktop allocates all the time.
         gpu = Device("apple:0", "apple", 0, memory=memory, utilization=load)
         return Listing("ioreg", [gpu], independent=False, memory_tolerance=128 * MIB)
+
+
+VERIFICATION = AppleVerification

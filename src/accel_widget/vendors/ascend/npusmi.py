@@ -94,7 +94,9 @@ def parse_map(output: str) -> dict[Key, ChipIds]:
         if line.startswith("NPU ID "):
             columns = re.split(r"(?<=ID) |(?<=Name) ", line)
         row = dict(zip(columns, line.split(" ", len(columns) - 1), strict=False))
-        card, chip, name = _integer(row.get("NPU ID")), _integer(row.get("Chip ID")), row.get("Chip Name")
+        card = _integer(row.get("NPU ID"))
+        chip = _integer(row.get("Chip ID"))
+        name = row.get("Chip Name")
         # The 950 has no column of logical ids. A card's controller, the Mcu, has a dash there.
         logical = _integer(row.get("Chip Logic ID", row.get("NPU ID")))
         if card is None or chip is None or logical is None or name in (None, "Mcu"):
@@ -154,7 +156,9 @@ def _chip(
     has_hbm = any(name.startswith("HBM") for name in figures)
     # Beside HBM, Memory-Usage is another pool, which holds no tensors.
     pair = figures.get("HBM-Usage(MB)" if has_hbm else "Memory-Usage(MB)", "").partition("/")
-    used, total, memory = _integer(pair[0]), _integer(pair[2]), Memory()
+    used = _integer(pair[0])
+    total = _integer(pair[2])
+    memory = Memory()
     if total and used is not None and used <= total:
         # A chip on no bus and with no HBM is the machine's own processor.
         shared = not has_hbm and bottom[-2] in _ABSENT
@@ -185,7 +189,8 @@ def _processes(rows: list[list[str]], keys: list[Key], unread: list[str]) -> dic
         cells = dict(zip(rows[0], row, strict=True)) if len(row) == len(rows[0]) else {}
         place = [_integer(word) for word in row[0].split()] + [0] * (rows[0][0] == "NPU ID")
         key = next((key for key in keys if list(key) == place), None)
-        pid, size = _integer(cells.get("Process id")), _integer(cells.get("Process memory(MB)"))
+        pid = _integer(cells.get("Process id"))
+        size = _integer(cells.get("Process memory(MB)"))
         if key is None or pid is None:
             unread.append(" | ".join(row))
             doubted = True

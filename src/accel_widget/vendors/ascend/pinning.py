@@ -111,3 +111,6 @@ def _out_of_order(value: str, entry: str, named: list[str], ids: dict[str, str])
 def _doubt(report: DriverReport) -> str | None:
     """Why the indices may not be the logical ids."""
     return next(filter(None, (reading.extra.get("doubt") for reading in report.readings)), None)
+
+
+PINNING = AscendPinning

@@ -160,3 +160,6 @@ def _node_fault(device: str, node: Path | None) -> Finding | None:
     if node is None:
         return checks.no_node(device, "/dev/davinciN")
     return None if may_open(node) else checks.no_permission(device, str(node))
+
+
+READER = AscendReader

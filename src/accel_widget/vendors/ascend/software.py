@@ -59,7 +59,8 @@ class AscendSoftware(Software):
     def check_plugin(
         self, version: str, environ: Mapping[str, str], report: DriverReport
     ) -> tuple[str, str] | None:
-        needs, have = CANN_FOR_NPU.get(version.partition("+")[0]), _cann_version(environ)
+        needs = CANN_FOR_NPU.get(version.partition("+")[0])
+        have = _cann_version(environ)
         if needs is None or not () < packages.release(have)[:2] < needs:
             return None
         cann = f"CANN {packages.dotted(needs)}"
@@ -78,3 +79,6 @@ def _cann_version(environ: Mapping[str, str]) -> str | None:
         if match := re.search(r"^version=([\w.]+)", info, re.M):
             return match[1]
     return None
+
+
+SOFTWARE = AscendSoftware

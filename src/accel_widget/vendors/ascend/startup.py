@@ -35,3 +35,6 @@ class AscendStartup(Startup):
             causes=("mask.hides-all", "vendor", "mask.invalid", "torch.plugin-driver-mismatch"),
         ),
     )
+
+
+STARTUP = AscendStartup

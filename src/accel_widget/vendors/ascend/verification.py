@@ -33,3 +33,6 @@ class AscendVerification(Verification):
             # The runtime has no name for a chip, but npu-smi then lists this process on it.
             torch.ones(1, dtype=torch.uint8, device="npu:0")[-1].item()
         return [None for _ in range(count)]
+
+
+VERIFICATION = AscendVerification

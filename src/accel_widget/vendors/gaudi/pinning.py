@@ -114,3 +114,6 @@ def acquired_nodes() -> tuple[str, ...]:
 def _is_foreign(node: str) -> bool:
     vendor = system.text(system.path(f"/sys/class/accel/{os.path.basename(node)}/device/vendor"))
     return vendor not in (None, PCI_ID)
+
+
+PINNING = GaudiPinning

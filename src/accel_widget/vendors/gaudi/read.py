@@ -148,12 +148,15 @@ def _reading(
     device: Device, card: _SysfsCard | None, scan: descriptors.Scan, probe: Probe, findings: list[Finding]
 ) -> DeviceReading:
     model = _model(card.device_type if card else None, device.name)
-    idle, used = IDLE_LEVELS.get(model or ""), device.memory.used
+    idle = IDLE_LEVELS.get(model or "")
+    used = device.memory.used
     above_idle = None if idle is None or used is None else max(used - idle, 0)
     pids = scan.holders(card.node) if card else []
-    state: State = "unknown" if above_idle is None else "busy" if above_idle >= MIB else "free"
-    if pids:
+    state: State = "free"
+    if pids or (above_idle or 0) >= MIB:
         state = "busy"
+    elif above_idle is None:
+        state = "unknown"
     # The card is one process's alone, so all that is above the idle level is that process's.
     found = tuple(probe.holder(pid, above_idle if len(pids) == 1 else None) for pid in pids)
     fault = _fault(device.id, card) if card else None
@@ -200,3 +203,6 @@ def _fault(device: str, card: _SysfsCard) -> Finding | None:
     if not may_open(card.node):
         return no_permission("gaudi.device-no-permission", device, card.node)
     return None
+
+
+READER = GaudiReader

@@ -71,3 +71,6 @@ class GaudiSoftware(Software):
 
         # Any other call of this module would take a card.
         return Allocator(1, read, None, reset_peaks) if module and module.is_initialized() else None
+
+
+SOFTWARE = GaudiSoftware

@@ -75,3 +75,6 @@ def _infiniband() -> Finding | None:
     if not loaded:  # Then not even the driver shows, as in a sandbox.
         return None
     return _no_device() if "habanalabs_ib" in loaded else _no_module()
+
+
+STARTUP = GaudiStartup

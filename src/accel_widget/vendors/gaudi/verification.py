@@ -30,3 +30,6 @@ class GaudiVerification(Verification):
 
     def matches(self, name: str, report: DriverReport) -> Sequence[str]:
         return [reading.device.id for reading in report.readings if name in reading.extra.get("nodes", ())]
+
+
+VERIFICATION = GaudiVerification

@@ -49,7 +49,9 @@ def unlisted(functions: Sequence[Function], any_listed: bool, reasons: Sequence[
     given = [f for f in bound if os.path.exists(f.render_node or "")]
 
     def severity(some: Sequence[Function]) -> Severity:
-        return "info" if all(f.integrated for f in some) else "warning" if any_listed else "error"
+        if all(f.integrated for f in some):
+            return "info"
+        return "warning" if any_listed else "error"
 
     def gpus(some: Sequence[Function]) -> str:
         return f"the Intel GPU{'s' if some[1:] else ''} at {listed(f.address for f in some)}"

@@ -48,7 +48,8 @@ class IntelPinning(Pinning):
         return Visibility(ids, ids, ordered, dict(_hints(found.units, ids, report)), found.findings)
 
     def plan(self, chosen: Sequence[Device], inherited: Sequence[Mask], report: DriverReport) -> PinPlan:
-        shape, ids = layout.as_listed(report), [device.id for device in chosen]
+        shape = layout.as_listed(report)
+        ids = [device.id for device in chosen]
         if chosen and (doubt := layout.doubt(report, shape)):
             raise PinError(f"The runtime's numbers for the Intel GPUs cannot be told, because {doubt}.")
         counted = layout.units(report, shape)
@@ -132,9 +133,9 @@ def _mapped(code_size: object) -> RuntimeStatus:
     """The list takes milliseconds to read, so it is read again only when the mapped code has changed size."""
     with open("/proc/self/maps", "rb") as file:
         maps = file.read()
-    return RuntimeStatus(
-        "started" if _STARTED.search(maps) else "loaded" if _LOADED.search(maps) else "absent"
-    )
+    if _STARTED.search(maps):
+        return RuntimeStatus("started")
+    return RuntimeStatus("loaded" if _LOADED.search(maps) else "absent")
 
 
 def _hints(units: Sequence[Unit], ids: Sequence[str], report: DriverReport) -> Iterator[tuple[str, str]]:
@@ -148,3 +149,6 @@ def _hints(units: Sequence[Unit], ids: Sequence[str], report: DriverReport) -> I
             yield id_, f"Visible as {len(own)} devices"
         elif len(tiles) < own[0].card.ids.count(id_):
             yield id_, f"only tile {', '.join(map(str, tiles))}"
+
+
+PINNING = IntelPinning

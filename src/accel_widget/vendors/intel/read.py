@@ -143,3 +143,6 @@ def _in_use(
     unexplained = (used or 0) - sum(holder.memory or 0 for holder in holders)
     energy = part.energy if may_be_ours(device.holders, state) else None
     return replace(reading, device=device, baseline=max(min(idle, unexplained), 0), energy=energy)
+
+
+READER = IntelReader

@@ -46,7 +46,8 @@ def parse(value: str) -> list[SelectorEntry]:
         parts = term.split(":")
         if len(parts) != 2 or not all(parts):
             raise SelectorError(f"{term!r:.80} is not of the form backend:devices")
-        backend, negative = parts[0].removeprefix("!"), term.startswith("!")
+        backend = parts[0].removeprefix("!")
+        negative = term.startswith("!")
         if backend not in _BACKENDS:
             raise SelectorError(f"{backend!r:.80} is no backend")
         for entry in filter(None, parts[1].split(",")):

@@ -134,3 +134,6 @@ def _checked(device: Device, free: int, total: int, reserved: int) -> Memory:
         raise ValueError("it sees only part of the card")
     used = max(total - free, reserved)
     return Memory(total, used, total - used, device.memory.shared)
+
+
+SOFTWARE = IntelSoftware

@@ -28,3 +28,6 @@ class IntelStartup(Startup):
             causes=("mask.hides-all", "vendor", "mask.invalid"),
         ),
     )
+
+
+STARTUP = IntelStartup

@@ -280,7 +280,8 @@ def _with_tiles(whole: Part, tiles: list[Part]) -> Part:
     """Most figures of a card with tiles exist only for each tile."""
 
     def joined(name: str, join: Callable[[list[Any]], Any]) -> Any:
-        own, values = getattr(whole, name), [getattr(tile, name) for tile in tiles]
+        own = getattr(whole, name)
+        values = [getattr(tile, name) for tile in tiles]
         return own if own is not None or None in values else join(values)
 
     return replace(

@@ -39,7 +39,8 @@ class IntelVerification(Verification):
 
         devices: list[Device] = []
         for card in ask("discovery").get("device_list") or ():
-            address, option = pci_bus.address(card.get("pci_bdf_address")), ("-d", str(card["device_id"]))
+            address = pci_bus.address(card.get("pci_bdf_address"))
+            option = ("-d", str(card["device_id"]))
             if ours := [reading for reading in report.readings if reading.device.pci == address]:
                 total = whole(ask("discovery", *option).get("memory_physical_size_byte"))
                 used = _used(ask("stats", *option))
@@ -73,7 +74,8 @@ def _handles(loader: ctypes.CDLL, function: str, *parent: ctypes.c_void_p) -> It
 
 
 def _address(loader: ctypes.CDLL, device: ctypes.c_void_p) -> str | None:
-    properties, ask = _PciProperties(_PCI_PROPERTIES), getattr(loader, "zeDevicePciGetPropertiesExt", None)
+    properties = _PciProperties(_PCI_PROPERTIES)
+    ask = getattr(loader, "zeDevicePciGetPropertiesExt", None)
     if ask is None or ask(device, ctypes.byref(properties)):
         return None
     return pci_bus.address("{:04x}:{:02x}:{:02x}.{:x}".format(*properties.address))
@@ -102,3 +104,6 @@ def _device(ours: Device, total: int | None, used: dict[str, int | None], *, int
         is_known = used and None not in used.values()
         memory = Memory(total, sum(filter(None, used.values())) if is_known else None)
     return Device(ours.id, "intel", ours.index, pci=ours.pci, memory=memory)
+
+
+VERIFICATION = IntelVerification

@@ -73,7 +73,8 @@ def _is_past_all(mask: Mask, left: Affinity) -> bool:
 
 
 def _selected(mask: Mask, left: Affinity, report: DriverReport) -> Exposure:
-    value, findings = mask.get(SELECTOR), tuple(_mask_findings(mask, left, report))
+    value = mask.get(SELECTOR)
+    findings = tuple(_mask_findings(mask, left, report))
     if value is None:
         return Exposure(left.units, findings)
     hides_all = _finding("hides-all", mask, SELECTOR, "hides every Intel GPU")
@@ -99,7 +100,10 @@ def _selected(mask: Mask, left: Affinity, report: DriverReport) -> Exposure:
         return Exposure(units, (*findings, _finding("invalid", mask, SELECTOR, problem, fix)), fails=True)
     if left.units:
         stray = _stray(mask, targets, len(left.units), bool(units))
-        findings += (stray,) if stray else () if units else (hides_all,)
+        if stray:
+            findings += (stray,)
+        elif not units:
+            findings += (hides_all,)
     return Exposure(units, findings)
 
 

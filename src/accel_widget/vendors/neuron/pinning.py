@@ -118,7 +118,8 @@ def _by_count(mask: Mask, report: DriverReport) -> Visibility:
 
 
 def _by_range(value: str, mask: Mask, report: DriverReport) -> Visibility:
-    spans, width = cores.parse(value), cores.per_device(mask, report)
+    spans = cores.parse(value)
+    width = cores.per_device(mask, report)
     found = _covered(spans, width, report)
     named = tuple(found)
     problem = None
@@ -168,7 +169,8 @@ def _offers(launch: Mask, width: int, report: DriverReport) -> Iterator[dict[str
     except CoreError:  # Unset, or so unclear that every pin takes --force.
         log.swallowed()
         spans, launch_width = [], width
-    then, now = cores.numberings(launch_width, report), cores.numberings(width, report)
+    then = cores.numberings(launch_width, report)
+    now = cores.numberings(width, report)
     granted = [cores.covered(spans, numbering) for numbering in then]
     for numbering, given in zip(now, granted, strict=True):
         if given or not any(granted):
@@ -215,3 +217,6 @@ def _warnings(total: int, launch: Mask, chosen: Sequence[Device]) -> Iterator[st
                 f"This pin takes {total} cores, but {this_kernel()} was launched with "
                 f"{COUNT}={launch[COUNT]}."
             )
+
+
+PINNING = NeuronPinning

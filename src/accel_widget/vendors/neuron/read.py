@@ -72,7 +72,9 @@ class _Chip:
 
 class NeuronReader:
     def read(self, probe: Probe) -> DriverReport:
-        folders, nodes, on_bus = device_folders(), device_nodes(), devices_on_bus()
+        folders = device_folders()
+        nodes = device_nodes()
+        on_bus = devices_on_bus()
         if not nodes:
             return DriverReport("neuron", findings=(_no_node() if folders else _driver_not_loaded(),))
         findings = [_devices_lost(on_bus=on_bus, listed=len(folders))] if 0 < len(folders) < on_bus else []
@@ -137,3 +139,6 @@ def occupancy(
     if used == 0:
         return "free", ()
     return ("unknown" if used is None else "busy"), (() if complete else None)
+
+
+READER = NeuronReader

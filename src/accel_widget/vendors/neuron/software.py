@@ -21,3 +21,6 @@ class NeuronSoftware(Software):
             fix="Each core has only its own share of the memory. Spread the model over more cores.",
         ),
     )
+
+
+SOFTWARE = NeuronSoftware

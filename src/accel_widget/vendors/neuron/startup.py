@@ -51,3 +51,6 @@ class NeuronStartup(Startup):
             return
         if packages.distribution("libneuronxla"):
             yield replace(_NO_RUNTIME, severity="warning")
+
+
+STARTUP = NeuronStartup

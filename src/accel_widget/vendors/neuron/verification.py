@@ -8,3 +8,6 @@ from accel_widget.vendors.verification import Verification
 class NeuronVerification(Verification):
     obstacle = "The Neuron runtime starts through torch-xla, which can call the cloud's metadata service."
     why_no_tool = "neuron-ls prints the instance's id, so it may call the cloud's metadata service."
+
+
+VERIFICATION = NeuronVerification

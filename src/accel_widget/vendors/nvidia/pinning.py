@@ -259,7 +259,11 @@ def _library(handle: int) -> ctypes.CDLL:
 def _uuid(driver: ctypes.CDLL, ordinal: int) -> str | None:
     # Under MIG, only v2 gives the slice's own UUID.
     ask = getattr(driver, "cuDeviceGetUuid_v2", None) or getattr(driver, "cuDeviceGetUuid", None)
-    device, uuid = ctypes.c_int(), ctypes.create_string_buffer(16)
+    device = ctypes.c_int()
+    uuid = ctypes.create_string_buffer(16)
     if ask is None or driver.cuDeviceGet(ctypes.byref(device), ordinal) or ask(uuid, device):
         return None
     return uuid.raw.hex()
+
+
+PINNING = NvidiaPinning

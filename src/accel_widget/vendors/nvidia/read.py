@@ -92,7 +92,8 @@ def _gpu(index: int, probe: Probe, machine: _Fields, findings: list[Finding]) ->
     place: _Fields = {"id": id_, "vendor": "nvidia", "index": index, "state": "unavailable"}
     if not probe.enter(index):
         return [DeviceReading(Device(**place), extra={**machine, "access": "silent"})]
-    calls, setups = Calls(), recent.cached("NVIDIA setups", dict[int, _Setup])
+    calls = Calls()
+    setups = recent.cached("NVIDIA setups", dict[int, _Setup])
     try:
         handle, blank, mode, is_split = setup = setups.pop(index, None) or _setup(calls, place, machine)
         place = vars(blank.device)
@@ -231,10 +232,8 @@ def _usage(calls: Calls, handle: Any, device: Device, load: int | None, probe: P
         return {"memory": memory, "state": "unknown"}  # JetPack 6 lists junk for PIDs.
     memory, compute = _with_processes(calls, handle, device.name, memory)
     # A job that is under way holds the same memory for hours, and so does a desktop.
-    seen, lately = (
-        (memory.used, memory.free, compute or (compute, is_working(load))),
-        recent.cached("NVIDIA usage", _Lately),
-    )
+    seen = (memory.used, memory.free, compute or (compute, is_working(load)))
+    lately = recent.cached("NVIDIA usage", _Lately)
     if device.id not in lately or lately[device.id][0] != seen or calls.failed:
         state, holders = occupancy(memory, load, compute, list_processes(calls, handle, "Graphics"), probe)
         lately[device.id] = (
@@ -300,9 +299,13 @@ def list_processes(calls: Calls, handle: Any, kind: str) -> list[Process] | None
     # v2 first: early R535 drivers fill v3's records at another size, which scrambles the PIDs.
     name = f"nvmlDeviceGet{kind}RunningProcesses_v2"
     # The bindings ask twice, first for the number, and this is the dearest question of every sample.
-    call, count = getattr(pynvml.nvmlLib, name, None), ctypes.c_uint(_ROOM)
+    call = getattr(pynvml.nvmlLib, name, None)
+    count = ctypes.c_uint(_ROOM)
     if call and call(handle, ctypes.byref(count), _records) == 0:
         records = _RECORD.iter_unpack(_records[: count.value * _RECORD.size])  # type: ignore[arg-type]
         return [Process(pid, None if memory == _NO_FIGURE else memory) for pid, memory in records]
     found = calls.get_first("processes", (name, name.replace("_v2", "_v3")), handle)
     return None if found is None else [Process(item.pid, item.usedGpuMemory) for item in found]
+
+
+READER = NvidiaReader

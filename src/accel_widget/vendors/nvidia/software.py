@@ -153,11 +153,13 @@ def _outdates(needed: tuple[int, ...], report: DriverReport) -> tuple[str, str] 
 
 def _install(verb: str, report: DriverReport, torch: TorchBuild) -> Message | None:
     """The user's own release of torch if it can be had, else a later one, else the least downgrade."""
-    have, suitable = minor_release(torch), list(_suitable_wheels(report))
+    have = minor_release(torch)
+    suitable = list(_suitable_wheels(report))
     if not suitable or is_newer_than_tables(torch):
         return None
     best = max(suitable, key=lambda wheels: (wheels.nearest(have) == have, min(wheels.last, have)))
-    goal, index = f"{verb} the build for CUDA {dotted(best.cuda)}", "cu{}{}".format(*best.cuda)
+    goal = f"{verb} the build for CUDA {dotted(best.cuda)}"
+    index = "cu{}{}".format(*best.cuda)
     return install_torch(goal, torch, best.nearest(have), index=index)
 
 
@@ -190,3 +192,6 @@ def _fits(kind: str, code: int, suffix: str, device: int, cuda: tuple[int, ...])
     apart = {number for names in JETSONS for number in names}
     unified = device in UNIFIED_JETSONS and cuda >= UNIFIED_FROM
     return code // 10 == device // 10 and code not in apart and (unified or device not in apart)
+
+
+SOFTWARE = NvidiaSoftware

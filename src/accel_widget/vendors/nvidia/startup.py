@@ -171,7 +171,8 @@ def _library_fix(environ: Mapping[str, str]) -> str:
 
 
 def _uvm(report: DriverReport, *, has_failed: bool) -> Finding | None:
-    node, is_contained = system.path("/dev/nvidia-uvm"), container.in_pid_namespace()
+    node = system.path("/dev/nvidia-uvm")
+    is_contained = container.in_pid_namespace()
     # WSL has no control node either, and a GPU that is part of the processor may do without the module.
     is_integrated = is_jetson() or any(device.memory.shared for device in report.devices)
     if is_integrated or not os.path.exists(system.path("/dev/nvidiactl")):
@@ -206,3 +207,6 @@ def _address_space() -> int | None:
 
     limit, _ = resource.getrlimit(resource.RLIMIT_AS)
     return None if limit == resource.RLIM_INFINITY else limit
+
+
+STARTUP = NvidiaStartup

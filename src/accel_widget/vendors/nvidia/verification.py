@@ -36,7 +36,8 @@ class NvidiaVerification(Verification):
         if (tool := find_tool("nvidia-smi", "/usr/lib/wsl/lib", "/usr/local/nvidia/bin")) is None:
             raise SkippedError("nvidia-smi is not installed.")
         # Only the list has the indices and the slices' UUIDs, and only the XML has the slices' memory.
-        names, document = tools.run(tool, "-L", timeout=timeout), tools.run(tool, "-q", "-x", timeout=timeout)
+        names = tools.run(tool, "-L", timeout=timeout)
+        document = tools.run(tool, "-q", "-x", timeout=timeout)
         return Listing("nvidia-smi", list(parse(names, document, report)))
 
     def start(self, torch: Any) -> Sequence[str | None]:
@@ -57,7 +58,8 @@ class NvidiaVerification(Verification):
         """Not by cuDeviceGetCount: the refusal of a late pin rests on that call, and is checked apart."""
         # Under MIG, only v2 gives the slice's own UUID.
         ask = "cuDeviceGetUuid_v2" if hasattr(self._cuda, "cuDeviceGetUuid_v2") else "cuDeviceGetUuid"
-        device, uuid = ctypes.c_int(), ctypes.create_string_buffer(16)
+        device = ctypes.c_int()
+        uuid = ctypes.create_string_buffer(16)
         for ordinal in count():
             if (code := self._cuda.cuDeviceGet(ctypes.byref(device), ordinal)) == _INVALID_DEVICE:
                 return
@@ -76,7 +78,9 @@ class NvidiaVerification(Verification):
         )
 
     def allocate(self, size: int) -> None:
-        device, context, pointer = ctypes.c_int(), ctypes.c_void_p(), ctypes.c_uint64()
+        device = ctypes.c_int()
+        context = ctypes.c_void_p()
+        pointer = ctypes.c_uint64()
         call(self._cuda, "cuDeviceGet", ctypes.byref(device), 0)
         # The primary context is also torch's. A GPU in exclusive mode would refuse a second one.
         call(self._cuda, "cuDevicePrimaryCtxRetain", ctypes.byref(context), device)
@@ -153,3 +157,6 @@ def _holders(gpu: Element, part: Element | None) -> tuple[Holder, ...]:
         if process.findtext("type") == "C" and (pid := whole(process.findtext("pid"))) and pid != sandbox
         if part is None or all(process.findtext(tag) == part.findtext(tag) for tag in place)
     )
+
+
+VERIFICATION = NvidiaVerification

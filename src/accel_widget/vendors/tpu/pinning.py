@@ -84,7 +84,8 @@ class TpuPinning(Pinning):
                 "No setting is known to hide every TPU chip. To leave them free, set PJRT_DEVICE=CPU for "
                 "torch-xla or JAX_PLATFORMS=cpu for JAX."
             )
-        ids, indices = tuple(device.id for device in chosen), tuple(device.index for device in chosen)
+        ids = tuple(device.id for device in chosen)
+        indices = tuple(device.index for device in chosen)
         unmasked: Mask = dict.fromkeys(VARIABLES)
         is_all = ids == self.visibility(unmasked, report).visible
         if is_all or indices not in _parts(report):
@@ -219,3 +220,6 @@ def _libtpu_is_loaded() -> bool:
         with log.suppress(OSError):
             return bool(ctypes.CDLL(path, mode=os.RTLD_NOLOAD))
     return False
+
+
+PINNING = TpuPinning

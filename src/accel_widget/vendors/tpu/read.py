@@ -199,3 +199,6 @@ def _device(state: _ChipState, usage: Usage, probe: Probe) -> Device:
         utilization=usage.load,
         holders=holders if holders or state.held is False else None,
     )
+
+
+READER = TpuReader

@@ -78,3 +78,6 @@ def _libtpu_pin() -> str | None:
     found = packages.distribution(XLA_PLUGIN.distribution)
     pins = (re.match(r"libtpu *\(?== *([\w.]+)", line) for line in (found and found.requires) or ())
     return next((pin[1] for pin in pins if pin), None)
+
+
+SOFTWARE = TpuSoftware

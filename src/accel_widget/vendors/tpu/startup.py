@@ -73,3 +73,6 @@ def _too_few_addresses(severity: Severity, processes: int, addresses: int) -> Fi
 def _variables(message: str, *names: str, severity: Severity = "warning") -> Finding:
     prose = "For a job on this host alone, run this first, after a restart if a start has failed:"
     return Finding("tpu.launch-variables", severity, message, Advice(prose, *map(unset_variable, names)))
+
+
+STARTUP = TpuStartup

@@ -111,4 +111,6 @@ def is_taken(chip: Chip) -> bool | None:
         else:
             # vfio-pci enables a function when it is opened, and disables it when it is closed.
             counts.append(system.number(function / "enable") if chip.generation.vfio else None)
-    return True if any(counts) else None if None in counts else False
+    if any(counts):
+        return True
+    return None if None in counts else False

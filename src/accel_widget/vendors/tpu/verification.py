@@ -8,3 +8,6 @@ from accel_widget.vendors.verification import Verification
 class TpuVerification(Verification):
     obstacle = "Starting a TPU takes libtpu, which calls the cloud's metadata service."
     why_no_tool = "tpu-info loads libtpu, which can call the cloud's metadata service."
+
+
+VERIFICATION = TpuVerification
