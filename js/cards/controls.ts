@@ -5,7 +5,7 @@ import type { Button } from "../link/frame";
 import type { Link } from "../link/link";
 import { cursorAfter, cursorAt } from "../timeline/timeline";
 import type { ViewState } from "./layout";
-import { currentView, selectedCard } from "./status";
+import { currentView, selectedCard, THE_PINNED } from "./status";
 
 export function listenToControls(
   widget: HTMLElement,
@@ -35,7 +35,7 @@ export function listenToControls(
     if (chosen) change({ chosen });
     const { kind, target } = button?.dataset ?? {};
     if (kind && target) {
-      if (kind === "auto") change({ chosen: null }); // So that the card which it pins is the one shown.
+      if (kind === "auto") change({ chosen: THE_PINNED });
       link.click(kind as Button["kind"], target);
     } else if (button?.matches(".accel-copy") && button.previousElementSibling) {
       change({ copied: await copy(button.previousElementSibling) });

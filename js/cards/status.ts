@@ -64,12 +64,16 @@ export function stateOf(card: Card): [label: string, colour: string] {
   return [STATES[card.state], card.state === "assigned" ? "busy" : card.state];
 }
 
+/** A choice of whichever card is pinned, or will be after a restart. */
+export const THE_PINNED = "pinned";
+const isWanted = (card: Card) => (card.after_restart ? card.after_restart.state === "pinned" : card.pinned);
+
 /** The one that the user chose, or else this notebook's, or else the first that its code would use. */
 export function selectedCard(view: View, link: Link, chosen: string | null): Card | undefined {
   const { cards } = view;
   const ours = ourCards(view, link);
   return (
-    cards.find((card) => card.id === chosen) ??
+    cards.find((card) => (chosen === THE_PINNED ? isWanted(card) : card.id === chosen)) ??
     ours.find(isHeldHere) ??
     ours.find((card) => hasPeak(card, link)) ??
     ours[0] ??

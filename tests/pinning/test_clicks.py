@@ -243,13 +243,13 @@ def test_a_pin_whose_number_passes_to_another_gpu_is_said_not_to_hold(machine, k
 
 
 @pytest.mark.slow
-def test_a_click_during_an_await_changes_nothing(kernel):
+def test_a_click_during_an_await_changes_nothing(machine, kernel):
     if kernel.value("sys.modules['ipykernel'].version_info[:2]") < (7, 4):
         pytest.skip("this ipykernel queues the click")
-    request = kernel.begin("import asyncio; await asyncio.sleep(60)")
+    request = kernel.begin("import asyncio\nwhile not os.path.exists('clicked'): await asyncio.sleep(0.05)")
     kernel.frame(lambda frame: frame["busy"])
     assert kernel.click(kernel.widget, "pin", "nvidia:1")["answer"]["text"].startswith("A cell is running")
-    kernel.manager.interrupt_kernel()
+    (machine.notebooks / "clicked").touch()
     kernel.finish(request)
     assert kernel.variable() is None
 
