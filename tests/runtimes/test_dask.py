@@ -5,6 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from accel_widget.text.reply import as_text
+
 from rig import GIB, codes, column, until
 from rig.clusters import LOOK_FROM_A_FORK, Cluster, frozen, holders_of, left_on, log_of, mismatches
 from rig.machine import uuid_of
@@ -188,4 +190,4 @@ def test_a_lost_scheduler_is_told_from_no_cluster(dask):
     with cluster.notebook(cluster.machine(), joining) as kernel:
         assert "no workers yet" in kernel.run("%accel cluster").displays[0]["text/plain"]
         scheduler.kill()
-        kernel.cluster(lambda view: "the client has lost its scheduler" in view["problem"])
+        kernel.cluster(lambda view: "the client has lost its scheduler" in as_text(view["problem"]))

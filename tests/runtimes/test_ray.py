@@ -164,7 +164,8 @@ def test_nothing_stays_after_the_pause_a_closed_widget_or_the_end_of_the_work(ra
 def test_leaving_the_cluster_under_a_live_widget_starts_no_other(kernel):
     kernel.run(f"{WORK_ON_BOTH}\n%accel cluster")
     kernel.run("ray.shutdown()")
-    assert 'ray.init(address="auto")' in kernel.cluster(lambda view: view["problem"])["problem"]
+    (problem,) = kernel.cluster(lambda view: view["problem"])["problem"]
+    assert problem["commands"] == ['import ray; ray.init(address="auto")']
     assert "connection to Ray is closed" in kernel.attempt("%accel cluster").text
     assert not kernel.value("ray.is_initialized()")
     assert psutil.Process(kernel.pid).children() == kernel.probes
