@@ -103,6 +103,9 @@ def test_a_switch_for_after_a_restart_warns_of_a_busy_device_now(machine, kernel
     machine.set("nvidia:2", used=60 * 2**30, compute=f"1:{60 * 2**30}")
     kernel.run(f"%accel pin 1\n{START_CUDA}")
     assert "Warning: nvidia:2 is busy" in kernel.run("%accel pin 2 --on-restart").text
+    machine.set("nvidia:2", compute="")
+    reply = kernel.run("%accel pin 2 --on-restart").text
+    assert "held by a process that cannot be seen from here. 19.2 GiB is free." in reply, "ours cannot see it"
 
 
 def test_a_late_click_on_the_present_pin_saves_it(kernel):

@@ -38,10 +38,9 @@ def pin_reply(
     warnings: list[Message] = [plan.requirement] if plan.requirement and before.runtime is None else []
     warnings += plan.warnings
     notes = list(plan.notes)
-    started_on = (before.runtime.visible or ()) if before.runtime else ()
     for device in chosen:
         reading = before.readings[device.id]
-        may_be_here = device.id in started_on and _could_include_this_kernel(reading)
+        may_be_here = _may_hide_this_kernel(reading, before)
         if may_be_here and len(_others(reading)) == 1:
             notes.append(f"{device.id} is in use, perhaps by {this_kernel()} alone: the driver does not say.")
         elif warning := _busy_warning(reading, may_be_here):
@@ -101,8 +100,10 @@ def _others(reading: DeviceReading) -> list[str]:
     return others if reading.device.state == "busy" else []
 
 
-def _could_include_this_kernel(reading: DeviceReading) -> bool:
+def _may_hide_this_kernel(reading: DeviceReading, state: VendorState) -> bool:
     """In a container or a sandbox, a driver lists this kernel under another PID, or not at all."""
+    if state.runtime is None or reading.device.id not in (state.runtime.visible or ()):
+        return False
     holders = reading.device.holders or ()
     has_nameless = reading.has_unseen_holder or any(holder.name is None for holder in holders)
     return has_nameless and reading.may_hide_us and not any(map(is_this_kernel, holders))
@@ -111,9 +112,8 @@ def _could_include_this_kernel(reading: DeviceReading) -> bool:
 def busy_warnings(chosen: Sequence[Device], state: VendorState) -> list[str]:
     """For a pin that takes effect after a restart, which ends this kernel's own hold on any device."""
     readings = (state.readings[device.id] for device in chosen)
-    return list(
-        filter(None, (_busy_warning(reading, _could_include_this_kernel(reading)) for reading in readings))
-    )
+    warnings = (_busy_warning(reading, _may_hide_this_kernel(reading, state)) for reading in readings)
+    return list(filter(None, warnings))
 
 
 def _busy_warning(reading: DeviceReading, may_be_here: bool) -> str | None:
