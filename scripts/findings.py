@@ -20,8 +20,9 @@ A finding says its own cause and fix. Its code, such as `torch.cpu-build`, does 
 rely on it. `VENDOR` stands for any vendor's name.
 
 An `error` means that a device or a framework cannot be used. With a `warning`, it works only in part. `info`
-is no fault. Those about drivers and masks are in every snapshot, and [the doctor](troubleshooting.md) adds
-the rest.
+is no fault. Every snapshot has most of those about drivers, masks and the build of torch or JAX, and
+[the doctor](troubleshooting.md) adds more. `cluster` codes are only in a node's snapshot, and a few others only
+under the cell that failed.
 
 | Before the dot | After it |
 |---|---|

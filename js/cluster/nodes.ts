@@ -11,6 +11,7 @@ import type { Link } from "../link/link";
 
 // With up to this many cards, all nodes are open at first. With more, only the first one is.
 const OPEN_CARDS = 32;
+const AFTER_THE_END = "For live cards, load the extension and join the cluster again, then run this cell.";
 const COLOURS: Record<string, string> = {
   free: "free",
   faulty: "unavailable",
@@ -60,6 +61,7 @@ export function drawCluster(link: Link, state: ClusterViewState): Element {
       drawHeader(cluster, link),
       nodes.length > 0 && drawTallies(cluster.tallies),
       nodes.length > 0 && h("div", { class: "accel-nodes", tabindex: 0, "data-key": "nodes" }, ...nodes),
+      link.liveness === "disconnected" && drawNotice("warning", AFTER_THE_END),
       ...cluster.problem.map((paragraph) => drawParagraph("warning", paragraph)),
       ...(cluster.more ? [drawNotice("info", cluster.more)] : []),
     ),

@@ -45,3 +45,4 @@ def test_128_nodes_fit_with_the_troubled_first_and_what_is_open_stays_open(start
     expect(notebook.strip).to_have_count(0)
     notebook.restart()
     notebook.expect_liveness("disconnected")
+    expect(notebook.widget).to_contain_text("join the cluster again")

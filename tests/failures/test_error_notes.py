@@ -399,7 +399,7 @@ def test_a_command_that_only_quotes_an_error_gets_no_note(machine, start_kernel)
 def test_a_device_error_gets_a_note_even_where_our_own_code_cannot_load(machine, start_kernel):
     machine.nvidia(1)
     kernel = start_kernel()
-    kernel.run("sys.modules['accel_widget.failures.choice'] = None")
+    kernel.run("import sys; sys.modules['accel_widget.failures.choice'] = None")
     assert notes(kernel.attempt("raise ValueError('unrelated')")) == []
     (note,) = notes(kernel.attempt("raise RuntimeError('No CUDA GPUs are available')"))
     assert "the machine could not be read" in note

@@ -159,6 +159,9 @@ def test_in_the_note_under_an_error(machine, kernel):
     for name in ("_about_error", "refresh", "_wait_for"):
         stops_at(kernel, name, "post_run_cell", "%run fails.py")  # It shows the error, and succeeds.
     stops_at(kernel, "last_command", "pre_run_cell", "pass")
+    kernel.run("aim('_check_pins', 'post_run_cell')")
+    cell = kernel.attempt("raise RuntimeError('CUDA out of memory. Tried to allocate 200 GiB') # target")
+    assert len(cell.displays) == 1, "an Interrupt of an earlier hook does not cost the note"
 
 
 @pytest.mark.slow

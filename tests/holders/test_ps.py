@@ -66,7 +66,9 @@ def test_two_sweep_runs_are_told_apart_and_no_secret_shows(holders, start_kernel
 
 @pytest.mark.skipif(os.getuid() != 0, reason="needs root, to start another user's process")
 def test_of_another_users_process_only_the_program_shows_even_to_root(holders):
-    holders.hold(holders.start("--private", first="os.setuid(65534)"), 5)
+    holders.hold(
+        holders.start("--private", first="os.setuid(65534)", env={"JPY_SESSION_NAME": "private.ipynb"}), 5
+    )
     (row,) = holders.ps()["holders"]
     assert (row["command"], row["script"], row["folder"], row["user"]) == (row["name"], None, None, "nobody")
     assert not re.search(

@@ -37,8 +37,8 @@ class Watcher:
         pause = _EVERY
         if holders != self._holders or has_woken:
             pause = _SOONEST
-        elif all(info.idle_since is None and loaded.issuperset(info.devices) for info in self.found):
-            pause = 2 * _EVERY  # Every holder's device is at work, so none is about to count as idle.
+        elif not any(_may_be_resting(info, reports) for info in self.found):
+            pause = 2 * _EVERY
         is_due = time.monotonic() - self._looked_at >= max(pause, self._cost / _TIME_SHARE)
         if is_due and not (self._thread and self._thread.is_alive()):
             self._looked_at, self._holders, self._loaded = time.monotonic(), holders, loaded
@@ -54,3 +54,10 @@ class Watcher:
         with log.suppress(Exception):  # This thread must not print.
             self.found = self._survey.inspect(reports)
         self._cost = time.thread_time() - began
+
+
+def _may_be_resting(info: ProcessInfo, reports: Sequence[DriverReport]) -> bool:
+    """Load on its device may be its own, unless it is a kernel that its server calls idle."""
+    if info.idle_since is not None or (info.own_status and info.own_status.state == "idle"):
+        return True
+    return any(not d.utilization for report in reports for d in report.devices if d.id in info.devices)

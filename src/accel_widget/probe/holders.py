@@ -13,7 +13,7 @@ from accel_widget.system import processes, recent
 
 T = TypeVar("T")
 
-# Jupyter's server puts the notebook's path there. Only the process's owner can read it.
+# Jupyter's server puts the notebook's path there.
 _SESSION = "JPY_SESSION_NAME"
 _MOST_KNOWN = 2000
 
@@ -55,7 +55,9 @@ def _from_proc(pid: int, stat: processes.Stat) -> Holder:
     arguments = processes.arguments(pid)
     name = processes.program(stat.name, arguments)
     uid = processes.status_field(pid, "Uid")
-    notebook = _notebook(processes.variable(pid, _SESSION) or "")
+    # Root can read another user's notebook and arguments too, but they are not ours to publish.
+    is_mine = uid == os.getuid()
+    notebook = _notebook(processes.variable(pid, _SESSION) or "") if is_mine else None
     is_kernel = processes.connection_file(arguments) is not None and not stat.is_fork
     return Holder(
         pid,
@@ -63,8 +65,7 @@ def _from_proc(pid: int, stat: processes.Stat) -> Holder:
         user=None if uid is None else recent.cached(("user", uid), lambda: _user(uid)),
         started=processes.started(stat),
         notebook=notebook,
-        # Another user's arguments are not ours to publish.
-        script=_script(name, arguments) if uid == os.getuid() else None,
+        script=_script(name, arguments) if is_mine else None,
         child=notebook is not None and (not is_kernel or _has_inherited_name(pid)),
     )
 
@@ -106,7 +107,8 @@ def _from_psutil(pid: int, kernel: int) -> Holder | None:
     user = attempt(process.username)
     arguments = attempt(process.cmdline) or []
     name = name and processes.program(name, ())
-    notebook = _notebook((attempt(process.environ) or {}).get(_SESSION, ""))
+    is_mine = user is not None and user == attempt(psutil.Process().username)
+    notebook = _notebook((attempt(process.environ) or {}).get(_SESSION, "")) if is_mine else None
     return Holder(
         pid,
         name=name,
@@ -114,6 +116,6 @@ def _from_psutil(pid: int, kernel: int) -> Holder | None:
         started=attempt(process.create_time),
         notebook=notebook,
         own=_descends(pid, kernel),
-        script=_script(name, arguments) if user and user == attempt(psutil.Process().username) else None,
+        script=_script(name, arguments) if is_mine else None,
         child=notebook is not None and processes.connection_file(arguments) is None,
     )

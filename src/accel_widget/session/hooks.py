@@ -151,6 +151,7 @@ class Hooks:
 
     def _after_cell(self, result: object = None) -> None:
         self._on_cell(busy=is_inside_cell(), result=result)
+        interrupts.check()  # Or else an Interrupt that came during this hook would end the next one.
 
     def _on_cell(self, *, busy: bool, result: object = None) -> None:
         if os.getpid() != self._pid:

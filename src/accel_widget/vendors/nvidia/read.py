@@ -170,9 +170,7 @@ def _health(calls: Calls, handle: Any, uuid: str | None, device: str) -> list[Fi
     errors = calls.get_recent(uuid, "ECC errors", "nvmlDeviceGetTotalEccErrors", handle, 1, 0)
     # The second is its name before driver 535.
     names = ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")
-    reasons = recent.cached(
-        (uuid or device, "throttling"), lambda: calls.get_first("throttling", names, handle)
-    )
+    reasons = calls.get_first("throttling", names, handle)
     return list(filter(None, (checks.ecc_errors(device, errors), checks.throttled(device, reasons))))
 
 
