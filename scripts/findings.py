@@ -19,10 +19,10 @@ INTRODUCTION = """# Findings
 A finding says its own cause and fix. Its code, such as `torch.cpu-build`, does not change, so scripts can
 rely on it. `VENDOR` stands for any vendor's name.
 
-An `error` means that a device or a framework cannot be used. With a `warning`, it works only in part. `info`
-is no fault. Every snapshot has most of those about drivers, masks and the build of torch or JAX, and
-[the doctor](troubleshooting.md) adds more. `cluster` codes are only in a node's snapshot, and a few others only
-under the cell that failed.
+An `error` means that a device or a framework cannot be used. With a `warning`, it works only in part.
+`info` is no fault. Every snapshot has most of those about drivers, masks and the build of torch or JAX, and
+[the doctor](troubleshooting.md) adds more. `cluster` codes are only in a node's snapshot, and a few others
+only under the cell that failed.
 
 | Before the dot | After it |
 |---|---|
