@@ -42,7 +42,9 @@ def states(frame):
 def test_a_probe_that_is_killed_or_stopped_between_passes_is_replaced_unnoticed(machine, start_kernel, blow):
     machine.nvidia(3)
     kernel = start_kernel()
-    kernel.run("%accel info\n%config Accel.timeout = 2")
+    # With no record there are no samples, in one of which the blow could land.
+    kernel.run("%config Accel.record = False\n%config Accel.timeout = 2")
+    kernel.run("%accel info")
     (probe,) = kernel.probes
     probe.send_signal(blow)
     until(lambda: is_gone(probe) or probe.status() == psutil.STATUS_STOPPED)
