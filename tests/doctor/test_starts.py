@@ -31,7 +31,7 @@ def cause(vendor, said):
 
 
 def obstacles(vendor, report=None, **environ):
-    return list(VENDORS[vendor].startup.check(report or DriverReport(vendor), environ))
+    return list(VENDORS[vendor].software.check_start(report or DriverReport(vendor), environ))
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,7 @@ def table() -> list[tuple[KnownError, str | None]]:
     """Each error with its vendor. One that names a device comes first, and one of the host last."""
     from accel_widget.frameworks import torch_backends, vllm_start  # Not until a cell has failed.
 
-    rows = [(e, name) for name, v in VENDORS.items() for e in (*v.software.errors, *v.startup.errors)]
+    rows = [(e, name) for name, v in VENDORS.items() for e in (*v.software.errors, *v.software.start_errors)]
     shared = [error for framework in all_frameworks().values() for error in framework.errors]
     shared += torch_backends.errors(name for vendor in VENDORS.values() for name in vendor.torch_types)
     others = [(error, None) for error in (*shared, *vllm_start.ERRORS)]

@@ -16,7 +16,7 @@ from accel_widget.vendors.readings import DriverReport
 
 def obstacles(reports: Sequence[DriverReport], environ: Mapping[str, str]) -> Iterator[Finding]:
     for report in reports:
-        yield from VENDORS[report.vendor].startup.check(report, environ)
+        yield from VENDORS[report.vendor].software.check_start(report, environ)
 
 
 def with_cause(finding: Finding, reports: Sequence[DriverReport]) -> Finding:

@@ -1,7 +1,8 @@
-"""What a vendor knows of the frameworks that use its devices. It starts none of them."""
+"""What a vendor knows of its runtime, and of the frameworks that use its devices. It starts none of them."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -12,7 +13,6 @@ from accel_widget.model import Finding, Memory, Severity
 from accel_widget.system import packages
 from accel_widget.text.advice import Advice, Message, pip, then_restart
 from accel_widget.text.host import the_kernel
-from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
 
 GPU_ACCESS_FIX = (
@@ -37,7 +37,11 @@ class Software:
     torch_fix = "Install a torch that supports these devices"
     # best_device() takes the lowest. Up to 4, it is the order of sentence-transformers.
     preference = 9
+    # The errors that get a note: those of a runtime at work, and those of one that cannot start.
     errors: tuple[KnownError, ...] = ()
+    start_errors: tuple[KnownError, ...] = ()
+    # The words of a runtime that cannot start, as a pattern, with the cause that they show.
+    start_signs: Mapping[str, Finding] = {}
     # What to do if a framework finds no device. None where asking it could take one, so that it is not asked.
     no_device_fix: str | None = None
     # The word in the name of JAX's plugin, if JAX itself has one, and the extra that installs it.
@@ -92,7 +96,14 @@ class Software:
 
     def why_no_start(self, said: str, report: DriverReport) -> Finding | None:
         """The cause in a runtime's own words, where it cannot start on devices that the driver lists."""
-        return VENDORS[report.vendor].startup.cause(said, report)
+        for pattern, finding in self.start_signs.items():
+            if re.search(pattern, said):
+                return finding
+        return None
+
+    def check_start(self, report: DriverReport, environ: Mapping[str, str]) -> Iterable[Finding]:
+        """What files and variables show before any start. The report is empty while the driver is slow."""
+        return ()
 
     def why_refused(self, request: int | None) -> Iterable[str]:
         """What can refuse an allocation on a device that has room. `request` is None if it is not known."""

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from accel_widget.vendors.readings import Reader
     from accel_widget.vendors.simulation import Simulation
     from accel_widget.vendors.software import Software
-    from accel_widget.vendors.startup import Startup
     from accel_widget.vendors.verification import Verification
 
 
@@ -35,9 +34,8 @@ class RayResource(NamedTuple):
 class Vendor(NamedTuple):
     """A vendor's folder has this in its __init__.py, as VENDOR, and a module for each further part.
 
-    Each names its class: read.py as READER, pinning.py as PINNING, software.py as SOFTWARE, startup.py as
-    STARTUP and verification.py as VERIFICATION. demo.py has SIMULATIONS. All but
-    the reader may be left out.
+    Each names its class: read.py as READER, pinning.py as PINNING, software.py as SOFTWARE and
+    verification.py as VERIFICATION. demo.py has SIMULATIONS. All but the reader may be left out.
     """
 
     name: str
@@ -95,10 +93,6 @@ class Vendor(NamedTuple):
     @property
     def software(self) -> Software:
         return _part(self.name, "software", "Software")  # type: ignore[no-any-return]
-
-    @property
-    def startup(self) -> Startup:
-        return _part(self.name, "startup", "Startup")  # type: ignore[no-any-return]
 
     @property
     def verification(self) -> Verification:

@@ -17,8 +17,9 @@ from accel_widget.frameworks.torch_build import (
     is_linux_x86,
     minor_release,
 )
+from accel_widget.model import Finding
 from accel_widget.system import packages
-from accel_widget.text.advice import Advice, Message, set_variable
+from accel_widget.text.advice import Advice, Message, set_variable, unset_variable
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.software import GPU_ACCESS_FIX, Software, jax_fix
 
@@ -34,6 +35,9 @@ ROCM_FOR_TORCH: dict[tuple[int, ...], str] = {
 # From this JAX on, its extras bring a ROCm of their own, from AMD's index. Source: its metadata and README.
 _JAX_BRINGS_ROCM = (0, 12, 1)
 _AMD_INDEX = "https://repo.amd.com/rocm/whl-multi-arch/"
+
+
+_OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 
 
 class AmdSoftware(Software):
@@ -70,6 +74,17 @@ class AmdSoftware(Software):
         ),
         KnownError(r"\bHIP error: |\bhipError[A-Z]|\bHIPBLAS_STATUS_|\bmiopenStatus[A-Z]", "cuda", "unknown"),
     )
+    start_errors = (
+        KnownError(r"HIP error: invalid device function", "cuda", causes=("amd.bad-override",)),
+        KnownError(
+            r"HIP error: the operation cannot be performed in the present state"
+            r"|libamdhip64\.so[.\d]*: cannot open shared object",
+            "cuda",
+        ),
+        KnownError(
+            r"error from hipGetDeviceCount|HSA_STATUS_ERROR_OUT_OF_RESOURCES", "cuda", causes=NO_DEVICE
+        ),
+    )
 
     def why_refused(self, request: int | None) -> Iterator[str]:
         if request is None:
@@ -105,6 +120,28 @@ class AmdSoftware(Software):
 
     def install_code(self, report: DriverReport, torch: TorchBuild, architecture: str) -> str:
         return f"Install a ROCm build of torch that has {architecture}, from {INSTALL_PAGE} or from AMD."
+
+    def check_start(self, report: DriverReport, environ: Mapping[str, str]) -> Iterator[Finding]:
+        """Source: ROCm/rocm-systems#5686."""
+        if (value := environ.get(_OVERRIDE)) is None:
+            return
+        names = sorted({report.architecture(reading.device) or "" for reading in report.in_sight})
+        # gfx90a is 9.0.10, and gfx1100 is 11.0.0.
+        majors = {name.removeprefix("gfx")[:-2] for name in names}
+        if not (version := re.fullmatch(r"\s*(\d+)\.\d+\.\d+", value)):
+            problem = "is not a version such as 11.0.0"
+        elif names and all(names) and version[1] not in majors:
+            problem = f"is of another generation than this machine's {', '.join(names)}"
+        else:
+            return
+        yield Finding(
+            "amd.bad-override",
+            "warning",
+            f"{_OVERRIDE}={value!r} {problem}, so ROCm may find no GPU, or crash on it.",
+            Advice(
+                "Remove it where it is set, or run this first after a restart:", unset_variable(_OVERRIDE)
+            ),
+        )
 
 
 SOFTWARE = AmdSoftware

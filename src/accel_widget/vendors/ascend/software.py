@@ -10,6 +10,7 @@ from accel_widget import system
 from accel_widget.frameworks.contract import Allocator, KnownError
 from accel_widget.frameworks.torch_allocator import caching_allocator
 from accel_widget.frameworks.torch_build import WRONG_BUILD, WRONG_PLUGIN, TorchBuild, install_torch
+from accel_widget.model import Finding
 from accel_widget.system import packages
 from accel_widget.text.advice import Message
 from accel_widget.vendors.ascend import PLUGIN
@@ -32,6 +33,25 @@ CANN_FOR_NPU = {
 }
 
 
+_START_SIGNS = {
+    # Source: vllm-project/vllm-ascend#262 and #152.
+    r"lib(?:hccl|ascendcl|atb)\.so: cannot open shared object": Finding(
+        "ascend.libraries-missing",
+        "error",
+        "CANN's libraries are not on the loader's path.",
+        "Install CANN if it is missing, and start Jupyter from a shell in which its set_env.sh has been "
+        "sourced. libatb.so comes with NNAL, which has a set_env.sh of its own.",
+    ),
+    r"libascend_hal\.so: cannot open shared object": Finding(
+        "ascend.libraries-missing",
+        "error",
+        "The Ascend driver's libraries are not on the loader's path.",
+        "Start Jupyter with /usr/local/Ascend/driver/lib64/driver in LD_LIBRARY_PATH. A container needs "
+        "/usr/local/Ascend/driver mounted from its host.",
+    ),
+}
+
+
 class AscendSoftware(Software):
     torch_needs = (PLUGIN.distribution,)
     preference = 2
@@ -50,6 +70,15 @@ class AscendSoftware(Software):
             "maybe out of memory",
         ),
         KnownError(r"NPU function error: ", "npu", "unknown"),
+    )
+    start_signs = _START_SIGNS
+    start_errors = (
+        KnownError("|".join(start_signs), "npu"),
+        KnownError(
+            r"\b(?:aclInit|aclrtSetDevice)\b.{0,200}?\b[125]0[07]\d{3}\b",
+            "npu",
+            causes=("mask.hides-all", "vendor", "mask.invalid", "torch.plugin-driver-mismatch"),
+        ),
     )
 
     def install_torch(self, report: DriverReport, torch: TorchBuild) -> Message:

@@ -37,6 +37,18 @@ _LARGEST_BLOCK = 3.5 * GIB
 _BACKENDS = ("level_zero", "ext_oneapi_level_zero", "opencl", "hip", "fpga")
 
 
+_START_SIGNS = {
+    # Source: pytorch/pytorch#149953.
+    r"version .LIBUR_LOADER_[\d.]+. not found|libsycl\.so[.\d]*: undefined symbol": Finding(
+        "intel.oneapi-clash",
+        "error",
+        "The libraries of two releases of oneAPI are mixed: the framework brings its own, and others "
+        "come first on the loader's path.",
+        "Start Jupyter from a shell in which oneAPI's setvars.sh has not been sourced.",
+    ),
+}
+
+
 class IntelSoftware(Software):
     preference = 3
     no_device_fix = "Install Intel's compute runtime for Level Zero (libze-intel-gpu1 and libze1 on Ubuntu)."
@@ -61,6 +73,15 @@ class IntelSoftware(Software):
             r"(?:UR_RESULT_ERROR|PI_ERROR|CL)_OUT_OF_RESOURCES|Native API returns: -99[79]", "xpu", "obscure"
         ),
         KnownError(r"\b(?:UR|ZE)_RESULT_ERROR_[A-Z]|Native API failed", "xpu", "unknown"),
+    )
+    start_signs = _START_SIGNS
+    start_errors = (
+        KnownError("|".join(start_signs), "xpu"),
+        KnownError(
+            r"(?:UR|ZE)_RESULT_ERROR_DEVICE_LOST|SyclDeviceCreationError: Could not create",
+            "xpu",
+            causes=("mask.hides-all", "vendor", "mask.invalid"),
+        ),
     )
 
     def why_refused(self, request: int | None) -> Iterator[str]:

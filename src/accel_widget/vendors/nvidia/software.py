@@ -20,7 +20,7 @@ from accel_widget.frameworks.torch_build import (
 from accel_widget.model import Finding, Severity
 from accel_widget.system.packages import dotted, release
 from accel_widget.text.advice import Message, pip, then_restart
-from accel_widget.vendors.nvidia.errors import ERRORS
+from accel_widget.vendors.nvidia import errors as cuda_errors
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.software import GPU_ACCESS_FIX, Software, jax_fix, severity_for
 
@@ -73,7 +73,9 @@ class NvidiaSoftware(Software):
     jax_plugin = "cuda"
     bindings = ("nvidia-ml-py",)
     mask_words = ("void", "NoDevFiles", "PCI_BUS_ID", "FASTEST_FIRST")
-    errors = ERRORS
+    errors = cuda_errors.ERRORS
+    start_errors = cuda_errors.START_ERRORS
+    start_signs = cuda_errors.START_SIGNS
 
     def works_with(self, torch: TorchBuild) -> bool:
         return torch.cuda is not None
@@ -113,6 +115,12 @@ class NvidiaSoftware(Software):
                     pip("install", "-U", f"jax[cuda{_OLDEST_JAX_CUDA}]"),
                 )
             yield Finding("jax.driver-too-old", severity, f"JAX {jax.version} {cause}.", fix)
+
+    def why_no_start(self, said: str, report: DriverReport) -> Finding | None:
+        return cuda_errors.why_no_start(said, report) or super().why_no_start(said, report)
+
+    def check_start(self, report: DriverReport, environ: Mapping[str, str]) -> Iterator[Finding]:
+        return cuda_errors.check_start(report)
 
     def why_refused(self, request: int | None) -> Iterator[str]:
         if request is None:  # Sources: microsoft/WSL#8447 and #14078.

@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from accel_widget.frameworks import torch_tpu, torch_xla
 from accel_widget.frameworks.contract import KnownError
 from accel_widget.frameworks.torch_build import TorchBuild, install_torch, torch_build
 from accel_widget.frameworks.torch_xla import XLA_PLUGIN
-from accel_widget.model import Finding
+from accel_widget.model import Finding, Severity
 from accel_widget.system import packages
-from accel_widget.text.advice import Message, pip, then_restart
+from accel_widget.text.advice import Advice, Message, pip, then_restart, unset_variable
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.software import Software
-from accel_widget.vendors.tpu import sysfs
+from accel_widget.vendors.tpu import PROCESS_BOUNDS, sysfs
+from accel_widget.vendors.tpu.pinning import grid_size
+
+_ADDRESSES, _HOSTS, _TYPE = "TPU_PROCESS_ADDRESSES", "TPU_WORKER_HOSTNAMES", "TPU_ACCELERATOR_TYPE"
+_LIBRARY, _NO_METADATA = "TPU_LIBRARY_PATH", "TPU_SKIP_MDS_QUERY"
+# A platform that fills these from the metadata service stores its warning in them when that fails.
+_LOOKED_UP = (_HOSTS, "TPU_WORKER_ID", _TYPE)
+_COUNTS = r"Expected (\d{1,6}) worker addresses, got (\d{1,6})"
 
 
 class TpuSoftware(Software):
@@ -28,6 +35,14 @@ class TpuSoftware(Software):
             r"|TPU initialization failed.{0,300}?(?:Device or resource busy|already in use)",
             "xla",
             "device taken",
+        ),
+    )
+    start_errors = (
+        KnownError(
+            rf"TPU initialization failed|Failed to get global TPU topology|{_COUNTS}|{torch_tpu.NO_LAUNCHER}"
+            r"|Unable to initialize backend 'tpu'|unexpected worker hostname",
+            "xla",
+            causes=("vendor", "mask.invalid", "mask.contradiction", "torch.no-such-device"),
         ),
     )
 
@@ -68,6 +83,37 @@ class TpuSoftware(Software):
         fix = then_restart(f"Install that libtpu{way}", pip("install", f"libtpu=={needs}"))
         return f"libtpu {needs}, but libtpu is {have}", fix
 
+    def why_no_start(self, said: str, report: DriverReport) -> Finding | None:
+        # Kaggle sets one address, which fails only once a launcher spawns: huggingface/transformers#28204.
+        if (counts := re.search(_COUNTS, said)) and _ADDRESSES in os.environ:
+            return _too_few_addresses("error", int(counts[1]), int(counts[2]))
+        return None
+
+    def check_start(self, report: DriverReport, environ: Mapping[str, str]) -> Iterator[Finding]:
+        if broken := [name for name in _LOOKED_UP if environ.get(name, "").startswith("WARNING")]:
+            yield _variables(f"A failed look-up has left its warning in {' and '.join(broken)}.", *broken)
+        processes = grid_size(next(filter(None, map(environ.get, PROCESS_BOUNDS)), None))
+        addresses = environ.get(_ADDRESSES, "").split(",")
+        if processes and all(addresses) and len(addresses) != processes:
+            yield _too_few_addresses("warning", processes, len(addresses))
+        if environ.get(_NO_METADATA) and not environ.get(_TYPE) and packages.module_spec("torch_xla"):
+            yield _variables(
+                f"torch-xla cannot be imported with {_NO_METADATA} and no {_TYPE}.", _NO_METADATA
+            )
+        if "/" in environ.get(_LIBRARY, "") and not os.path.exists(environ[_LIBRARY]):
+            yield _variables(f"{_LIBRARY} names a file that does not exist, so libtpu cannot load.", _LIBRARY)
+        yield from torch_tpu.switched_off(environ)
+        if missing := torch_tpu.missing_launch_variables(environ):
+            message = f"WORLD_SIZE is set, so TorchTPU cannot start without {', '.join(missing)}."
+            yield _variables(message, "WORLD_SIZE")
+        if (processes or 1) > 1 and _HOSTS not in broken and (hosts := environ.get(_HOSTS, "").count(",")):
+            yield Finding(
+                "tpu.several-hosts",
+                "info",
+                f"This is one of {hosts + 1} hosts of a TPU slice, so a start waits for all the others.",
+                "Run the same code on every host at once.",
+            )
+
 
 def _models() -> list[str | None]:
     return [chip.generation.model for chip in sysfs.chips()]
@@ -78,6 +124,16 @@ def _libtpu_pin() -> str | None:
     found = packages.distribution(XLA_PLUGIN.distribution)
     pins = (re.match(r"libtpu *\(?== *([\w.]+)", line) for line in (found and found.requires) or ())
     return next((pin[1] for pin in pins if pin), None)
+
+
+def _too_few_addresses(severity: Severity, processes: int, addresses: int) -> Finding:
+    message = f"libtpu needs an address for each process ({processes}), but {_ADDRESSES} has {addresses}."
+    return _variables(message, _ADDRESSES, severity=severity)
+
+
+def _variables(message: str, *names: str, severity: Severity = "warning") -> Finding:
+    prose = "For a job on this host alone, run this first, after a restart if a start has failed:"
+    return Finding("tpu.launch-variables", severity, message, Advice(prose, *map(unset_variable, names)))
 
 
 SOFTWARE = TpuSoftware
