@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from accel_widget.pinning.request import Devices
     from accel_widget.session.kernel import Session
     from accel_widget.text.advice import Message
-    from accel_widget.usage.documents import History
+    from accel_widget.usage.record import History
     from accel_widget.views.usage_line import Measurement
     from accel_widget.widget.cards import AccelWidget
 
@@ -143,7 +143,7 @@ def measure() -> Measurement:
 def history() -> History:
     """What each cell cost, in `.cells`, and the timeline, in `.samples`. Both are lists of flat dicts."""
     with _explaining_changes():
-        from accel_widget.usage.documents import history_of
+        from accel_widget.usage.record import history_of
 
         return history_of(_session().settled_record())
 

@@ -9,9 +9,9 @@ from accel_widget.frameworks.contract import Pool
 from accel_widget.model import Device, Finding, Snapshot
 from accel_widget.probe.supervisor import ProbeResults
 from accel_widget.text.advice import Advice, joined
+from accel_widget.vendors import Vendor
 from accel_widget.vendors.pinning import Mask, PinPlan, Visibility
 from accel_widget.vendors.readings import DeviceReading, DriverReport
-from accel_widget.vendors.vendor import Vendor
 from accel_widget.wording import with_fixes
 
 

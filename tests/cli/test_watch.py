@@ -11,12 +11,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from accel_widget.cli import watch_table
-from accel_widget.cli.watch_table import Space
+from accel_widget.cli import watch as watch_command
+from accel_widget.cli.watch import Space
 from accel_widget.demo.machine import DemoSession
 from accel_widget.vendors import VENDORS
-from accel_widget.views.activity import activity
-from accel_widget.views.machine import build_view
+from accel_widget.views.machine import activity, build_view
 
 from rig import GIB, until
 from rig.kernel import is_gone, probes_of
@@ -37,7 +36,7 @@ def row(lines, id_):
 
 
 def table(view, space):
-    return watch_table.table(view, activity(DEMO.probes), {}, space)
+    return watch_command.table(view, activity(DEMO.probes), {}, space)
 
 
 @pytest.fixture
@@ -49,7 +48,7 @@ def view():
 
 
 def test_the_table_fits_any_terminal_and_says_what_it_leaves_out(view, monkeypatch):
-    monkeypatch.setattr("accel_widget.cli.watch_table.time", SimpleNamespace(strftime=lambda _: "12:00:00"))
+    monkeypatch.setattr("accel_widget.cli.watch.time", SimpleNamespace(strftime=lambda _: "12:00:00"))
     ids = [card["id"] for card in view["cards"]]
     for width in (1, 2, 20, 40, 60, 79, 80, 120):
         for height in (1, 2, 3, 6, 12, 24, 60):

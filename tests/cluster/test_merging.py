@@ -6,9 +6,9 @@ from itertools import permutations
 import pytest
 
 from accel_widget.cluster.engine import Answer, ClusterState, Node, NodeState
-from accel_widget.cluster.merging import reading_of, without_repeats
 from accel_widget.cluster.node.describe import Mismatches, describe_node
 from accel_widget.cluster.node.placement import Placement
+from accel_widget.cluster.nodes import reading_of, without_repeats
 from accel_widget.cluster.reading import encode_reading
 from accel_widget.model import Finding, Memory
 from accel_widget.probe.supervisor import ProbeResults

@@ -3,9 +3,8 @@
 import pytest
 
 from accel_widget.cluster.engine import ClusterState, Node, NodeState
-from accel_widget.cluster.node.dask_placement import dask_placement
 from accel_widget.cluster.node.describe import QUIET, Mismatches, describe_node
-from accel_widget.cluster.node.ray_placement import ray_placement
+from accel_widget.cluster.node.placement import dask_placement, ray_placement
 from accel_widget.model import Holder, Memory, changed
 from accel_widget.probe.supervisor import ProbeResults
 from accel_widget.system.host import Host

@@ -8,8 +8,8 @@ import sys
 import psutil
 import pytest
 
+from accel_widget.cluster.engine import visitor_with_package
 from accel_widget.cluster.reading import decode_reading
-from accel_widget.cluster.shipping import visitor_with_package
 from accel_widget.vendors import VENDORS
 
 from rig import CHECKOUT, GIB, until

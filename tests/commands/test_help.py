@@ -8,7 +8,7 @@ from accel_widget.commands.help import help_text
 from accel_widget.commands.table import IN_NOTEBOOK as COMMANDS
 from accel_widget.commands.table import IN_SHELL
 from accel_widget.demo.machine import demo_names
-from accel_widget.ipython.arguments import parse_line
+from accel_widget.ipython.magics import parse_line
 from accel_widget.text.reply import MistakeError
 
 

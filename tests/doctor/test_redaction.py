@@ -5,8 +5,7 @@ import pytest
 from accel_widget.doctor.report import markdown
 from accel_widget.model import Device, Finding, Holder, Memory, Snapshot
 from accel_widget.text.advice import Advice, pip, terminal
-from accel_widget.vendors.findings import no_card
-from accel_widget.vendors.readings import DriverReport
+from accel_widget.vendors.readings import DriverReport, no_card
 
 NAMES = ["install", "2", "torch", "root", "gpu", "driver", "kernel", "pip", "fails", "machine", "A100", "550"]
 MODEL = "NVIDIA A100-SXM4-80GB"

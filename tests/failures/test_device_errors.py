@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from accel_widget.doctor import errors
 from accel_widget.failures import causes
-from accel_widget.frameworks import vllm_start
+from accel_widget.frameworks import vllm
 
 from rig import GIB, MIB, installs
 from rig.frameworks import needs_torch
@@ -220,7 +220,7 @@ def test_vllms_want_of_memory_names_the_holder_even_from_its_child(machine, star
 
 
 def test_vllms_later_wording_names_the_device():
-    demand = vllm_start.demand(SimpleNamespace(__traceback__=None), NOT_FREE.replace("(67", "cuda:3 (67"))
+    demand = vllm.demand_of(SimpleNamespace(__traceback__=None), NOT_FREE.replace("(67", "cuda:3 (67"))
     assert (demand.share, list(demand.ordinals)) == (0.9, [3])
 
 

@@ -7,7 +7,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from accel_widget.commands.table import IN_NOTEBOOK
-from accel_widget.ipython.arguments import split_command, take_options
+from accel_widget.ipython.magics import split_command, take_options
 from accel_widget.model import PinError
 from accel_widget.text.reply import MistakeError
 from accel_widget.vendors import VENDORS

@@ -7,7 +7,7 @@ import sys
 import psutil
 import pytest
 
-from accel_widget.holders.refusals import why_not_to_stop
+from accel_widget.holders.survey import why_not_to_stop
 
 from rig import until
 from rig.kernel import is_gone

@@ -291,7 +291,7 @@ def test_the_kernels_own_threads_do_not_keep_the_workspaces_even_at_a_click(mach
 
 READER_INSIDE_TORCH = """
 import threading, torch
-from accel_widget.frameworks.torch_cache import release_workspaces
+from accel_widget.frameworks.torch_allocator import release_workspaces
 x = torch.empty(2**30)
 cleared, should_pause, is_inside, may_leave = [], False, threading.Event(), threading.Event()
 torch._C._cuda_clearCublasWorkspaces = lambda: cleared.append(True)

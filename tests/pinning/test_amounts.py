@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accel_widget.commands.table import IN_NOTEBOOK
-from accel_widget.ipython.arguments import take_options
+from accel_widget.ipython.magics import take_options
 from accel_widget.pinning.request import FreeMemory, SpellingError, auto_request
 from accel_widget.text.advice import as_advice
 from accel_widget.text.reply import MistakeError

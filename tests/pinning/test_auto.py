@@ -7,9 +7,9 @@ import pytest
 from accel_widget.model import Finding, Holder, PinError
 from accel_widget.pinning.auto import NotEnoughFree, best_set, until_it_fits
 from accel_widget.pinning.choose import auto_vendor
-from accel_widget.pinning.claims import Claim
 from accel_widget.pinning.record import Room
 from accel_widget.pinning.request import auto_request
+from accel_widget.pinning.saved import Claim
 from accel_widget.state import StartedRuntime
 from accel_widget.text.reply import as_text
 from accel_widget.vendors.readings import DriverReport, Opener

@@ -11,8 +11,8 @@ import pytest
 from accel_widget.model import Device
 from accel_widget.probe.vendor_probes import VendorProbes
 from accel_widget.probe.wire import GREETING
+from accel_widget.vendors import Vendor
 from accel_widget.vendors.readings import DeviceReading, DriverReport
-from accel_widget.vendors.vendor import Vendor
 
 ACME = Vendor("acme", "Acme", lambda: True, "acme")
 TIMEOUT, MOMENT = 5, 0.5

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.runtimes
 
 SHIPPED = """
 import io, zipfile
-from accel_widget.cluster.shipping import visitor_with_package
+from accel_widget.cluster.engine import visitor_with_package
 print(*(name for name in zipfile.ZipFile(io.BytesIO(visitor_with_package()[2])).namelist() if "pynv" in name))
 """
 # The probe searches the kernel's paths, so the tests' packages are replaced by links to all but one of them.

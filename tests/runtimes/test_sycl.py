@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from accel_widget.vendors.intel import selector
+from accel_widget.vendors.intel import visibility
 
 from rig import CHECKOUT
 
@@ -125,8 +125,8 @@ def drivers():
 def test_a_selector_leaves_the_devices_that_we_say(value, drivers):
     seen, log = run(f"{WHICH}\n[driver(device) for device in dpctl.get_devices()]", **{SELECTOR: value})
     try:
-        ours = selector.select(selector.parse(value), "opencl", "cpu", [0, 0, 0])
-    except selector.SelectorError:
+        ours = visibility.apply_selector(visibility.parse_selector(value), "opencl", "cpu", [0, 0, 0])
+    except visibility.SelectorError:
         assert (seen, "[ERR]" in log) == ([], True)
     else:
         expected = [] if ours.spoiled_by else [drivers[position] for position, _ in ours.devices]
@@ -145,7 +145,7 @@ def test_the_selector_of_a_pin_leaves_a_sign_of_the_start():
 @pytest.mark.parametrize("value", ["!level_zero:*", "opencl:*", "!level_zero:1", "level_zero: 0;opencl:*"])
 def test_a_start_that_leaves_no_sign_has_a_selector_that_we_read_as_hiding_all(value):
     assert run(f"[count({value!r}), phase(), count('*:0')]")[0] == [3, "loaded", 3]
-    ours = selector.select(selector.parse(value), "level_zero", "gpu", [0, 0])
+    ours = visibility.apply_selector(visibility.parse_selector(value), "level_zero", "gpu", [0, 0])
     assert ours.spoiled_by or not ours.devices
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from accel_widget.demo.machine import DemoSession, simulations
-from accel_widget.widget.clicks import carry_out
+from accel_widget.widget.cards import carry_out
 
 
 @pytest.mark.parametrize("name", simulations())

@@ -2,7 +2,7 @@
 
 import pytest
 
-from accel_widget.system.platforms import how_to_get_a_gpu
+from accel_widget.system.container import how_to_get_a_gpu
 from accel_widget.text.reply import as_text
 
 from rig.records import Desk, nvidia

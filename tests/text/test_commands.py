@@ -9,7 +9,7 @@ import zipfile
 
 import pytest
 
-from accel_widget.text import installer
+from accel_widget.text import commands as spelling
 from accel_widget.text.advice import (
     Advice,
     accel,
@@ -48,7 +48,7 @@ def lines(host, *actions, **options):
 
 @pytest.fixture
 def without_pip(monkeypatch, tmp_path):
-    monkeypatch.setattr(installer, "_can_use_pip", lambda: False)
+    monkeypatch.setattr(spelling, "_can_use_pip", lambda: False)
     monkeypatch.setattr(sys, "executable", "/my env/bin/python")
     monkeypatch.delenv("UV", raising=False)
     for name in ("PATH", "HOME"):
@@ -142,7 +142,7 @@ def test_prose_that_ends_in_a_full_stop_also_says_where_its_command_runs():
 
 @pytest.mark.parametrize("host", ["ipython", "shell"])
 def test_windows_gets_the_quotes_that_its_shell_removes(monkeypatch, host):
-    monkeypatch.setattr(installer, "_IS_WINDOWS", True)
+    monkeypatch.setattr(spelling, "_IS_WINDOWS", True)
     assert lines(host, *REPLACE)[-1].endswith('pip install -U "b[c]"')
 
 

@@ -13,9 +13,8 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from accel_widget import log
-from accel_widget.cluster.engine import Answer, ClusterError, Node
+from accel_widget.cluster.engine import Answer, ClusterError, Node, by_value, visitor_with_package
 from accel_widget.cluster.joined import Joined
-from accel_widget.cluster.shipping import by_value, visitor_with_package
 from accel_widget.text.outside import printable
 from accel_widget.vendors import VENDORS
 

@@ -12,9 +12,8 @@ from concurrent.futures import Future
 from typing import Any, Final
 
 from accel_widget import log
-from accel_widget.cluster.engine import Answer, ClusterError, Node
+from accel_widget.cluster.engine import Answer, ClusterError, Node, by_value, visitor_with_package
 from accel_widget.cluster.joined import Joined, joined_cluster
-from accel_widget.cluster.shipping import by_value, visitor_with_package
 from accel_widget.system import packages
 from accel_widget.text.advice import Advice, pip
 from accel_widget.text.host import the_kernel, this_notebook

@@ -16,8 +16,7 @@ from accel_widget import log
 from accel_widget.cluster.dask_engine import DaskEngine
 from accel_widget.cluster.engine import ClusterError, ClusterState, Engine, in_short
 from accel_widget.cluster.joined import Joined, joined_cluster
-from accel_widget.cluster.merging import without_repeats
-from accel_widget.cluster.nodes import Nodes
+from accel_widget.cluster.nodes import Nodes, without_repeats
 from accel_widget.cluster.ray_engine import RayEngine
 from accel_widget.system.threads import leave_signals_to_the_user
 from accel_widget.text.advice import Advice, Message, python, setting

@@ -6,9 +6,9 @@ import os
 import sys
 from collections import Counter
 
+from accel_widget.doctor.examine import reservations, uses_of
 from accel_widget.doctor.installed import versions
 from accel_widget.doctor.report import markdown
-from accel_widget.doctor.uses import reservations, uses_of
 from accel_widget.failures.kernel_findings import diagnose, for_a_report
 from accel_widget.failures.past_cells import past_cells
 from accel_widget.model import Finding, Snapshot

@@ -13,8 +13,7 @@ from accel_widget.session.kernel import session
 from accel_widget.text.advice import Advice, Message, python, setting
 from accel_widget.text.html import NO_MATH, as_html
 from accel_widget.text.reply import MistakeError, as_text
-from accel_widget.usage.documents import History, history_of
-from accel_widget.usage.record import UsageRecord
+from accel_widget.usage.record import History, UsageRecord, history_of
 from accel_widget.views.history_charts import chart_as_html, chart_as_text, charts_of
 from accel_widget.views.history_table import cell_table
 

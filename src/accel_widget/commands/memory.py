@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from json import dumps
 
 from accel_widget.commands.output import show
-from accel_widget.frameworks.blocks import HOST, Use
 from accel_widget.frameworks.contract import Pool
+from accel_widget.frameworks.objects import HOST, Use
 from accel_widget.memory.advice import cut_short, some
 from accel_widget.memory.holdings import Holding, Holdings, Name, amount, holdings, row_amount, summary
 from accel_widget.memory.pools import places_named, sample

@@ -11,8 +11,7 @@ from json import dumps
 from typing import Any
 
 from accel_widget.commands.output import show
-from accel_widget.holders.advice import described
-from accel_widget.holders.process_info import ProcessInfo
+from accel_widget.holders.process_info import ProcessInfo, described
 from accel_widget.holders.suspects import is_unexplained
 from accel_widget.masking import LEFT_OUT
 from accel_widget.model import plain

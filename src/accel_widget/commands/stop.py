@@ -7,7 +7,7 @@ import sys
 
 from accel_widget import log
 from accel_widget.holders import stopping
-from accel_widget.holders.advice import described
+from accel_widget.holders.process_info import described
 from accel_widget.holders.stopping import StopError, consequences
 from accel_widget.session.kernel import session
 from accel_widget.text.advice import Advice, accel

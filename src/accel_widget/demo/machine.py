@@ -10,12 +10,11 @@ from accel_widget.frameworks.contract import Pool
 from accel_widget.holders.process_info import ProcessInfo
 from accel_widget.model import Device, Memory
 from accel_widget.pinning.active import ActivePins
-from accel_widget.pinning.claims import Claim
 from accel_widget.pinning.pins import Pins
-from accel_widget.pinning.saved import SavedPins
+from accel_widget.pinning.saved import Claim, SavedPins
 from accel_widget.pinning.store import Store
 from accel_widget.probe.supervisor import ProbeResults
-from accel_widget.session.machine import describe_machine
+from accel_widget.session.kernel import describe_machine
 from accel_widget.state import MachineState
 from accel_widget.system.host import Host
 from accel_widget.usage.figures import HOST, DeviceUsage, Usage

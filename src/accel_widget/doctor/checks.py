@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from accel_widget import log
-from accel_widget.doctor import companions, distributed, runtime_start, shadows, wheels
+from accel_widget.doctor import distributed, wheels
 from accel_widget.doctor.installed import InstalledFrameworks, read_installed
+from accel_widget.frameworks import torch_tpu
+from accel_widget.frameworks.torch_xla import XLA_PLUGIN
 from accel_widget.model import Device, Finding
 from accel_widget.state import VendorState
 from accel_widget.system import packages
-from accel_widget.text.advice import Advice, accel
+from accel_widget.text.advice import Advice, accel, pip, then_restart
+from accel_widget.text.host import the_kernel
 from accel_widget.text.outside import printable
+from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
 
 _ORDER = ("error", "warning", "info")
+
+
+# Each package, and its owner where another project is known to have used the name.
+OWNERS = {"torch": None, "jax": None, "accelerate": "huggingface", "datasets": "huggingface"}
 
 
 def working_reports(devices: Sequence[Device], reports: Sequence[DriverReport]) -> list[DriverReport]:
@@ -47,9 +55,9 @@ def from_files(
 ) -> list[Finding]:
     return gather(
         wheels.findings(reports, installed, environ),
-        runtime_start.plugins_against_torch(reports, installed, environ),
+        _plugins_against_torch(reports, installed, environ),
         distributed.rank(reports, environ),
-        shadows.of("torch") if installed.torch is None else (),
+        shadowed("torch") if installed.torch is None else (),
     )
 
 
@@ -59,7 +67,7 @@ def without_imports(
     against_driver = wheels.plugins_against_driver(reports, installed, environ)
     found = from_files(reports, installed, environ)
     return found + gather(
-        against_driver, runtime_start.obstacles(reports, environ), companions.findings(installed.torch, found)
+        against_driver, start_obstacles(reports, environ), wheels.companion_findings(installed.torch, found)
     )
 
 
@@ -90,3 +98,62 @@ def failure(error: Exception) -> Finding:
 
 def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     return tuple(sorted(dict.fromkeys(findings), key=lambda finding: _ORDER.index(finding.severity)))
+
+
+def start_obstacles(reports: Sequence[DriverReport], environ: Mapping[str, str]) -> Iterator[Finding]:
+    for report in reports:
+        yield from VENDORS[report.vendor].software.check_start(report, environ)
+
+
+def with_start_cause(finding: Finding, reports: Sequence[DriverReport]) -> Finding:
+    """A failed import is quoted in its finding, and a vendor may know those words."""
+    for report in reports if finding.code == "framework.import-fails" else ():
+        if cause := VENDORS[report.vendor].software.why_no_start(finding.message, report):
+            return replace(finding, message=f"{finding.message} {cause.message}", advice=cause.advice)
+    return finding
+
+
+def _plugins_against_torch(
+    reports: Sequence[DriverReport], installed: InstalledFrameworks, environ: Mapping[str, str]
+) -> Iterator[Finding]:
+    """torch must not go back for a torch-xla that TorchTPU can replace."""
+    torch, plugins = installed.torch, dict(installed.plugins)
+    yield from torch_tpu.check(torch, environ)
+    chips = [d.model for r in reports if VENDORS[r.vendor].platform == torch_tpu.PLATFORM for d in r.devices]
+    if chips and torch and XLA_PLUGIN in installed.mismatched.values() and torch_tpu.is_best(torch, chips):
+        yield torch_tpu.in_place_of_xla(plugins.pop(XLA_PLUGIN).version, torch)
+    yield from wheels.plugins_against_torch(installed._replace(plugins=plugins))
+
+
+def shadowed(name: str) -> Iterator[Finding]:
+    spec, owner = packages.module_spec(name), OWNERS[name]
+    place = (spec.origin or next(iter(spec.submodule_search_locations or ()), None)) if spec else None
+    if spec is None or place is None:
+        return
+    installed = packages.distribution(name)
+    if installed is None:
+        # A folder of data is often called datasets, and harms nobody who does not want the package.
+        if owner:
+            # A folder with no __init__.py gives way to a package, once there is one.
+            first = "rename that, " if spec.origin else ""
+            yield Finding(
+                "package.shadowed",
+                "info",
+                f"An import of {name} loads '{place}', and the package of that name is not installed.",
+                then_restart(f"If you want the package, {first}install it", pip("install", name)),
+            )
+    elif other := packages.shadow(name):
+        message = f"An import of {name} loads '{other}', and not the installed package."
+        yield Finding(
+            "package.shadowed",
+            "warning" if owner else "error",
+            message,
+            f"Rename it, and then restart {the_kernel()}.",
+        )
+    elif owner and not packages.is_owned(installed, owner):
+        yield Finding(
+            "package.namesake",
+            "warning",
+            f"The installed {name} is not Hugging Face's, but another package of that name.",
+            then_restart("Replace it", pip("uninstall", "-y", name), pip("install", name)),
+        )

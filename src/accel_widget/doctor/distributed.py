@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from accel_widget import log, system
-from accel_widget.frameworks.ranks import local_rank
 from accel_widget.model import Finding
+from accel_widget.pinning.best_device import local_rank
 from accel_widget.state import VendorState
 from accel_widget.system import container, packages
 from accel_widget.text.advice import Advice, unset_variable

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from accel_widget.frameworks import all_frameworks
-from accel_widget.frameworks.blocks import HOST
 from accel_widget.frameworks.contract import KnownError, Problem
+from accel_widget.frameworks.objects import HOST
 from accel_widget.vendors import VENDORS
 
 _LONGEST = 8000
@@ -68,12 +68,15 @@ def _message_of(error: BaseException) -> str:
 @functools.cache
 def table() -> list[tuple[KnownError, str | None]]:
     """Each error with its vendor. One that names a device comes first, and one of the host last."""
-    from accel_widget.frameworks import torch_backends, vllm_start  # Not until a cell has failed.
+    from accel_widget.frameworks import (
+        torch,
+        vllm,  # Not until a cell has failed.
+    )
 
     rows = [(e, name) for name, v in VENDORS.items() for e in (*v.software.errors, *v.software.start_errors)]
     shared = [error for framework in all_frameworks().values() for error in framework.errors]
-    shared += torch_backends.errors(name for vendor in VENDORS.values() for name in vendor.torch_types)
-    others = [(error, None) for error in (*shared, *vllm_start.ERRORS)]
+    shared += torch.backend_errors(name for vendor in VENDORS.values() for name in vendor.torch_types)
+    others = [(error, None) for error in (*shared, *vllm.START_ERRORS)]
     return sorted([*rows, *others], key=lambda row: _rank(row[0]))
 
 

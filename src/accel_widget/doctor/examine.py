@@ -1,21 +1,26 @@
-"""The whole examination: the snapshot, with all that the doctor can add."""
+"""The whole examination: the snapshot, with all that the doctor can add, and what each framework can use."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import fields, replace
-from typing import NamedTuple
+from dataclasses import dataclass, fields, replace
+from typing import Literal, NamedTuple
 
 from accel_widget import log
-from accel_widget.doctor import builds, checks, distributed, failed_imports, imports, runtime_start, shadows
-from accel_widget.doctor.builds import Installed, hardware_of, started_on_cpu
+from accel_widget.doctor import checks, distributed, imports
 from accel_widget.doctor.imports import Attempt
-from accel_widget.doctor.installed import InstalledFrameworks, read_installed
-from accel_widget.doctor.uses import Diagnosis, FrameworkUse, State
+from accel_widget.doctor.installed import (
+    InstalledBuild,
+    InstalledFrameworks,
+    hardware_of,
+    read_installed,
+    setup_of,
+    started_on_cpu,
+)
 from accel_widget.frameworks import all_checks
 from accel_widget.frameworks.checking import Setup
-from accel_widget.model import Finding
+from accel_widget.model import Finding, Snapshot
 from accel_widget.state import MachineState
 from accel_widget.system import packages
 from accel_widget.text.advice import Advice, as_advice
@@ -24,8 +29,46 @@ from accel_widget.text.outside import printable
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
 
+State = Literal["accelerator", "cpu", "faulty", "unchecked"]
+
+
 # Their imports can call the cloud's metadata service, so boot.py hides them.
 _NEVER_IMPORTED = {"torch-xla": "torch-xla", "torch-tpu": "TorchTPU"}
+
+
+@dataclass(frozen=True)
+class FrameworkUse:
+    """`detail` completes a sentence that starts with `name`, and quotes nothing from outside."""
+
+    name: str
+    version: str
+    state: State
+    detail: str
+
+
+@dataclass(frozen=True)
+class Diagnosis(Snapshot):
+    """A snapshot with the doctor's further findings, and what each installed framework can use."""
+
+    frameworks: tuple[FrameworkUse, ...] = ()
+
+
+def uses_of(snapshot: Snapshot) -> Sequence[FrameworkUse]:
+    return snapshot.frameworks if isinstance(snapshot, Diagnosis) else ()
+
+
+def use_rows(snapshot: Snapshot) -> list[dict[str, str]]:
+    """For the report, which has the versions in a table of their own."""
+    return [{"Framework": use.name, "Result": use.detail} for use in uses_of(snapshot)]
+
+
+def reservations(snapshot: Snapshot) -> list[str]:
+    """What an all-clear must not leave out. With no accelerator, the CPU is all that there is to use."""
+    labels = {"cpu": "On the CPU", "faulty": "Unable to run", "unchecked": "Not checked"}
+    if not snapshot.devices:
+        del labels["cpu"]
+    names = {state: [use.name for use in uses_of(snapshot) if use.state == state] for state in labels}
+    return [f"{label}: {', '.join(names[state])}." for state, label in labels.items() if names[state]]
 
 
 def examine(
@@ -47,7 +90,7 @@ def examine(
         examined.update(_plugins(installed, torch, environ, progress))
         for name, one in examined.items():
             for finding in one.findings:
-                explained = _sparing_the_driver(runtime_start.with_cause(finding, reports), one, examined)
+                explained = _sparing_the_driver(checks.with_start_cause(finding, reports), one, examined)
                 yield _weighed(explained, name, examined, reports)
 
     found = [
@@ -55,7 +98,7 @@ def examine(
         *machine.snapshot.findings,
         *checks.gather(
             frameworks(),
-            *map(shadows.of, shadows.OWNERS),
+            *map(checks.shadowed, checks.OWNERS),
             distributed.forking(machine.vendors),
             distributed.shared_memory() if reports else (),
         ),
@@ -80,12 +123,12 @@ def _each_framework(
         for report in machine.probes.reports
         if not report.working and any(finding.severity == "error" for finding in report.findings)
     ]
-    setup = builds.setup_of(reports, environ)
+    setup = setup_of(reports, environ)
     for name, check in all_checks().items():
         build = None
         try:
             if build := check.installed():
-                framework = builds.Installed(check, build)
+                framework = InstalledBuild(check, build)
                 yield name, examine_one(framework, reports, failed, setup, known, progress)
         except Exception as error:  # One that cannot be checked must not cost the others.
             log.swallowed()
@@ -117,7 +160,7 @@ def _plugins(
             one = Examined(replace(one.use, detail=detail))
             if attempt.fault:
                 use = replace(one.use, state="faulty", detail="cannot be imported: see the findings")
-                one = Examined(use, [failed_imports.of_import(plugin.module, attempt, plugin.repair)])
+                one = Examined(use, [imports.failed_import(plugin.module, attempt, plugin.repair)])
         yield package.name, one
 
 
@@ -125,7 +168,7 @@ def _sparing_the_driver(finding: Finding, one: Examined, examined: Mapping[str, 
     """A reboot is no fix for devices that another framework finds."""
     finders = [o.use.name for o in examined.values() if o.attempt.found and o.asked_for == one.asked_for]
     if one.asked_for and finders and finding.advice == _driver_fix(one.asked_for):
-        fix = f"{finders[0]} finds them, so the driver works. {failed_imports.another_build(one.use.name)}"
+        fix = f"{finders[0]} finds them, so the driver works. {imports.another_build(one.use.name)}"
         return replace(finding, advice=Advice(fix))
     return finding
 
@@ -186,7 +229,7 @@ class Examined(NamedTuple):
 
 
 def examine_one(
-    framework: Installed,
+    framework: InstalledBuild,
     reports: Sequence[DriverReport],
     failed: Sequence[DriverReport],
     setup: Setup,
@@ -242,7 +285,7 @@ def examine_one(
 
 
 def _try(
-    framework: Installed,
+    framework: InstalledBuild,
     sought: DriverReport | None,
     setup: Setup,
     known: Sequence[Finding],
@@ -260,7 +303,7 @@ def _try(
 
     if not attempt.has_failed or (attempt.imported and sought and _is_explained(check.module, sought, known)):
         return attempt, []
-    return attempt, [failed_imports.explain(framework, attempt, sought, setup, again)]
+    return attempt, [imports.explain_failure(framework, attempt, sought, setup, again)]
 
 
 def _advice_in_kernel(attempt: Attempt) -> str:
@@ -269,7 +312,7 @@ def _advice_in_kernel(attempt: Attempt) -> str:
     return f"Unless your code chose the CPU, restart {the_kernel()}, and read what it prints as it starts."
 
 
-def _suited(framework: Installed, reports: Sequence[DriverReport], setup: Setup) -> list[DriverReport]:
+def _suited(framework: InstalledBuild, reports: Sequence[DriverReport], setup: Setup) -> list[DriverReport]:
     if framework.check.module == "torch":
         found = [r for r in reports if setup.torch and VENDORS[r.vendor].software.works_with(setup.torch)]
     else:
@@ -295,7 +338,7 @@ def _why_not_listed(report: DriverReport) -> str:
 
 
 def _why_not_imported(
-    framework: Installed, reports: Sequence[DriverReport], suited: Sequence[DriverReport]
+    framework: InstalledBuild, reports: Sequence[DriverReport], suited: Sequence[DriverReport]
 ) -> str:
     check, build = framework
     if check.find_device is None:
@@ -320,7 +363,7 @@ def _why_not_asked(in_sight: Sequence[DriverReport], sought: DriverReport | None
 
 
 def _without_device(
-    framework: Installed, reports: Sequence[DriverReport], suited: Sequence[DriverReport]
+    framework: InstalledBuild, reports: Sequence[DriverReport], suited: Sequence[DriverReport]
 ) -> tuple[State, str]:
     if suited:
         why = f"the mask hides the {VENDORS[suited[0].vendor].noun}"

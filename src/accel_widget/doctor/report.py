@@ -6,7 +6,7 @@ import platform
 import re
 from collections.abc import Mapping, Sequence
 
-from accel_widget.doctor import redaction, uses
+from accel_widget.doctor import examine, redaction
 from accel_widget.doctor.installed import versions
 from accel_widget.frameworks import all_frameworks, torch_tpu, torch_xla
 from accel_widget.model import Device, Snapshot
@@ -53,7 +53,7 @@ def markdown(
     }
     sections = {
         "Findings": findings,
-        "Frameworks": _table(uses.rows(snapshot)),
+        "Frameworks": _table(examine.use_rows(snapshot)),
         "Versions": _table([{"Part": part, "Version": version} for part, version in parts.items()]),
         "Devices": _table([_device(device) for device in snapshot.devices]),
         "Variables": _table([{"Name": name, "Value": clean(repr(v))} for name, v in variables.items()]),

@@ -1,4 +1,7 @@
-"""The causes of device errors other than a lack of memory. It costs little for an unrelated error."""
+"""The causes of device errors other than a lack of memory, and whether a cause has since gone.
+
+It costs little for an unrelated error.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +11,9 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from accel_widget.doctor import checks, distributed, errors, runtime_start, shadows, wheels
-from accel_widget.doctor.installed import InstalledFrameworks, read_installed
+from accel_widget.doctor import checks, distributed, errors, wheels
+from accel_widget.doctor.errors import FailedAllocation
+from accel_widget.doctor.installed import InstalledFrameworks, read_installed, suspects
 from accel_widget.failures import device_notes, room
 from accel_widget.failures.note import (
     NO_SURROUNDINGS,
@@ -114,7 +118,7 @@ def cause_note(text: str, read_machine: MachineReader) -> Note | None:
 
 def matching_finding(text: str, read_machine: MachineReader) -> Finding | None:
     if match := re.search(_SHADOWED, text):
-        hidden = (f for f in checks.gather(shadows.of(match[1])) if f.code.startswith("package."))
+        hidden = (f for f in checks.gather(checks.shadowed(match[1])) if f.code.startswith("package."))
         if finding := next(hidden, None):
             return finding
     rows = [error for error, _ in errors.recognised(text) if error.causes or error.problem in _MAY_BE_A_START]
@@ -139,7 +143,7 @@ def _explanations(text: str, rows: Sequence[KnownError], machine: MachineState) 
         causes = (*row.causes, "torch.no-such-device") if "vendor" in row.causes else row.causes
         yield from (suspects[kind][code] for code in causes if code in suspects[kind])
     if any("vendor" in row.causes for row in rows):
-        found = checks.gather(runtime_start.obstacles(_reports(machine, rows[0].torch_type), os.environ))
+        found = checks.gather(checks.start_obstacles(_reports(machine, rows[0].torch_type), os.environ))
         yield from (f for f in found if f.severity != "info" and f.code != "doctor.check-failed")
 
 
@@ -152,8 +156,6 @@ def _reports(machine: MachineState, torch_type: str | None) -> list[DriverReport
 
 def _suspects(machine: MachineState, torch_type: str | None, text: str) -> dict[str, Finding]:
     """The worst finding of each code. Under "vendor" is the worst of a driver that left no device working."""
-    from accel_widget.doctor import builds  # With every framework's check behind it.
-
     states = [s for s in machine.vendors if s.vendor.serves(torch_type)]
     found = checks.gather(
         *(state.findings for state in states),
@@ -161,7 +163,7 @@ def _suspects(machine: MachineState, torch_type: str | None, text: str) -> dict[
         *(_of_the_mask(state) for state in states if state.devices),
         (finding for finding in machine.snapshot.findings if finding.code.startswith("xla.")),
         _frameworks(machine, torch_type),
-        builds.suspects([report for report in _reports(machine, torch_type) if report.working], text),
+        suspects([report for report in _reports(machine, torch_type) if report.working], text),
         distributed.forking(states),
     )
     by_code = {finding.code: finding for finding in reversed(checks.worst_first(found))}
@@ -223,3 +225,42 @@ def _not_imported(installed: InstalledFrameworks, torch_type: str | None) -> Ite
                 f"torch has the device {torch_type!r} only once {plugin.distribution} has been imported.",
                 Advice("Run this first:", python(f"import {plugin.module}")),
             )
+
+
+def with_circumstances(failure: Failure, machine: MachineState) -> Failure:
+    if failure.worker and failure.worker.may_be_elsewhere:
+        return failure
+    failed = lack_of_memory(failure.text, machine)
+    if failed is None:
+        return failure._replace(had_cause=_has_cause(failure.text, machine))
+    if failure.worker or room.refused_with_room(failed, failure.text, machine, in_worker=False):
+        return failure
+    return failure._replace(room=room.reusable(failed, machine, failure.text))
+
+
+def lack_of_memory(text: str, machine: MachineState) -> FailedAllocation | None:
+    return errors.failed_allocation(text) or room.probable_lack(text, machine, was_refused=False)
+
+
+def _has_cause(text: str, machine: MachineState) -> bool:
+    vendor = errors.busy_vendor(text)
+    if vendor and device_notes.is_one_taken(vendor, machine):
+        return True
+    return matching_finding(text, lambda: machine) is not None
+
+
+def has_lost_its_cause(failure: Failure, machine: MachineState) -> bool:
+    if machine.probes.late:
+        return False
+    if failure.had_cause:
+        return not _has_cause(failure.text, machine)
+    if failure.room is None or _is_still_full(failure, machine):
+        return False
+    row = errors.device_error(failure.text)
+    failed = errors.failed_allocation(failure.text) or FailedAllocation(row and row.torch_type, None, None)
+    now = room.reusable(failed, machine)
+    return now is not None and now >= max(failure.room, failed.request or 0) + room.SLACK
+
+
+def _is_still_full(failure: Failure, machine: MachineState) -> bool:
+    return room.probable_lack(failure.text, machine, was_refused=False) is not None

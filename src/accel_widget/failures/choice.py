@@ -9,7 +9,7 @@ from accel_widget.doctor.errors import FailedAllocation
 from accel_widget.failures import causes, device_notes, launcher_command, past_errors, room, workers
 from accel_widget.failures.note import MachineReader, Note, Surroundings
 from accel_widget.failures.past_cells import Failure, past_cells
-from accel_widget.frameworks import vllm_start
+from accel_widget.frameworks import vllm
 from accel_widget.state import MachineState
 
 # Interrupted, or never started.
@@ -55,11 +55,11 @@ def _about_this_machine(
     had_a_refusal: bool,
 ) -> Note | None:
     text = failure.text
-    if demand := vllm_start.demand(error, text):
-        from accel_widget.failures import vllm_notes
+    if demand := vllm.demand_of(error, text):
+        from accel_widget.failures import out_of_memory
 
-        note = vllm_notes.short_of_memory(demand, read_machine(), around)
-        return note or causes.cause_note(text, read_machine) or vllm_notes.unexplained(read_machine())
+        note = out_of_memory.vllm_short_of_memory(demand, read_machine(), around)
+        return note or causes.cause_note(text, read_machine) or out_of_memory.vllm_unexplained(read_machine())
     if failed := errors.failed_allocation(text):
         note = room.refused_with_room(failed, text, read_machine(), in_worker=failure.worker is not None)
         return note or room.completed(

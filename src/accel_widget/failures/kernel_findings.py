@@ -8,10 +8,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import takewhile
 
-from accel_widget.doctor import checks, companions, errors, redaction
-from accel_widget.doctor.examine import examine
-from accel_widget.doctor.uses import Diagnosis
-from accel_widget.failures import causes, circumstances, past_errors, room, workers
+from accel_widget.doctor import checks, errors, redaction, wheels
+from accel_widget.doctor.examine import Diagnosis, examine
+from accel_widget.failures import causes, past_errors, room, workers
 from accel_widget.failures.note import Note
 from accel_widget.failures.past_cells import Failure, PastCells, past_cells
 from accel_widget.frameworks.contract import ASK_THE_DOCTOR
@@ -45,7 +44,7 @@ def findings(past: PastCells, machine: MachineState) -> Iterator[Finding]:
     for module, failure in past.failed_imports.items():
         if module not in sys.modules and packages.module_spec(module.partition(".")[0]):
             yield _of_import(module, failure, machine)
-    if past.last_error and not circumstances.has_lost_its_cause(past.last_error, machine):
+    if past.last_error and not causes.has_lost_its_cause(past.last_error, machine):
         yield _of_last(past.last_error, machine)
 
 
@@ -87,7 +86,7 @@ def _of_import(module: str, failure: Failure, machine: MachineState) -> Finding:
     elif failure.text.startswith("ModuleNotFoundError"):
         fix = "Install the module that is missing, or a release of the package that does without it."
     elif companion and torch:
-        fix = companions.fix_for(companion, torch)
+        fix = wheels.companion_fix(companion, torch)
     else:
         fix = f"Install a release of it that suits the other packages here, then restart {the_kernel()}."
     return Finding("kernel.import-failed", "warning", message, fix)
@@ -110,7 +109,7 @@ def _explained(failure: Failure, machine: MachineState) -> Note:
         return note
     if worker and worker.may_be_elsewhere:
         return workers.in_a_cluster(worker, text, machine)
-    failed = circumstances.lack_of_memory(text, machine)
+    failed = causes.lack_of_memory(text, machine)
     if failed and failure.room is None:
         note = room.refused_with_room(failed, text, machine, in_worker=worker is not None)
         if note:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from accel_widget.holders.others import OtherProcesses
 from accel_widget.model import Device
 from accel_widget.state import MachineState, VendorState
-from accel_widget.system.platforms import how_to_get_a_gpu
+from accel_widget.system.container import how_to_get_a_gpu
 from accel_widget.system.processes import is_this_kernel
 from accel_widget.text.advice import Action, Advice, Message, accel, python
 from accel_widget.text.reply import Paragraph, as_text, heading, paragraph

@@ -11,7 +11,7 @@ from accel_widget.doctor import errors
 from accel_widget.failures import workers
 from accel_widget.failures.note import MachineReader
 from accel_widget.failures.past_cells import Cell, Failure, PastCells
-from accel_widget.frameworks.blocks import HOST
+from accel_widget.frameworks.objects import HOST
 from accel_widget.model import PinError
 
 _CALL = r"(?<!def )\b(\w{1,100})\("
@@ -43,7 +43,7 @@ def remember(
         failure = failure._replace(ending_bytes=_ending_bytes(failure))
         past.last_error = failure  # At once, since the machine may not be readable.
         if read_machine:
-            from accel_widget.failures.circumstances import with_circumstances  # With all of the checks.
+            from accel_widget.failures.causes import with_circumstances  # With all of the checks.
 
             past.last_error = with_circumstances(failure, read_machine())
 

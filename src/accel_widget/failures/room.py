@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from accel_widget.doctor import errors
 from accel_widget.doctor.errors import FailedAllocation
 from accel_widget.failures.note import Note
-from accel_widget.frameworks.blocks import HOST
+from accel_widget.frameworks.objects import HOST
 from accel_widget.model import Device
 from accel_widget.state import MachineState
 from accel_widget.system.processes import is_held_here

@@ -15,10 +15,9 @@ from accel_widget.frameworks.contract import Framework
 if TYPE_CHECKING:
     from accel_widget.frameworks.checking import Check
 
-# Every snapshot loads the modules of torch and JAX, so their checks stand apart.
+# Every snapshot loads the module of JAX, so its check stands apart.
 _MODULES = (
     "torch",
-    "torch_check",
     "torch_xla",
     "torch_tpu",
     "jax",

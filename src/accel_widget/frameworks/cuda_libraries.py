@@ -1,4 +1,4 @@
-"""CUDA's libraries, which the frameworks share: NVIDIA's wheels of them, and the copies that hide those."""
+"""CUDA's libraries, which the frameworks share: NVIDIA's wheels, and the copies that the loader prefers."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ import ctypes
 import os
 import re
 import shlex
+import subprocess
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +17,7 @@ from accel_widget import log, system
 from accel_widget.frameworks.checking import NoDeviceError, Setup
 from accel_widget.frameworks.contract import Framework, KnownError
 from accel_widget.model import Finding
-from accel_widget.system import libraries, packages
+from accel_widget.system import packages
 from accel_widget.system.packages import Package
 from accel_widget.text.advice import Action, Advice, Message, pip, terminal
 from accel_widget.text.host import the_kernel
@@ -23,6 +25,9 @@ from accel_widget.text.host import the_kernel
 DRIVER = "libcuda.so.1"
 CAUSES = ("cuda.wheel-overwritten", "cuda.library-shadowed")
 _NAMES = r"cudart|cublas|cudnn|cufft|curand|cusolver|cusparse|cupti|nvrtc|nvJitLink|nccl|nvshmem"
+
+
+LIBRARY_PATH = "LD_LIBRARY_PATH"
 
 
 class Wheel(NamedTuple):
@@ -106,7 +111,7 @@ def shadowing(cuda: int, installed: Sequence[Wheel], environ: Mapping[str, str])
     """The folders on the loader's path that have another copy of a wheel's library. Many do no harm."""
     own = folders(cuda, installed)
     files = [file for wheel in installed if wheel.cuda == cuda for file in wheel.sizes]
-    path = libraries.search_path(environ)
+    path = library_path(environ)
 
     def first_with(file: Path) -> str | None:
         folder = next((folder for folder in path if os.path.exists(Path(folder, file.name))), None)
@@ -119,9 +124,9 @@ def shadowing(cuda: int, installed: Sequence[Wheel], environ: Mapping[str, str])
 
 def path_fix(path: Sequence[str]) -> Message:
     """%env comes too late, since the loader reads its path when a process starts."""
-    command = terminal(f"unset {libraries.PATH}")
+    command = terminal(f"unset {LIBRARY_PATH}")
     if path:
-        command = terminal(f"export {libraries.PATH}={shlex.quote(':'.join(path))}")
+        command = terminal(f"export {LIBRARY_PATH}={shlex.quote(':'.join(path))}")
     return Advice("Run this in a terminal, and start Jupyter or your program from there:", command)
 
 
@@ -131,8 +136,8 @@ def suspects(title: str, cuda: int, environ: Mapping[str, str], said: str) -> It
     if finding := overwritten(title, cuda, installed, said):
         yield finding
     if others := shadowing(cuda, installed, environ):
-        message = f"{libraries.PATH} has other copies of {title}'s CUDA libraries, in {', '.join(others)}."
-        path = dict.fromkeys([*folders(cuda, installed), *libraries.search_path(environ)])
+        message = f"{LIBRARY_PATH} has other copies of {title}'s CUDA libraries, in {', '.join(others)}."
+        path = dict.fromkeys([*folders(cuda, installed), *library_path(environ)])
         yield Finding("cuda.library-shadowed", "warning", message, path_fix(list(path)))
 
 
@@ -202,3 +207,20 @@ FRAMEWORK = Framework(
         ),
     )
 )
+
+
+def library_path(environ: Mapping[str, str]) -> list[str]:
+    return [folder for folder in environ.get(LIBRARY_PATH, "").split(":") if folder]
+
+
+def unresolved_libraries(library: Path) -> list[str]:
+    """What a library needs and the loader cannot find. As in ldd, the loader only traces: nothing is run."""
+    traced = subprocess.run(
+        [sys.executable, "-S", "-c", ""],
+        # The loader splits LD_PRELOAD at spaces, which the folder's name may have.
+        env={**os.environ, "LD_TRACE_LOADED_OBJECTS": "1", "LD_PRELOAD": f"./{library.name}"},
+        cwd=library.parent,
+        capture_output=True,
+        check=False,
+    )
+    return list(dict.fromkeys(re.findall(r"(\S+) => not found", os.fsdecode(traced.stdout))))

@@ -12,10 +12,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from accel_widget.frameworks import checking, cuda_libraries
-from accel_widget.frameworks.blocks import Block, Contents
 from accel_widget.frameworks.checking import Build, Check, Hardware, Setup
-from accel_widget.frameworks.classes import is_a, loaded_class
 from accel_widget.frameworks.contract import Allocator, Framework, KnownError, Pool, pool
+from accel_widget.frameworks.objects import Block, Contents, is_a, loaded_class
 from accel_widget.model import Finding
 from accel_widget.system import packages
 from accel_widget.text.advice import Message, pip, then_restart

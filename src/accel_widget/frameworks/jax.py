@@ -8,8 +8,8 @@ import sys
 from typing import Any, NamedTuple
 
 from accel_widget import system
-from accel_widget.frameworks.blocks import HOST, Block, Contents
 from accel_widget.frameworks.contract import Allocator, Counters, Framework, KnownError, Pool, pool
+from accel_widget.frameworks.objects import HOST, Block, Contents
 from accel_widget.frameworks.torch_xla import PLATFORMS_WITH_FIGURES
 from accel_widget.system import packages
 from accel_widget.text.advice import pip, then_restart

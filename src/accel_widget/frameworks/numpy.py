@@ -9,9 +9,8 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from accel_widget.frameworks.blocks import HOST, Block, Contents
-from accel_widget.frameworks.classes import is_a
 from accel_widget.frameworks.contract import Framework, KnownError
+from accel_widget.frameworks.objects import HOST, Block, Contents, is_a
 
 
 def _ask(array: Any, name: str) -> Any:

@@ -13,7 +13,7 @@ from accel_widget.frameworks import checking, cuda_libraries
 from accel_widget.frameworks.checking import Build, Check, Hardware, NoDeviceError, Setup
 from accel_widget.frameworks.contract import Framework, KnownError
 from accel_widget.model import Finding, Severity
-from accel_widget.system import libraries, packages
+from accel_widget.system import packages
 from accel_widget.text.advice import Message, as_advice, then_restart
 
 _DISTRIBUTIONS = r"onnxruntime(-(gpu|rocm|migraphx|openvino|directml|cann|qnn|training|silicon))?"
@@ -105,7 +105,12 @@ def _find_device(onnxruntime: Any, hardware: Hardware) -> bool | None:
     files = _libraries(Path(onnxruntime.__file__).parent / "capi", listed[0])
     # A Python wheel's provider can also need libraries of its own, which the import has loaded.
     loaded = system.text("/proc/self/maps") or ""
-    if missing := [name for file in files for name in libraries.unresolved(file) if f"/{name}" not in loaded]:
+    if missing := [
+        name
+        for file in files
+        for name in cuda_libraries.unresolved_libraries(file)
+        if f"/{name}" not in loaded
+    ]:
         raise NoDeviceError(
             f"its {listed[0]} provider cannot find {', '.join(missing)}, unless your code loads them first"
         )

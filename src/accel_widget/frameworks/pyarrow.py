@@ -6,9 +6,16 @@ import re
 import sys
 from typing import Any
 
-from accel_widget.frameworks.blocks import HOST, Block, Contents
-from accel_widget.frameworks.classes import attributes, class_attribute, is_a, loaded_class
 from accel_widget.frameworks.contract import Framework
+from accel_widget.frameworks.objects import (
+    HOST,
+    Block,
+    Contents,
+    attributes,
+    class_attribute,
+    is_a,
+    loaded_class,
+)
 
 _CORE = "pyarrow.lib"
 

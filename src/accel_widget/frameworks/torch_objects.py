@@ -12,8 +12,17 @@ from itertools import chain, islice
 from typing import Any
 
 from accel_widget import log
-from accel_widget.frameworks.blocks import HOST, Block, Contents, Use, full_name
-from accel_widget.frameworks.classes import attributes, built_in_fields, is_a, loaded_class
+from accel_widget.frameworks.objects import (
+    HOST,
+    Block,
+    Contents,
+    Use,
+    attributes,
+    built_in_fields,
+    full_name,
+    is_a,
+    loaded_class,
+)
 
 
 class GraphReader:

@@ -13,7 +13,6 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from accel_widget import log
-from accel_widget.frameworks.classes import attributes
 from accel_widget.frameworks.contract import (
     Allocator,
     Counters,
@@ -23,6 +22,7 @@ from accel_widget.frameworks.contract import (
     TorchPlugin,
     pool,
 )
+from accel_widget.frameworks.objects import attributes
 from accel_widget.frameworks.torch_build import WRONG_BUILD, WRONG_PLUGIN, torch_build
 from accel_widget.model import Finding
 from accel_widget.system import descriptors, packages

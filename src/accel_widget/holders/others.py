@@ -13,8 +13,7 @@ from accel_widget.text.advice import Message
 from accel_widget.vendors.readings import DriverReport
 
 if TYPE_CHECKING:
-    from accel_widget.holders.survey import Survey
-    from accel_widget.holders.watcher import Watcher
+    from accel_widget.holders.survey import Survey, Watcher
 
 
 class OtherProcesses:
@@ -37,7 +36,7 @@ class OtherProcesses:
     @property
     def watcher(self) -> Watcher:
         """One for all widgets."""
-        from accel_widget.holders.watcher import Watcher
+        from accel_widget.holders.survey import Watcher
 
         self._watcher = self._watcher or Watcher(self.survey)
         return self._watcher
@@ -54,7 +53,7 @@ class OtherProcesses:
         busy = [d.id for report in reports for d in report.devices if d.id in devices and d.state != "free"]
         with log.suppress(Exception):  # The reply that it would add to must still be given.
             if busy:
-                from accel_widget.holders.advice import forgotten_holders
+                from accel_widget.holders.process_info import forgotten_holders
 
                 return tuple(forgotten_holders(self.survey.watch(reports), busy))
         return ()

@@ -11,11 +11,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from accel_widget import log
-from accel_widget.holders.advice import described, what_it_holds
 from accel_widget.holders.idleness import working_now
 from accel_widget.holders.kernels import as_kernel
 from accel_widget.holders.others import OtherProcesses
-from accel_widget.holders.process_info import ProcessInfo
+from accel_widget.holders.process_info import ProcessInfo, described, what_it_holds
 from accel_widget.holders.server import KernelStatus, ServerError, shut_down
 from accel_widget.holders.survey import children_of
 from accel_widget.model import Device

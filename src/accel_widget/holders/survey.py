@@ -1,10 +1,12 @@
-"""Looks at every holder and suspect: what it runs, whose it is, and whether anybody still uses it."""
+"""Every holder and suspect: what it runs, whose it is, and whether it is in use or can be stopped."""
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -18,14 +20,14 @@ from accel_widget.holders.idleness import Activity
 from accel_widget.holders.kernels import Kernel, as_kernel, kernel_behind
 from accel_widget.holders.notebooks import Notebooks
 from accel_widget.holders.process_info import ProcessInfo
-from accel_widget.holders.refusals import why_not_to_stop
-from accel_widget.holders.suspects import find_suspects, may_have_open
+from accel_widget.holders.suspects import find_suspects, is_display_server, may_have_open
 from accel_widget.masking import shown_commands, split_command
 from accel_widget.model import Device, Holder
 from accel_widget.probe.holders import Holders
 from accel_widget.system import container, processes
 from accel_widget.system.processes import Stat
-from accel_widget.text.host import has_visitors
+from accel_widget.system.threads import leave_signals_to_the_user
+from accel_widget.text.host import has_visitors, the_kernel, this_kernel
 from accel_widget.text.outside import printable
 from accel_widget.vendors.readings import DeviceReading, DriverReport
 
@@ -33,6 +35,12 @@ from accel_widget.vendors.readings import DeviceReading, DriverReport
 _SAME_START = 1.5
 # Seconds between a command's readings of CPU time.
 _STEP = 0.45
+
+
+# In seconds. The shorter is for a device that has got or lost a holder, or has got load beside an idle one.
+_EVERY, _SOONEST = 10.0, 1.0
+# With thousands of processes a look is dear, so it gets no more than this share of the time.
+_TIME_SHARE = 0.005
 
 
 class Survey:
@@ -284,3 +292,79 @@ def is_orphaned(pid: int, stat: Stat) -> bool | None:
 
 def _is_in_service(pid: int) -> bool:
     return bool(re.search(r"\.service$", system.text(f"/proc/{pid}/cgroup") or "", re.M))
+
+
+class Watcher:
+    """Keeps the holders' details fresh for the widget, without making a frame wait for them."""
+
+    def __init__(self, survey: Survey) -> None:
+        self.found: Sequence[ProcessInfo] = ()
+        self._survey = survey
+        self._thread: threading.Thread | None = None
+        self._looked_at, self._cost = -math.inf, 0.0
+        self._holders: object = None
+        self._loaded: set[str] = set()
+
+    def keep_up(self, reports: Sequence[DriverReport]) -> None:
+        """Called for each view that is built, so it ends with the frames."""
+        holders = [(d.state, [h.pid for h in d.holders or ()]) for report in reports for d in report.devices]
+        loaded = {d.id for report in reports for d in report.devices if d.utilization != 0}
+        newly_loaded = loaded - self._loaded
+        has_woken = any(d.idle_since is not None and newly_loaded.intersection(d.devices) for d in self.found)
+        pause = _EVERY
+        if holders != self._holders or has_woken:
+            pause = _SOONEST
+        elif not any(_may_be_resting(info, reports) for info in self.found):
+            pause = 2 * _EVERY
+        is_due = time.monotonic() - self._looked_at >= max(pause, self._cost / _TIME_SHARE)
+        if is_due and not (self._thread and self._thread.is_alive()):
+            self._looked_at, self._holders, self._loaded = time.monotonic(), holders, loaded
+            self._thread = threading.Thread(
+                target=self._inspect, args=(reports,), name="accel_widget holders", daemon=True
+            )
+            with log.suppress(RuntimeError):  # With no thread to be had, the cards go without the details.
+                self._thread.start()
+
+    def _inspect(self, reports: Sequence[DriverReport]) -> None:
+        leave_signals_to_the_user()
+        began = time.thread_time()
+        with log.suppress(Exception):  # This thread must not print.
+            self.found = self._survey.inspect(reports)
+        self._cost = time.thread_time() - began
+
+
+def _may_be_resting(info: ProcessInfo, reports: Sequence[DriverReport]) -> bool:
+    """Load on its device may be its own, unless it is a kernel that its server calls idle."""
+    if info.idle_since is not None or (info.own_status and info.own_status.state == "idle"):
+        return True
+    return any(not d.utilization for report in reports for d in report.devices if d.id in info.devices)
+
+
+def why_not_to_stop(pid: int) -> str | None:
+    """Completes "It is not stopped, since"."""
+    stat = processes.stat(pid)
+    if pid == os.getpid():
+        return f"it is {this_kernel()}. To release its memory, free it or restart {the_kernel()}"
+    if stat is None:
+        return "it has ended"
+    if not processes.is_mine(pid):
+        return "it is another user's"
+    if pid in processes.ancestors(os.getpid()):
+        return "this process was started from it, and would end with it"
+    if is_display_server(stat.name):
+        return "it is a display server, and the desktop would end with it"
+    if stat.name.startswith("nvidia-cuda-mps"):
+        return "it is the MPS server, and every job that shares the GPU through it would fail"
+    if stat.is_zombie:
+        return "it has already ended. A child of it may keep its memory; if none does, only a reboot helps"
+    if not _shares_our_pids(pid):
+        return "it is in another container. Stop it from there"
+    return None
+
+
+def _shares_our_pids(pid: int) -> bool:
+    with log.suppress(OSError):
+        # A container can be given its host's /proc, whose numbers then are not those that a signal takes.
+        is_our_proc = os.readlink("/proc/self") == str(os.getpid())
+        return is_our_proc and os.readlink(f"/proc/{pid}/ns/pid") == os.readlink("/proc/self/ns/pid")
+    return False

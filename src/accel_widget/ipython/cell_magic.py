@@ -14,8 +14,7 @@ from IPython.core.getipython import get_ipython
 from IPython.display import display
 
 from accel_widget import log
-from accel_widget.session.cell_events import interrupt_coming_cell, is_inside_cell
-from accel_widget.session.hooks import hooks_of
+from accel_widget.session.hooks import hooks_of, interrupt_coming_cell, is_inside_cell
 from accel_widget.session.kernel import session
 from accel_widget.usage.cell_name import without_magic
 from accel_widget.usage.figures import Usage

@@ -15,8 +15,7 @@ from accel_widget.failures.note import Note, Surroundings
 from accel_widget.failures.past_cells import Cell, Failure, past_cells
 from accel_widget.frameworks.contract import ASK_THE_DOCTOR, Pool
 from accel_widget.model import PinError
-from accel_widget.session.cell_events import is_inside_cell
-from accel_widget.session.hooks import hooks_of
+from accel_widget.session.hooks import hooks_of, is_inside_cell
 from accel_widget.session.kernel import session
 from accel_widget.state import MachineState
 from accel_widget.text.html import note_as_html

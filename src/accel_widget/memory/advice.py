@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from accel_widget.frameworks.blocks import HOST, Use
+from accel_widget.frameworks.objects import HOST, Use
 from accel_widget.memory.holdings import Holding, Holdings, Name, Share, amount, in_memory, summary, uses_of
 from accel_widget.memory.roots import is_typable
 from accel_widget.text.advice import Action, Advice, Message, accel, python

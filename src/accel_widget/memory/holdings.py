@@ -10,11 +10,10 @@ from typing import Any
 
 from accel_widget import log
 from accel_widget.frameworks import torch_objects
-from accel_widget.frameworks.blocks import Use
-from accel_widget.frameworks.classes import attributes, class_name, is_a, loaded_class
 from accel_widget.frameworks.cupy import CUPY_ARRAY
+from accel_widget.frameworks.objects import Use, attributes, class_name, is_a, loaded_class
 from accel_widget.frameworks.torch_objects import gradients_of, is_module, is_optimizer
-from accel_widget.memory import roots, values
+from accel_widget.memory import contents, roots
 from accel_widget.memory.contents import FEW, opener_for
 from accel_widget.memory.pools import device_ids
 from accel_widget.memory.roots import Origin, Root
@@ -180,7 +179,7 @@ def _worth_searching(everything: Iterable[Root]) -> tuple[list[Root], bool]:
         if id(kind) not in can_hold:
             can_hold[id(kind)] = opener_for(kind) is not None
         # IPython keeps the text of each cell in a variable.
-        if can_hold[id(kind)] and not values.is_small(root.value):
+        if can_hold[id(kind)] and not contents.is_small(root.value):
             count += 1
             if len(of_its_rank := kept[_rank(root)]) < _MOST_ROOTS:
                 of_its_rank.append(root)

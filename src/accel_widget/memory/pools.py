@@ -8,12 +8,11 @@ from functools import partial
 
 from accel_widget import log
 from accel_widget.frameworks import all_frameworks, loaded_frameworks, torch_allocator
-from accel_widget.frameworks.blocks import HOST, full_name
 from accel_widget.frameworks.contract import Allocator, Counters, Pool
+from accel_widget.frameworks.objects import HOST, full_name
 from accel_widget.model import Device
 from accel_widget.system.processes import is_held_here
-from accel_widget.vendors import VENDORS
-from accel_widget.vendors.vendor import Vendor
+from accel_widget.vendors import VENDORS, Vendor
 
 
 def started(vendors: Iterable[str] = VENDORS, *, unsized: bool = False) -> list[tuple[Vendor, Allocator]]:

@@ -13,9 +13,9 @@ from typing import Any
 import psutil
 
 from accel_widget import log
-from accel_widget.frameworks import torch_cache, torch_objects
-from accel_widget.frameworks.blocks import HOST, Block
+from accel_widget.frameworks import torch_allocator, torch_objects
 from accel_widget.frameworks.contract import Allocator, Pool
+from accel_widget.frameworks.objects import HOST, Block
 from accel_widget.memory import roots
 from accel_widget.memory.advice import advice, where
 from accel_widget.memory.holdings import Holdings, amount, holdings
@@ -27,7 +27,7 @@ from accel_widget.text.advice import Message
 from accel_widget.text.host import the_kernel, this_kernel
 from accel_widget.text.outside import printable
 from accel_widget.text.reply import as_text
-from accel_widget.vendors.vendor import Vendor
+from accel_widget.vendors import Vendor
 from accel_widget.wording import MIB, listed
 
 # A process's resident size wanders by less than this on its own.
@@ -164,7 +164,7 @@ def _empty(
         if allocator.empty is not None:
             allocator.empty()
             if _is_torch_on_cuda(vendor, before.values()):
-                why_workspaces_stay = torch_cache.release_workspaces()
+                why_workspaces_stay = torch_allocator.release_workspaces()
                 allocator.empty()
     except Exception as error:  # After a device-side assert, every call fails.
         log.swallowed()
@@ -180,7 +180,7 @@ def _changes(
     ids = owners(vendor, allocator, devices)
     in_graphs: Mapping[int, int] = {}
     if _is_torch_on_cuda(vendor, before.values()):
-        in_graphs = torch_cache.cached_in_private_pools()
+        in_graphs = torch_allocator.cached_in_private_pools()
     for ordinal, after in allocator.pools().items():
         if ordinal in before:
             device = ids.get(ordinal, f"{vendor.torch_type}:{ordinal}")

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Literal
 
-from accel_widget.frameworks.classes import attributes, class_attribute, class_name, loaded_class
+from accel_widget.frameworks.objects import attributes, class_attribute, class_name, loaded_class
 
 # "elsewhere" is a holder that neither `del` nor a release can remove.
 Origin = Literal["variable", "output", "traceback", "elsewhere"]

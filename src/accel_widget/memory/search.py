@@ -10,10 +10,9 @@ from itertools import count, islice
 from typing import NamedTuple
 
 from accel_widget import log
-from accel_widget.frameworks.blocks import Block
+from accel_widget.frameworks.objects import Block
 from accel_widget.frameworks.torch_objects import Frontier, GraphReader
-from accel_widget.memory.contents import FEW, Opener, opener_for
-from accel_widget.memory.values import STRIDE, Measure, measure_for
+from accel_widget.memory.contents import FEW, STRIDE, Measure, Opener, measure_for, opener_for
 from accel_widget.wording import MIB
 
 # Time is counted in steps, of about a microsecond. To open a plain object is one.
@@ -187,7 +186,7 @@ class Search:
         if not left:
             return left
         self._steps -= len(left) * _STEPS_FOR_VALUE
-        # A value that lies across no mark counts as nothing. See values.py.
+        # A value that lies across no mark counts as nothing. See contents.py.
         return [
             item
             for item in left

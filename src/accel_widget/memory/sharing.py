@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from accel_widget import log
-from accel_widget.frameworks.blocks import HOST, Block, Use
+from accel_widget.frameworks.objects import HOST, Block, Use
 from accel_widget.memory.search import Search
 from accel_widget.wording import MIB
 

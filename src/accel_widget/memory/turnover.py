@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 
 from accel_widget import log
 from accel_widget.frameworks import torch_objects
-from accel_widget.frameworks.blocks import HOST, Block, Use
-from accel_widget.frameworks.classes import live_instances, loaded_class
 from accel_widget.frameworks.contract import Turnover
+from accel_widget.frameworks.objects import HOST, Block, Use, live_instances, loaded_class
 from accel_widget.memory.search import Search
 
 

@@ -15,10 +15,9 @@ from accel_widget.pinning.describe import describe
 from accel_widget.pinning.identity import DeviceIdentity, identities
 from accel_widget.pinning.reply import PinResult, pin_reply
 from accel_widget.state import ActivePin, Origin, StartedRuntime, VendorState
-from accel_widget.vendors import VENDORS
+from accel_widget.vendors import VENDORS, Vendor
 from accel_widget.vendors.pinning import Mask, PinPlan, RuntimeStatus, Visibility
 from accel_widget.vendors.readings import DriverReport
-from accel_widget.vendors.vendor import Vendor
 
 
 def mask_of(vendor: Vendor, environ: Mapping[str, str | None]) -> Mask:

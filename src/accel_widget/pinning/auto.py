@@ -11,11 +11,10 @@ from accel_widget import log
 from accel_widget.model import Device, PinError
 from accel_widget.pinning.check import checked_plan, is_too_late, too_late, unclear_allocation
 from accel_widget.pinning.choose import Choice, auto_vendor, no_device_error
-from accel_widget.pinning.claims import Claim, Promised, promised
 from accel_widget.pinning.record import Room
 from accel_widget.pinning.reply import PinResult, children_on, held_by, nothing_pinned
 from accel_widget.pinning.request import AutoRequest
-from accel_widget.pinning.saved import SavedPins
+from accel_widget.pinning.saved import Claim, Promised, SavedPins, promised
 from accel_widget.state import VendorState
 from accel_widget.system.processes import is_held_here, is_this_kernel
 from accel_widget.text.advice import Advice, Message, accel

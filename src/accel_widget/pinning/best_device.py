@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from accel_widget.frameworks import ranks, torch_xla
+from accel_widget.frameworks import torch_xla
 from accel_widget.frameworks.torch_build import TorchBuild
 from accel_widget.model import Finding
 from accel_widget.pinning.auto import may_be_ours
@@ -88,9 +90,9 @@ def _is_usable(state: VendorState) -> bool:
 
 def _rank(visible: Sequence[str] | None, environ: Mapping[str, str]) -> int:
     count = None if visible is None else len(visible)
-    rank = ranks.local_rank(environ)
+    rank = local_rank(environ)
     if rank is None:
-        rank = ranks.group_rank()
+        rank = _group_rank()
         return rank if rank is not None and 0 <= rank < (count or 0) else 0
     if count is not None and rank >= count:
         raise ValueError(
@@ -98,3 +100,23 @@ def _rank(visible: Sequence[str] | None, environ: Mapping[str, str]) -> int:
             f"cuda:{rank}. Launch at most {count} on this machine, or pin more devices."
         )
     return rank
+
+
+def local_rank(environ: Mapping[str, str]) -> int | None:
+    """Launchers write -1 for a job that is not distributed."""
+    value = environ.get("LOCAL_RANK", "").strip()
+    if not value:
+        return None
+    if not re.fullmatch(r"[+-]?[0-9]{1,18}", value):
+        raise ValueError(
+            f"LOCAL_RANK={value!r:.80} is not a number. Set it to this process's rank, or unset it."
+        )
+    return int(value) if int(value) >= 0 else None
+
+
+def _group_rank() -> int | None:
+    """The rank in a process group that the user's code has initialised."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is None or not distributed.is_available() or not distributed.is_initialized():
+        return None
+    return int(distributed.get_rank())

@@ -9,9 +9,9 @@ from accel_widget.model import Device, Finding, changed
 from accel_widget.state import ActivePin, StartedRuntime, VendorState
 from accel_widget.text.advice import Action, Advice, Message, accel
 from accel_widget.text.host import in_the_first_cell, the_kernel, this_kernel
+from accel_widget.vendors import Vendor
 from accel_widget.vendors.pinning import Mask, Visibility
 from accel_widget.vendors.readings import DriverReport
-from accel_widget.vendors.vendor import Vendor
 from accel_widget.wording import listed
 
 

@@ -13,11 +13,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from accel_widget import log, system
+from accel_widget import interrupts, log, system
 from accel_widget.pinning import identity
 from accel_widget.pinning.record import KernelRecord, NewerRecordError, decode, encode
 from accel_widget.system import processes
-from accel_widget.system.file_lock import FileLock
 from accel_widget.text.host import by_host
 
 
@@ -382,3 +381,49 @@ def _remove_if_old(file: Path) -> None:
     with log.suppress(OSError):
         if time.time() - file.stat().st_mtime > _KEPT_FOR:
             file.unlink()
+
+
+if sys.platform == "win32":
+    import msvcrt
+else:
+    import fcntl
+
+
+class FileLock:
+    """A lock between processes, which the system lets go for one that dies."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "rb", buffering=0)  # noqa: SIM115
+        self._path = path
+
+    def acquire(self, patience: float) -> bool:
+        """False if one holder keeps it for `patience` seconds. A long queue that moves is waited out."""
+        last_taken, deadline = None, 0.0
+        while not self._try():
+            if (taken := os.fstat(self._file.fileno()).st_mtime_ns) != last_taken:
+                last_taken, deadline = taken, time.monotonic() + patience
+            elif time.monotonic() >= deadline:
+                return False
+            time.sleep(0.02)
+            interrupts.check()
+        os.utime(self._path)
+        return True
+
+    def _try(self) -> bool:
+        with log.suppress(BlockingIOError, PermissionError):
+            if sys.platform == "win32":
+                msvcrt.locking(self._file.fileno(), msvcrt.LK_NBLCK, 1)
+            else:
+                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        return False
+
+    def release(self) -> None:
+        # Closing is not enough if another thread has forked meanwhile.
+        if sys.platform != "win32" and not self._file.closed:
+            with log.suppress(OSError):
+                fcntl.flock(self._file, fcntl.LOCK_UN)
+        self.close()
+
+    def close(self) -> None:
+        self._file.close()

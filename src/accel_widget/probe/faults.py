@@ -11,8 +11,8 @@ from accel_widget.system import installation
 from accel_widget.text.advice import Advice, Message, setting
 from accel_widget.text.host import the_kernel, this_kernel
 from accel_widget.text.outside import printable
+from accel_widget.vendors import Vendor
 from accel_widget.vendors.readings import DeviceReading, DriverReport
-from accel_widget.vendors.vendor import Vendor
 
 _FIRST_WAIT, _LONGEST_WAIT = 2.0, 60.0
 _RETRIED = "It is tried again by itself; dmesg may say what is wrong."

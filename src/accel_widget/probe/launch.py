@@ -14,8 +14,7 @@ from typing import IO
 from accel_widget import log
 from accel_widget.system import installation
 from accel_widget.text.host import current_host
-from accel_widget.vendors import VENDORS
-from accel_widget.vendors.vendor import Vendor
+from accel_widget.vendors import VENDORS, Vendor
 
 _BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot.py")
 _KEPT_PYTHON_VARIABLES = ("PYTHONHOME", "PYTHONPYCACHEPREFIX", "PYTHONDONTWRITEBYTECODE")

@@ -19,9 +19,8 @@ from accel_widget.probe.vendor_probes import BOOT_ALLOWANCE, START_ALLOWANCE, Ve
 from accel_widget.probe.wire import COMMANDS_FIRST, next_beat, readable
 from accel_widget.system.host import Host, describe_host, read_host
 from accel_widget.system.threads import leave_signals_to_the_user
-from accel_widget.vendors import VENDORS
+from accel_widget.vendors import VENDORS, Vendor
 from accel_widget.vendors.readings import DriverReport
-from accel_widget.vendors.vendor import Vendor
 
 # Run All starts and ends cells far faster than anyone can read.
 SHORTEST_GAP = 0.1

@@ -22,8 +22,8 @@ from accel_widget.probe.process import ProbeProcess, ProbeRequest, State
 from accel_widget.probe.samples import Interpret, Sample, as_read
 from accel_widget.probe.wire import readable
 from accel_widget.system import installation
+from accel_widget.vendors import Vendor
 from accel_widget.vendors.readings import DriverReport
-from accel_widget.vendors.vendor import Vendor
 
 # Starting Python from a network file system is not the driver's delay.
 BOOT_ALLOWANCE = 10.0

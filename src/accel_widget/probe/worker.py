@@ -25,10 +25,8 @@ from accel_widget.probe.wire import COMMANDS_FIRST, CREDIT, GREETING, MORE, enco
 from accel_widget.system import recent
 from accel_widget.system.footprint import Children, resident
 from accel_widget.system.host import CpuLoad, host_memory
-from accel_widget.vendors import VENDORS
-from accel_widget.vendors.findings import NoBindingsError
-from accel_widget.vendors.readings import DriverReport
-from accel_widget.vendors.vendor import Vendor
+from accel_widget.vendors import VENDORS, Vendor
+from accel_widget.vendors.readings import DriverReport, NoBindingsError
 
 if sys.platform == "win32":
     import psutil

@@ -19,9 +19,8 @@ from accel_widget.model import Device, changed
 from accel_widget.pinning.active import ActivePins
 from accel_widget.probe.samples import Pass, Sample, as_read, samples_of
 from accel_widget.usage.recorder import Recorder
-from accel_widget.vendors import VENDORS
+from accel_widget.vendors import VENDORS, Vendor
 from accel_widget.vendors.readings import DriverReport
-from accel_widget.vendors.vendor import Vendor
 
 if TYPE_CHECKING:
     from accel_widget.ownership import Ownership

@@ -1,17 +1,21 @@
-"""The one session of this process."""
+"""The one session of this process, which puts together what the features know of the machine."""
 
 from __future__ import annotations
 
 import atexit
 import os
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from accel_widget import interrupts, log
+from accel_widget.frameworks import torch_xla
+from accel_widget.frameworks.contract import Pool
 from accel_widget.frameworks.torch_build import torch_build
+from accel_widget.frameworks.torch_xla import XlaBuild
 from accel_widget.holders.kernels import Kernel
 from accel_widget.holders.others import OtherProcesses
-from accel_widget.model import PinError
+from accel_widget.model import Finding, PinError, Snapshot
 from accel_widget.pinning.active import ActivePins
 from accel_widget.pinning.auto import until_it_fits
 from accel_widget.pinning.best_device import Best, best_device
@@ -22,12 +26,12 @@ from accel_widget.pinning.store import Store, folders_for
 from accel_widget.probe.launch import EarlyProbes
 from accel_widget.probe.supervisor import ProbeResults, Supervisor
 from accel_widget.session.attribution import Attribution
-from accel_widget.session.machine import describe_machine
 from accel_widget.session.meter import Meter
 from accel_widget.session.settings import Settings
 from accel_widget.session.software import FrameworkWatcher
 from accel_widget.state import MachineState
 from accel_widget.system import installation
+from accel_widget.system.container import how_to_get_a_gpu
 from accel_widget.system.processes import is_fork, launch_environment
 from accel_widget.text.advice import Message
 from accel_widget.text.host import current_host
@@ -218,3 +222,45 @@ def _at_exit() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
+
+
+def describe_machine(
+    pins: Pins,
+    probes: ProbeResults,
+    pools: Mapping[str, Pool],
+    xla: XlaBuild | None = None,
+    software_findings: Sequence[Finding] = (),
+    *,
+    simulated: bool = False,
+) -> MachineState:
+    """Safe in the reader thread."""
+    states = tuple(pins.active.states(probes.reports))
+    devices = tuple(device for state in states for device in state.devices)
+    visible = (
+        Counter(s.vendor.platform or "" for s in states for d in s.devices if d.visible is not False)
+        if xla
+        else {}
+    )
+    in_xla = torch_xla.read(pins.active.environ, xla, visible)
+    findings = [finding for state in states for finding in state.findings]
+    findings += [*list(pins.saved.unrestored.values()), *in_xla.findings, *software_findings]
+    if not (devices or probes.late or probes.unheard or simulated):
+        findings = _on_this_platform(findings)
+    host = probes.host
+    return MachineState(
+        Snapshot(host.name, probes.time, simulated, host.memory, devices, tuple(dict.fromkeys(findings))),
+        probes,
+        states,
+        pools,
+        in_xla.device_type,
+        pins.saved.others_claims(devices) if devices else {},
+        {s.vendor.name: pins.saved.after_restart(s) for s in states if pins.saved.waits_for_restart(s)},
+    )
+
+
+def _on_this_platform(findings: list[Finding]) -> list[Finding]:
+    """Where one has only to ask for a GPU, say how. That replaces the advice to choose another machine."""
+    if any(finding.severity != "info" for finding in findings) or not (fix := how_to_get_a_gpu()):
+        return findings
+    others = [finding for finding in findings if not finding.code.endswith(".no-card")]
+    return [*others, Finding("platform.no-accelerator", "info", "This session has no accelerator.", fix)]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from accel_widget.model import Device, Finding, PinError
-from accel_widget.system import container, platforms
+from accel_widget.system import container
 from accel_widget.text.advice import Advice, Message, set_variable, unset_variable
 from accel_widget.vendors.readings import DriverReport
 
@@ -17,9 +17,9 @@ Mask = Mapping[str, str | None]
 
 def mask_fix(variable: str, showing_all: str | None, *, is_gpu: bool = True) -> Message:
     """For a mask that hides devices by mistake. `showing_all` is the value that hides none, if one does."""
-    if is_gpu and platforms.in_slurm_job():
+    if is_gpu and container.in_slurm_job():
         # The other devices are other jobs', so no wider mask is offered.
-        asking = platforms.how_to_get_a_gpu()
+        asking = container.how_to_get_a_gpu()
         return asking or f"Slurm sets {variable} for the job. Remove the line that changes it."
     if container.in_pid_namespace() and showing_all is not None:
         prose = "A container numbers its devices from 0, whatever the host calls them. To show them all"

@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 from accel_widget.session.kernel import session
 from accel_widget.state import MachineState
+from accel_widget.vendors import Vendor
 from accel_widget.vendors.readings import DeviceReading, DriverReport
-from accel_widget.vendors.vendor import Vendor
 from accel_widget.vendors.verification import FailedError, SkippedError
 
 # Seconds for which a driver's figure may lag behind an allocation.

@@ -11,9 +11,16 @@ from accel_widget.cluster.engine import MOST_NODES, ClusterState, NodeState
 from accel_widget.cluster.reading import ASSIGNED_IDLE, UNASSIGNED_USE, DeviceUse, NodeReading
 from accel_widget.model import Device, Finding
 from accel_widget.text.reply import Block, Paragraph, heading, paragraph
-from accel_widget.views.activity import device_metrics, used_of
 from accel_widget.views.info import device_row, device_table, now, state_cell
-from accel_widget.views.machine import CardFace, FindingView, finding_view, gauge_of, short_name
+from accel_widget.views.machine import (
+    CardFace,
+    FindingView,
+    device_metrics,
+    finding_view,
+    gauge_of,
+    short_name,
+    used_of,
+)
 from accel_widget.wording import count_cards
 
 # The first four are always in the summary, and the rest where there are any.

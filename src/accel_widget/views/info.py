@@ -12,8 +12,7 @@ from accel_widget.model import Snapshot
 from accel_widget.state import MachineState
 from accel_widget.text.html import AMBER, BLUE, GREEN, GREY, RED
 from accel_widget.text.reply import Block, Column, Markup, Row, Table, heading
-from accel_widget.views.activity import activity
-from accel_widget.views.machine import Card, CardFace, build_view
+from accel_widget.views.machine import Card, CardFace, activity, build_view
 
 _GAUGE_BLOCKS = 20
 _COLOURS = {

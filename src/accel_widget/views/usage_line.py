@@ -10,8 +10,8 @@ from accel_widget.session.kernel import session
 from accel_widget.text.advice import Advice, as_advice
 from accel_widget.text.html import BLUE, GREY, NO_MATH, as_html
 from accel_widget.text.reply import Paragraph, as_text, paragraph
-from accel_widget.usage.documents import Row, device_rows
 from accel_widget.usage.figures import HOST, DeviceUsage, Usage
+from accel_widget.usage.record import Row, device_rows
 from accel_widget.usage.window import Window
 from accel_widget.wording import GIB, MIB, duration, energy, size
 

@@ -13,10 +13,8 @@ from accel_widget.session.kernel import session
 from accel_widget.text.reply import as_text
 from accel_widget.usage.record import UsageRecord
 from accel_widget.views.cluster import build_cluster_view, cluster_info
-from accel_widget.widget.fallback import fallback_html
-from accel_widget.widget.frames import as_json
-from accel_widget.widget.live import LiveWidget
-from accel_widget.widget.timeline import TimelineFeed
+from accel_widget.widget.frames import TimelineFeed, as_json
+from accel_widget.widget.live import LiveWidget, fallback_html
 
 # With the tab closed, the server keeps every message, so a long cell gets no more than this in a second.
 _BYTES_IN_A_LONG_CELL = 5000

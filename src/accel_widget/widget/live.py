@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from html import escape
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
@@ -17,8 +19,10 @@ from accel_widget import log
 from accel_widget.session.hooks import hooks_of
 from accel_widget.session.kernel import session
 from accel_widget.session.marimo import follow_marimo
-from accel_widget.widget.frames import as_json
-from accel_widget.widget.timeline import TimelineFeed
+from accel_widget.text.html import NO_MATH, as_html
+from accel_widget.text.reply import Block
+from accel_widget.views.info import now
+from accel_widget.widget.frames import TimelineFeed, as_json
 
 _STATIC = Path(__file__).parent / "static"
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
@@ -26,6 +30,21 @@ _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 _MOST_EARLIER_NEWS = 8
 # By cell: which run of it was the last, and the widgets that this run showed.
 _shown: dict[str, tuple[object, list[LiveWidget]]] = {}
+
+
+_AGE_SCRIPT = (Path(__file__).parent / "static/age.js").read_text(encoding="utf-8").strip()
+_ADVICE = (
+    "For live cards, run this cell. If you reloaded the page while a cell was running, "
+    "they return when it ends"
+)
+_MEANWHILE = "; <code>accel-widget watch</code> in a terminal works meanwhile"
+_IF_NEVER_LIVE = (
+    "<details><summary>If running the cell shows no cards</summary>If you have just installed accel_widget, "
+    "reload the page first. If the cards still do not show, run this in the Jupyter server's environment, "
+    "and reload again:<br><code>pip install anywidget</code></details>"
+)
+# An output in JupyterLab and in nbclassic, and what marks one as a widget's.
+_OUTPUTS = {".jp-OutputArea-child": ".jp-OutputArea-output.lm-Panel", ".output_area": ".jupyter-widgets-view"}
 
 
 class FrameSource(Protocol):
@@ -221,3 +240,20 @@ def close_all() -> None:
     for widget in list(LiveWidget._open):
         widget.close()
     _shown.clear()
+
+
+def fallback_html(blocks: Sequence[Block], css_class: str, *, is_local: bool = True) -> str:
+    """The snapshot that stands in for the live cards: in a saved notebook, and until a page can draw them.
+
+    A notebook that is not trusted loses the style and the script, but draws no widget either.
+    """
+    # The next output is the widget. Until it has cards, it says "Loading widget..." or "model not found".
+    hiding = "".join(
+        f"{output}:has(.{css_class})+{output}:has({widget}):not(:has(.accel)){{display:none}}"
+        for output, widget in _OUTPUTS.items()
+    )
+    age = f'<accel-age time="{time.time():.0f}"></accel-age>'
+    advice = f"{_ADVICE}{_MEANWHILE if is_local else ''}."
+    notice = f"<p><b>Not live: a snapshot from {escape(now())}{age}.</b> {advice}</p>{_IF_NEVER_LIVE}"
+    table = f'<div class="{NO_MATH} {css_class}">{notice}{as_html(blocks)}</div>'
+    return f"{table}<style>{hiding}</style><script>{_AGE_SCRIPT}</script>"

@@ -1,7 +1,7 @@
 """A ninth vendor, which the tests copy into the package as vendors/acme."""
 
 from accel_widget import system
-from accel_widget.vendors.vendor import Vendor
+from accel_widget.vendors import Vendor
 
 MASK = "ACME_VISIBLE"
 

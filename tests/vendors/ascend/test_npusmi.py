@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from accel_widget.model import Memory
 from accel_widget.system.tools import ToolError
-from accel_widget.vendors.ascend import occupancy
+from accel_widget.vendors.ascend import read
 from accel_widget.vendors.ascend.npusmi import Chip, Process, parse_info, parse_map
 
 from rig import CAPTURES, MIB
@@ -107,7 +107,7 @@ def test_a_table_cut_anywhere_gives_no_wrong_figure():
         for key, found in chips.items():
             assert found.memory in (Memory(), whole[key].memory)
             assert {p.memory for p in found.processes or ()} <= {None, 37700 * MIB}
-            assert occupancy.state(found) in ("unknown", occupancy.state(whole[key]))
+            assert read.state_of(found) in ("unknown", read.state_of(whole[key]))
 
 
 @pytest.mark.parametrize(
@@ -149,7 +149,7 @@ def test_any_output_gives_chips_or_a_clear_error(sample, at, length, inserted):
         if isinstance(result, str):
             assert result.startswith("npu-smi")
     for found in getattr(result, "chips", {}).values():
-        assert 0 <= occupancy.baseline(found) <= (found.memory.used or 0) <= (found.memory.total or 0)
+        assert 0 <= read.idle_level(found) <= (found.memory.used or 0) <= (found.memory.total or 0)
 
 
 @pytest.mark.parametrize(
@@ -158,16 +158,14 @@ def test_any_output_gives_chips_or_a_clear_error(sample, at, length, inserted):
 )
 def test_a_chip_is_free_up_to_its_idle_level(name, idle):
     def state(used, **more):
-        return occupancy.state(
-            Chip(name, memory=Memory(65536 * MIB, used * MIB), **{"processes": (), **more})
-        )
+        return read.state_of(Chip(name, memory=Memory(65536 * MIB, used * MIB), **{"processes": (), **more}))
 
     assert (state(idle), state(idle + 512)) == ("free", "busy")
     assert (state(idle, processes=None), state(idle, utilization=7)) == ("unknown", "busy")
 
 
 def test_a_model_without_an_idle_level_is_never_free():
-    assert occupancy.state(Chip("990X", memory=Memory(MIB, 0), processes=())) == "unknown"
+    assert read.state_of(Chip("990X", memory=Memory(MIB, 0), processes=())) == "unknown"
 
 
 @pytest.mark.skipif(not CAPTURES.exists(), reason="no captured npu-smi output beside the checkout")
@@ -186,6 +184,6 @@ def test_a_model_without_an_idle_level_is_never_free():
 def test_captured_tables_are_read(capture, states, last, pids):
     table = parse_info((CAPTURES / f"ascend/npu-smi-info-{capture}.txt").read_text())
     chips = list(table.chips.values())
-    assert ([occupancy.state(found) for found in chips], table.unread) == (states.split(), ())
+    assert ([read.state_of(found) for found in chips], table.unread) == (states.split(), ())
     assert (figures(chips[-1]), chips[-1].memory.shared) == (last, capture.startswith("310b"))
     assert (None if chips[-1].processes is None else [p.pid for p in chips[-1].processes]) == pids

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accel_widget.system.descriptors import DrmClient
-from accel_widget.vendors.intel import VENDOR, clients
+from accel_widget.vendors.intel import VENDOR, read
 from accel_widget.vendors.intel.source import Gpu
 
 from rig import CAPTURES, GIB, MIB, codes, column
@@ -182,16 +182,14 @@ def test_a_real_fdinfo_gives_each_tiles_memory():
     lines = (CAPTURES / "xpu/fdinfo-xe-two-tiles.txt").read_text().splitlines()
     found = [DrmClient(7, "", {key: value.strip() for key, _, value in (x.partition(":") for x in lines)})]
     gpu = Gpu("0000:4d:00.0", integrated=False, tiles=2)
-    sizes = [clients.users(gpu, tile, (), found, {})[0].memory >> 10 for tile in (0, 1, None)]
+    sizes = [read.users_of(gpu, tile, (), found, {})[0].memory >> 10 for tile in (0, 1, None)]
     assert sizes == [65072580, 63753540, 65072580 + 63753540]
 
 
 @pytest.mark.parametrize("size", ["", "12 TB", "-5 KiB", "1,5 MiB", "9" * 5000])
 def test_an_unreadable_size_is_unknown(size):
     found = [DrmClient(7, "node", {"drm-resident-vram0": size, "drm-cycles-ccs": "1"})]
-    assert clients.users(Gpu(None, integrated=False), None, ["node"], found, {}) == [
-        clients.User(7, None, True)
-    ]
+    assert read.users_of(Gpu(None, integrated=False), None, ["node"], found, {}) == [read.User(7, None, True)]
 
 
 KEYS = st.sampled_from(["drm-resident-vram0", "drm-resident-local1", "drm-total-vram0", "drm-cycles-ccs"])
@@ -201,7 +199,7 @@ KEYS = st.sampled_from(["drm-resident-vram0", "drm-resident-local1", "drm-total-
     st.dictionaries(KEYS | st.text(), st.text() | st.text("0123456789 KMiB-")), st.sampled_from([None, 0, 1])
 )
 def test_any_fdinfo_gives_a_size_only_from_a_resident_figure(fields, tile):
-    found = clients.users(Gpu(None, integrated=False), tile, ["node"], [DrmClient(7, "node", fields)], {})
+    found = read.users_of(Gpu(None, integrated=False), tile, ["node"], [DrmClient(7, "node", fields)], {})
     sizes = [user.memory for user in found if user.memory is not None]
     assert all(size >= 0 for size in sizes)
     assert not sizes or any(key.startswith("drm-resident-") for key in fields)

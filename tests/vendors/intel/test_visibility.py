@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accel_widget.model import Finding, PinError
-from accel_widget.vendors.intel import HIERARCHY, MASK, NOSET, ORDER, SELECTOR, VENDOR, selector
+from accel_widget.vendors.intel import HIERARCHY, MASK, NOSET, ORDER, SELECTOR, VENDOR
+from accel_widget.vendors.intel.visibility import SelectorError, apply_selector, parse_selector
 from accel_widget.vendors.readings import DriverReport
 
 from rig import CAPTURES
@@ -99,9 +100,9 @@ def test_a_device_that_the_selector_excludes_is_outside_the_allocation():
 def test_every_measured_selector_is_read_as_it_was_measured():
     for case in json.loads((CAPTURES / "xpu/selector-measured.json").read_text())[1:]:
         try:
-            found = selector.select(selector.parse(case["value"]), "opencl", "cpu", [0, 0, 0])
+            found = apply_selector(parse_selector(case["value"]), "opencl", "cpu", [0, 0, 0])
             ours = (0 if found.spoiled_by else len(found.devices), False)
-        except selector.SelectorError:
+        except SelectorError:
             ours = (0, True)
         assert ours == (case["devices"], bool(case["error"])), case
 

@@ -12,9 +12,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from accel_widget.cluster.node.dask_placement import dask_placement
 from accel_widget.cluster.node.describe import Mismatches, describe_node
-from accel_widget.cluster.node.ray_placement import ray_placement
+from accel_widget.cluster.node.placement import dask_placement, ray_placement
 from accel_widget.cluster.reading import NodeReading, encode_reading
 from accel_widget.probe import faults
 from accel_widget.probe.samples import Sample

@@ -4,19 +4,29 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from accel_widget import system
-from accel_widget.model import Device, Finding, Memory
+from accel_widget.model import Device, Finding, Holder, Memory, State
+from accel_widget.system import container, descriptors
+from accel_widget.system.container import how_to_get_a_gpu
 from accel_widget.system.host import system_memory
-from accel_widget.system.platforms import how_to_get_a_gpu
 from accel_widget.text.advice import Advice, Message, terminal
-from accel_widget.vendors.amd import amdgpu, kfd, occupancy
-from accel_widget.vendors.findings import as_error, as_warning, may_open
-from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe, is_working
-from accel_widget.wording import listed
+from accel_widget.vendors.amd import amdgpu, kfd
+from accel_widget.vendors.readings import (
+    DeviceReading,
+    DriverReport,
+    Probe,
+    as_error,
+    as_warning,
+    is_working,
+    may_open,
+)
+from accel_widget.wording import GIB, MIB, listed
 
 _MI300A = 0x74A0
 _NVIDIA = "0x10de"
@@ -45,6 +55,14 @@ _no_compute = as_warning(
 )
 
 
+# An idle MI300 reports about 290 MiB that no process owns.
+_IDLE_LEVEL = 512 * MIB
+# Desktops have been captured at 1.5 GiB. Much more may be a job that computes through Vulkan.
+_DESKTOP_LEVEL = 3 * GIB
+# ROCm opens every GPU's render node, and each costs it a few page tables.
+_LEAST_SHARE = 32 * MIB
+
+
 @dataclass(frozen=True)
 class _Board:
     index: int
@@ -68,7 +86,7 @@ class AmdReader:
             barrier = _barrier(nodes, all(card.integrated for card in cards))
         else:
             barrier = _nothing_reachable(beside_nvidia) if topology.nodes or topology.denied else None
-        users, readings = occupancy.Users(probe), []
+        users, readings = Users(probe), []
         for card in cards:
             for node, reading in zip(card.nodes, self._read_card(card, users, probe, findings), strict=True):
                 extra = {
@@ -85,7 +103,7 @@ class AmdReader:
         return DriverReport("amd", tuple(readings), (*findings, *filter(None, [barrier])), versions)
 
     def _read_card(
-        self, card: _Board, users: occupancy.Users, probe: Probe, findings: list[Finding]
+        self, card: _Board, users: Users, probe: Probe, findings: list[Finding]
     ) -> list[DeviceReading]:
         sensors = None
         if probe.enter(card.index):
@@ -140,20 +158,20 @@ def _cards(nodes: Sequence[kfd.Node]) -> list[_Board]:
 
 
 def _measured(
-    device: Device, node: kfd.Node, card: _Board, sensors: amdgpu.Sensors, users: occupancy.Users
+    device: Device, node: kfd.Node, card: _Board, sensors: amdgpu.Sensors, users: Users
 ) -> DeviceReading:
     computing = users.computing(node)
     memory = _memory(node, card, device.parent is not None, computing)
     desktop_level = None
     if card.integrated:
-        desktop_level = occupancy.DESKTOP_LEVEL
+        desktop_level = _DESKTOP_LEVEL
     elif amdgpu.drives_a_display(card.folder):
-        desktop_level = min(occupancy.DESKTOP_LEVEL, (memory.total or 0) // 2)
+        desktop_level = min(_DESKTOP_LEVEL, (memory.total or 0) // 2)
     rest = (memory.used or 0) - sum(filter(None, (computing or {}).values()))
-    holders = users.holders(node, shared=memory.shared, graphics=rest > occupancy.IDLE_LEVEL)
+    holders = users.holders(node, shared=memory.shared, graphics=rest > _IDLE_LEVEL)
     rest = min(rest, (memory.used or 0) - sum(holder.memory or 0 for holder in holders or ()))
     load = None if device.parent else sensors.utilization  # The card's load is no partition's.
-    state = occupancy.state(computing, memory.used, desktop_level)
+    state = _state_of(computing, memory.used, desktop_level)
     if state == "free" and (memory.shared or desktop_level) and is_working(load):
         state = "unknown"  # Shared memory, or a desktop's, can hide a job that the driver does not list.
     device = replace(
@@ -166,7 +184,7 @@ def _measured(
         power_limit=sensors.power_limit,
         holders=holders,
     )
-    only_the_driver = desktop_level is None and computing is not None and 0 < rest <= occupancy.IDLE_LEVEL
+    only_the_driver = desktop_level is None and computing is not None and 0 < rest <= _IDLE_LEVEL
     return DeviceReading(device, rest if only_the_driver else 0, integrated=card.integrated)
 
 
@@ -249,3 +267,67 @@ def _barrier(nodes: Sequence[kfd.Node], integrated: bool) -> Finding | None:
 
 
 READER = AmdReader
+
+
+class Users:
+    """The processes on all GPUs, during one pass."""
+
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
+        self._by_gpu = kfd.processes()
+
+    def computing(self, node: kfd.Node) -> Mapping[int, int | None] | None:
+        """Memory by the host's PID, of every ROCm process on the machine. None if that is unknown."""
+        return None if self._by_gpu is None or node.gpu_id is None else self._by_gpu.get(node.gpu_id, {})
+
+    def holders(self, node: kfd.Node, *, shared: bool, graphics: bool) -> tuple[Holder, ...] | None:
+        computing = self.computing(node)
+        if computing is None:
+            return None
+        contained = container.in_pid_namespace()
+        local = self._local(node, shared) if graphics or (contained and computing) else {}
+        rocm = {d.pid for d in self._scan.descriptors if d.node.endswith(kfd.DEVICE)} if local else set()
+        drawing = {pid: size for pid, size in local.items() if graphics and pid not in {*rocm, *computing}}
+        if not contained:
+            found = [self._probe.holder(pid, size) for pid, size in computing.items()]
+        elif computing and (ours := [pid for pid in local if pid in rocm]):
+            # Nothing tells which of the host's PIDs are these, so listing both would count them twice.
+            found = [self._probe.holder(pid, local[pid]) for pid in ours]
+        else:
+            found = [Holder(pid, memory=size) for pid, size in computing.items()]
+        return (*found, *(self._probe.holder(pid, size) for pid, size in drawing.items()))
+
+    @cached_property
+    def _scan(self) -> descriptors.Scan:
+        return descriptors.scan(r"/dev/(kfd|dri/renderD\d+)")
+
+    @cached_property
+    def _clients(self) -> list[descriptors.DrmClient]:
+        return descriptors.drm_clients(d for d in self._scan.descriptors if not d.node.endswith(kfd.DEVICE))
+
+    def _local(self, node: kfd.Node, shared: bool) -> dict[int, int]:
+        """Memory by our own namespace's PID, of the processes whose descriptors we may read."""
+        sizes: Counter[int] = Counter()
+        for client in self._clients:
+            if os.path.basename(client.node) == node.render_node.name:
+                sizes[client.pid] += _private(client, "gtt" if shared else "vram")
+        return {pid: size for pid, size in sorted(sizes.items()) if size >= _LEAST_SHARE}
+
+
+def _private(client: descriptors.DrmClient, pool: str) -> int:
+    """A buffer that several processes share is in the figure of each."""
+    resident = client.size(f"drm-resident-{pool}") or client.size(f"drm-memory-{pool}") or 0
+    return max(resident - (client.size(f"drm-shared-{pool}") or 0), 0)
+
+
+def _state_of(
+    computing: Mapping[int, int | None] | None, used: int | None, desktop_level: int | None
+) -> State:
+    """`desktop_level` is the memory that a desktop may explain, on a GPU that has one."""
+    if computing:
+        return "busy"
+    if used is None:
+        return "unknown"
+    if used <= max(_IDLE_LEVEL, desktop_level or 0):
+        return "unknown" if computing is None else "free"
+    return "busy" if desktop_level is None else "unknown"

@@ -1,4 +1,4 @@
-"""Which builds of torch and JAX suit an AMD GPU."""
+"""Which builds of torch and JAX suit an AMD GPU, and why ROCm cannot start."""
 
 from __future__ import annotations
 

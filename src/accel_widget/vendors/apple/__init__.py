@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from accel_widget import system
-from accel_widget.vendors.vendor import RayResource, Vendor
+from accel_widget.vendors import RayResource, Vendor
 
 VERSION_FILE = "/System/Library/CoreServices/SystemVersion.plist"
 

@@ -1,9 +1,10 @@
-"""Joins the GPU's figures with what sysctl says of the machine."""
+"""Joins the GPU's entry in the I/O Registry, which any user may read, with what sysctl says."""
 
 from __future__ import annotations
 
 import ctypes
 import platform
+import plistlib
 import re
 from dataclasses import dataclass
 
@@ -12,9 +13,7 @@ from accel_widget.model import Device, Finding, Memory
 from accel_widget.system import tools
 from accel_widget.system.host import system_memory
 from accel_widget.text.advice import Advice, terminal
-from accel_widget.vendors.apple import ioreg
-from accel_widget.vendors.findings import as_info, as_warning
-from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe
+from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe, as_info, as_warning
 
 _METAL = -1
 _FRAMEWORKS = "/System/Library/Frameworks"
@@ -68,12 +67,12 @@ class AppleReader:
             return DriverReport("apple")
         probe.enter(None)  # The second command gets a deadline of its own.
         try:
-            gpu = ioreg.read(0.8 * probe.timeout)
+            gpu = _read_ioreg(0.8 * probe.timeout)
             findings += [_no_gpu()] if mac and gpu is None else []
         except tools.ToolError as error:
             log.swallowed()
             findings.append(_tool_failed(error=error))
-            gpu = ioreg.Gpu() if mac else None
+            gpu = Gpu() if mac else None
         if gpu is None:
             return DriverReport("apple", findings=tuple(findings))
         findings += [_rosetta()] if mac and mac.translated else []
@@ -95,7 +94,7 @@ def _ask_sysctl(timeout: float) -> _Mac:
     return _Mac(int(ram), arm64 == "1", translated == "1" and platform.machine() == "x86_64", chip or None)
 
 
-def _device(gpu: ioreg.Gpu, mac: _Mac | None, working_set: int | None) -> Device:
+def _device(gpu: Gpu, mac: _Mac | None, working_set: int | None) -> Device:
     chip = gpu.name or (mac.chip if mac else None)
     return Device(
         "apple:0",
@@ -138,3 +137,47 @@ def _ask_metal() -> int | None:
 
 
 READER = AppleReader
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str | None = None
+    cores: int | None = None
+    utilization: int | None = None
+    # Bytes that all processes hold. "In use system memory" leaves out a model that is loaded but idle.
+    allocated: int | None = None
+
+
+def _read_ioreg(timeout: float) -> Gpu | None:
+    arguments = ("-a", "-r", "-d", "1", "-w", "0", "-c", "IOAccelerator")
+    return parse_ioreg(tools.run(str(system.path("/usr/sbin/ioreg")), *arguments, timeout=timeout))
+
+
+def parse_ioreg(output: str) -> Gpu | None:
+    """None if no Apple GPU is listed. With nothing to list, ioreg prints nothing."""
+    if not output.strip():
+        return None
+    # The registry's strings can hold control characters, which XML forbids.
+    document = re.sub(r"[\0-\b\v\f\x0e-\x1f]", "", output[output.find("<plist") : output.rfind("</plist>")])
+    try:
+        entries = plistlib.loads(f"{document}</plist>".encode(), fmt=plistlib.FMT_XML)
+    except Exception:  # plistlib lets out expat's errors, and several built-in ones.
+        log.swallowed()
+        entries = None
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise tools.ToolError(f"ioreg's output is something other than a property list ({output[:60]!r})")
+    for entry in entries:
+        kind, name, figures = (entry.get(key) for key in ("IOClass", "model", "PerformanceStatistics"))
+        if isinstance(kind, str) and kind.startswith("AGXAccelerator"):
+            figures = figures if isinstance(figures, dict) else {}
+            return Gpu(
+                name=name.strip() or None if isinstance(name, str) else None,
+                cores=_count(entry.get("gpu-core-count"), 1024),
+                utilization=_count(figures.get("Device Utilization %"), 100),
+                allocated=_count(figures.get("Alloc system memory"), 2**50),
+            )
+    return None
+
+
+def _count(value: object, most: int) -> int | None:
+    return value if type(value) is int and 0 <= value <= most else None

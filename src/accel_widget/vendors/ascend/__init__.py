@@ -9,7 +9,7 @@ from pathlib import Path
 from accel_widget import system
 from accel_widget.frameworks.contract import TorchPlugin
 from accel_widget.system import pci_bus
-from accel_widget.vendors.vendor import RayResource, Vendor
+from accel_widget.vendors import RayResource, Vendor
 
 MASK = "ASCEND_RT_VISIBLE_DEVICES"
 NODES = r"/dev/(davinci\d+|davinci_manager|devmm_svm|hisi_hdc)"

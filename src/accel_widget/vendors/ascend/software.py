@@ -1,4 +1,4 @@
-"""Whether torch-npu suits the installed CANN."""
+"""Whether torch-npu suits the installed CANN, and why CANN cannot start."""
 
 from __future__ import annotations
 

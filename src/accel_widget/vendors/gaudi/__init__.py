@@ -10,7 +10,7 @@ from accel_widget import system
 from accel_widget.frameworks.contract import TorchPlugin
 from accel_widget.system import pci_bus
 from accel_widget.text.host import the_kernel
-from accel_widget.vendors.vendor import RayResource, Vendor
+from accel_widget.vendors import RayResource, Vendor
 
 MODULES = "HABANA_VISIBLE_MODULES"
 MODULE = "HLS_MODULE_ID"

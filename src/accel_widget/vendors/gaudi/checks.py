@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from accel_widget.text.advice import Advice, pip, terminal
-from accel_widget.vendors.findings import UNREACHABLE, as_error, as_warning
+from accel_widget.vendors.readings import UNREACHABLE, as_error, as_warning
 
 _GIVE_NODES = "Start the container with --runtime=habana and the cards in HABANA_VISIBLE_DEVICES."
 _STATUS = "{device} reports the status {status!r}."

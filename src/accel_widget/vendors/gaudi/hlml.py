@@ -11,9 +11,8 @@ import pyhlml
 from accel_widget import log
 from accel_widget.model import Device, Finding, Memory
 from accel_widget.system import pci_bus
-from accel_widget.vendors.findings import metric_failed
 from accel_widget.vendors.gaudi import checks
-from accel_widget.vendors.readings import Probe
+from accel_widget.vendors.readings import Probe, metric_failed
 
 _ALREADY_INITIALIZED, _CARD_IS_LOST = 5, 15
 # A missing symbol, an unsupported figure, no data: none of these is a fault.

@@ -10,9 +10,17 @@ from dataclasses import dataclass, replace
 from accel_widget import log, system
 from accel_widget.model import Device, Finding, State
 from accel_widget.system import container, descriptors, pci_bus, recent, tools
-from accel_widget.vendors.findings import may_open, no_card, no_permission, without_driver
 from accel_widget.vendors.gaudi import NODES, PCI_ID, card_folders, cards_on_bus, checks, hlsmi
-from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe, may_be_ours
+from accel_widget.vendors.readings import (
+    DeviceReading,
+    DriverReport,
+    Probe,
+    may_be_ours,
+    may_open,
+    no_card,
+    no_permission,
+    without_driver,
+)
 from accel_widget.wording import MIB
 
 # What hl-smi shows as used on a card that nobody holds.

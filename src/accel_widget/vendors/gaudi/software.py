@@ -1,4 +1,4 @@
-"""Whether Intel's plugin for torch suits the Gaudi driver, and its memory figures.
+"""Intel's plugin for torch: whether it suits the driver, its memory figures, and why it cannot get a card.
 
 From Gaudi 2 on, the runtime opens each card's InfiniBand device too, even for a job on one card.
 Sources: hcl_ibverbs.cpp in HabanaAI/HCL; containers/ai-lab-recipes#483.
@@ -19,9 +19,8 @@ from accel_widget.model import Finding
 from accel_widget.system.packages import dotted, release
 from accel_widget.text.advice import Advice, terminal
 from accel_widget.text.host import the_kernel
-from accel_widget.vendors.findings import as_warning
 from accel_widget.vendors.gaudi import PLUGIN, card_folders
-from accel_widget.vendors.readings import DriverReport
+from accel_widget.vendors.readings import DriverReport, as_warning
 from accel_widget.vendors.software import Software
 
 # The oldest driver that is known to need them. Linux's own driver has the number of Linux.

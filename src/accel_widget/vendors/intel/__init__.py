@@ -8,7 +8,7 @@ from pathlib import Path
 
 from accel_widget import system
 from accel_widget.system import pci_bus
-from accel_widget.vendors.vendor import RayResource, Vendor
+from accel_widget.vendors import RayResource, Vendor
 
 MASK = "ZE_AFFINITY_MASK"
 SELECTOR = "ONEAPI_DEVICE_SELECTOR"

@@ -11,7 +11,7 @@ from accel_widget.frameworks.torch_build import torch_build
 from accel_widget.model import Device, PinError
 from accel_widget.system import packages
 from accel_widget.text.host import the_kernel
-from accel_widget.vendors.intel import MASK, NOSET, SELECTOR, checks, layout
+from accel_widget.vendors.intel import MASK, NOSET, SELECTOR, layout, sysfs
 from accel_widget.vendors.intel.layout import Unit
 from accel_widget.vendors.intel.visibility import exposure
 from accel_widget.vendors.pinning import Mask, Pinning, PinPlan, RuntimeStatus, Visibility
@@ -54,7 +54,7 @@ class IntelPinning(Pinning):
             raise PinError(f"The runtime's numbers for the Intel GPUs cannot be told, because {doubt}.")
         counted = layout.units(report, shape)
         positions = [position for position, unit in enumerate(counted) if unit.ids[0] in ids]
-        lost = {finding.device for finding in report.findings if finding.code == checks.lost.code}
+        lost = {finding.device for finding in report.findings if finding.code == sysfs.lost.code}
         if earlier := [unit.ids[0] for unit in counted[: max(positions, default=0)] if unit.ids[0] in lost]:
             raise PinError(
                 f"{earlier[0]} is lost, so the runtime may number the GPUs after it differently. Have "

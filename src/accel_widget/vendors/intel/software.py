@@ -1,4 +1,4 @@
-"""Which torch suits an Intel GPU, and the memory figures that it has where the driver has none."""
+"""Which torch suits an Intel GPU, the memory figures that it has, and why SYCL cannot start."""
 
 from __future__ import annotations
 

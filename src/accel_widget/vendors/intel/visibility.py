@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from accel_widget import log
 from accel_widget.model import Finding
 from accel_widget.text.advice import Advice, Message, set_variable, terminal, unset_variable
-from accel_widget.vendors.intel import MASK, SELECTOR, layout, selector
+from accel_widget.vendors.intel import MASK, SELECTOR, layout
 from accel_widget.vendors.intel.layout import Unit
 from accel_widget.vendors.pinning import Mask, mask_fix
 from accel_widget.vendors.readings import DriverReport
@@ -19,6 +19,12 @@ _BACKEND = "level_zero"
 _NO_DEVICES = ("", "NoDevFiles")
 # The driver reads numbers with stoul in base 0: 0x10 is 16, 010 is 8, and 0-3 is 0.
 _NUMBER = re.compile(r"\s*([+-]?)(?:0x0*([0-9a-f]+)|(0[0-7]*)|([0-9]+))", re.ASCII | re.IGNORECASE)
+
+
+_BACKENDS = ("*", "level_zero", "opencl", "cuda", "hip", "native_cpu", "offload", "host")
+_KINDS = ("cpu", "gpu")
+# The runtime reads numbers with stoi, which takes what it can: 0-1 and 0x are both 0.
+_SELECTOR_NUMBER = re.compile(r"\s*([+-]?)0*([0-9]+)", re.ASCII)
 
 
 class AffinityError(ValueError):
@@ -81,15 +87,15 @@ def _selected(mask: Mask, left: Affinity, report: DriverReport) -> Exposure:
     if value in _NO_DEVICES:
         return Exposure((), (*findings, hides_all))
     try:
-        targets = selector.parse(value)
-    except selector.SelectorError as error:
+        targets = parse_selector(value)
+    except SelectorError as error:
         log.swallowed()
         problem = f"makes SYCL find no device, because {error}"
         fix: Message = Advice("Unset it, or correct it:", set_variable(SELECTOR, _meant(value)))
         return Exposure(None, (*findings, _finding("invalid", mask, SELECTOR, problem, fix)), fails=True)
     # A single tile has no sub-devices.
     parts = [len(unit.tiles) if unit.tiles[1:] else 0 for unit in left.units]
-    selection = selector.select(targets, _BACKEND, "gpu", parts)
+    selection = apply_selector(targets, _BACKEND, "gpu", parts)
     units = tuple(
         left.units[at] if part is None else Unit(left.units[at].card, (left.units[at].tiles[part],))
         for at, part in selection.devices
@@ -120,9 +126,7 @@ def _mask_findings(mask: Mask, left: Affinity, report: DriverReport) -> Iterator
         yield _finding("invalid", mask, MASK, problem)
 
 
-def _stray(
-    mask: Mask, targets: Sequence[selector.SelectorEntry], count: int, leaves_some: bool
-) -> Finding | None:
+def _stray(mask: Mask, targets: Sequence[SelectorEntry], count: int, leaves_some: bool) -> Finding | None:
     """For an entry that asks Level Zero for a device that it does not have."""
     for target in targets:
         position = target.path[0]
@@ -194,3 +198,94 @@ def _number(text: str, entry: str) -> int:
     if number >= 2**64:
         raise AffinityError(entry)
     return (-number if match[1] == "-" else number) % 2**32
+
+
+class SelectorError(ValueError):
+    """SYCL rejects the whole value. The message is a clause that names the part at fault."""
+
+
+@dataclass(frozen=True)
+class SelectorEntry:
+    """One entry of one term."""
+
+    backend: str
+    text: str
+    negative: bool
+    # A number, "*" or a kind; then a number or "*" for each level of sub-devices.
+    path: tuple[int | str, ...]
+
+    def has(self, backend: str) -> bool:
+        return self.backend in ("*", backend)
+
+
+@dataclass(frozen=True)
+class SelectedDevices:
+    # Each device's position and, if it is a sub-device, its number. In the runtime's order.
+    devices: tuple[tuple[int, int | None], ...]
+    # An entry because of which SYCL 2026.2 loads no driver for the backend, against its own manual.
+    spoiled_by: SelectorEntry | None
+
+
+def parse_selector(value: str) -> list[SelectorEntry]:
+    """By the grammar of ONEAPI_DEVICE_SELECTOR, as the SYCL runtime reads it."""
+    if not value:
+        raise SelectorError("it is empty")
+    targets: list[SelectorEntry] = []
+    for term in filter(None, value.lower().split(";")):
+        parts = term.split(":")
+        if len(parts) != 2 or not all(parts):
+            raise SelectorError(f"{term!r:.80} is not of the form backend:devices")
+        backend = parts[0].removeprefix("!")
+        negative = term.startswith("!")
+        if backend not in _BACKENDS:
+            raise SelectorError(f"{backend!r:.80} is no backend")
+        for entry in filter(None, parts[1].split(",")):
+            if targets and targets[-1].negative and not negative:
+                raise SelectorError(f"{term!r:.80} comes after a term with !")
+            targets.append(SelectorEntry(backend, entry, negative, _path(entry)))
+    return targets
+
+
+def _path(entry: str) -> tuple[int | str, ...]:
+    error = SelectorError(f"{entry!r:.80} is no device")
+    levels = entry.split(".")
+    if len(levels) > 3 or (levels[0] in _KINDS and levels[1:]):
+        raise error
+    path: list[int | str] = []
+    for level in levels:
+        number = _SELECTOR_NUMBER.match(level)
+        if path and level.startswith("*"):
+            path.append("*")
+        elif not path and level in ("*", *_KINDS):
+            path.append(level)
+        elif number and "*" not in path and -(2**31) <= (read := int(number[1] + number[2][:11])) < 2**31:
+            path.append(read)
+        else:
+            raise error
+    return tuple(path)
+
+
+def apply_selector(
+    targets: list[SelectorEntry], backend: str, kind: str, parts: Sequence[int]
+) -> SelectedDevices:
+    """Filter a backend's devices, which are all of one kind. `parts` counts each one's sub-devices."""
+    if targets and all(target.negative for target in targets):
+        targets = [SelectorEntry("*", "*", False, ("*",)), *targets]
+    own = [target for target in targets if target.has(backend)]
+    found: list[tuple[int, int | None]] = []
+    for position, count in enumerate(parts):
+        matches = [target for target in own if target.path[0] in ("*", kind, position)]
+        if any(target.negative for target in matches):
+            continue
+        for target in matches:
+            if len(target.path) == 1:
+                found += [] if (position, None) in found else [(position, None)]
+            elif len(target.path) == 2:  # The third level is hidden unless a debugging switch is set.
+                found += [(position, part) for part in range(count) if target.path[1] in ("*", part)]
+    return SelectedDevices(tuple(found), _spoiler(own, kind) if found else None)
+
+
+def _spoiler(own: Sequence[SelectorEntry], kind: str) -> SelectorEntry | None:
+    """Before it loads a backend, the runtime skims the value for entries that may mean its devices."""
+    skimmed = [target for target in own if target.text == kind or target.text[0] in "*0123456789"]
+    return next((target for target in skimmed if target.negative), None) if skimmed else own[0]

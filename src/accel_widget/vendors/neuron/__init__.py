@@ -6,7 +6,7 @@ from pathlib import Path
 
 from accel_widget import system
 from accel_widget.system import pci_bus
-from accel_widget.vendors.vendor import RayResource, Vendor
+from accel_widget.vendors import RayResource, Vendor
 
 RANGE = "NEURON_RT_VISIBLE_CORES"
 COUNT = "NEURON_RT_NUM_CORES"

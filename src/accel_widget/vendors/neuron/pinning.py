@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from accel_widget import log
@@ -11,13 +12,19 @@ from accel_widget.model import Device, Finding, PinError
 from accel_widget.system import descriptors
 from accel_widget.text.advice import Advice, set_variable, unset_variable
 from accel_widget.text.host import this_kernel
-from accel_widget.vendors.neuron import COUNT, GROUPING, NODES, RANGE, cores
-from accel_widget.vendors.neuron.cores import CoreError
+from accel_widget.vendors.neuron import COUNT, GROUPING, NODES, RANGE
 from accel_widget.vendors.pinning import Mask, Pinning, PinPlan, RuntimeStatus, Visibility, mask_fix
 from accel_widget.vendors.readings import DriverReport
 
 _FRAMEWORKS = ("libneuronxla", "torch_neuronx", "torch_neuron")
 _CANNOT_HIDE = "Neuron has no setting that hides every core. To leave them free, do not use 'xla'."
+
+
+_DEFAULT_GROUPS = {"Inferentia": 1, "Inferentia2": 1, "Trainium1": 1, "Trainium2": 2, "Trainium3": 2}
+_GROUPABLE = 8
+
+# Each device's logical cores, by id, ascending.
+Numbering = Mapping[str, range]
 
 
 class NeuronPinning(Pinning):
@@ -42,7 +49,7 @@ class NeuronPinning(Pinning):
             raise PinError(_CANNOT_HIDE)
         launch, ids = inherited[0], [device.id for device in chosen]
         try:
-            width = cores.per_device(inherited[-1], report)
+            width = _cores_per_device(inherited[-1], report)
             offers = list(_offers(launch, width, report))
         except CoreError as error:
             raise PinError(f"A pin needs the devices' core numbers, but {error}. {error.fix}") from None
@@ -65,7 +72,7 @@ class NeuronPinning(Pinning):
         elif not _is_run(taken):
             raise _gap(chosen, offer, self.visibility(launch, report).allowed, report)
         else:
-            value = cores.spell(taken)
+            value = _spell_cores(taken)
         notes = tuple(
             f"Only {len(offer[id_])} of the {width} cores of {id_}, since {this_kernel()} was launched "
             f"with {RANGE}={launch[RANGE]}."
@@ -79,13 +86,13 @@ class NeuronPinning(Pinning):
     def torch_names(self, visible: Sequence[str], mask: Mask, report: DriverReport) -> dict[str, str]:
         """Each device's first core. XLA counts the cores that it is given from 0."""
         try:
-            width = cores.per_device(mask, report)
+            width = _cores_per_device(mask, report)
         except CoreError:
             log.swallowed()
             return dict.fromkeys(visible[:1], "xla:0")
         found: dict[str, list[int]] = {}
         with log.suppress(CoreError):
-            found = _covered(cores.parse(mask.get(RANGE) or ""), width, report)
+            found = _covered(_parse_cores(mask.get(RANGE) or ""), width, report)
         widths = [len(found[id_]) if list(found) == list(visible) else width for id_ in visible]
         return {id_: f"xla:{sum(widths[:place])}" for place, id_ in enumerate(visible)}
 
@@ -102,10 +109,10 @@ class NeuronPinning(Pinning):
 
 
 def _by_count(mask: Mask, report: DriverReport) -> Visibility:
-    everything, count = report.ids, cores.count(mask)
+    everything, count = report.ids, _count_cores(mask)
     if not count and not any(mask.get(name) for name in GROUPING):
         return Visibility(everything, everything)
-    width = cores.per_device(mask, report)
+    width = _cores_per_device(mask, report)
     total = width * len(everything)
     if count > total:
         message = f"{COUNT}={mask[COUNT]!r} asks for more than the {total} Neuron cores here."
@@ -118,13 +125,13 @@ def _by_count(mask: Mask, report: DriverReport) -> Visibility:
 
 
 def _by_range(value: str, mask: Mask, report: DriverReport) -> Visibility:
-    spans = cores.parse(value)
-    width = cores.per_device(mask, report)
+    spans = _parse_cores(value)
+    width = _cores_per_device(mask, report)
     found = _covered(spans, width, report)
     named = tuple(found)
     problem = None
     if not found:
-        here = {core for own in cores.numberings(width, report)[0].values() for core in own}
+        here = {core for own in _numberings(width, report)[0].values() for core in own}
         stray = next((end for span in spans for end in (span[0], span[-1]) if end not in here), None)
         problem = "some of its cores are not here" if stray is None else f"there is no core {stray} here"
     elif gap := next((after for before, after in pairwise(spans) if after.start != before.stop), None):
@@ -152,7 +159,7 @@ def _by_range(value: str, mask: Mask, report: DriverReport) -> Visibility:
 
 def _covered(spans: list[range], width: int, report: DriverReport) -> dict[str, list[int]]:
     """A range that fits only one of two numberings is read in that one. Empty if it fits none."""
-    fits = [found for n in cores.numberings(width, report) if (found := cores.covered(spans, n))]
+    fits = [found for n in _numberings(width, report) if (found := _covered_devices(spans, n))]
     if any(found != fits[0] for found in fits):
         fix = f"Unset {RANGE}, and give the container only the devices that it should use."
         raise CoreError(f"{RANGE} may count from the host's first device or from this container's", fix)
@@ -165,13 +172,13 @@ def _offers(launch: Mask, width: int, report: DriverReport) -> Iterator[dict[str
     A device that the range covers in part offers that part. One outside it takes --force, and is whole.
     """
     try:
-        spans, launch_width = cores.parse(launch.get(RANGE) or ""), cores.per_device(launch, report)
+        spans, launch_width = _parse_cores(launch.get(RANGE) or ""), _cores_per_device(launch, report)
     except CoreError:  # Unset, or so unclear that every pin takes --force.
         log.swallowed()
         spans, launch_width = [], width
-    then = cores.numberings(launch_width, report)
-    now = cores.numberings(width, report)
-    granted = [cores.covered(spans, numbering) for numbering in then]
+    then = _numberings(launch_width, report)
+    now = _numberings(width, report)
+    granted = [_covered_devices(spans, numbering) for numbering in then]
     for numbering, given in zip(now, granted, strict=True):
         if given or not any(granted):
             offer = {id_: list(own) for id_, own in numbering.items()}
@@ -212,7 +219,7 @@ def _warnings(total: int, launch: Mask, chosen: Sequence[Device]) -> Iterator[st
             f"has {total}. A model that is sharded over all of them may fail to load."
         )
     with log.suppress(CoreError):
-        if not launch.get(RANGE) and 0 < cores.count(launch) < total:
+        if not launch.get(RANGE) and 0 < _count_cores(launch) < total:
             yield (
                 f"This pin takes {total} cores, but {this_kernel()} was launched with "
                 f"{COUNT}={launch[COUNT]}."
@@ -220,3 +227,78 @@ def _warnings(total: int, launch: Mask, chosen: Sequence[Device]) -> Iterator[st
 
 
 PINNING = NeuronPinning
+
+
+class CoreError(Exception):
+    """The variables cannot be matched to cores. The message is a clause."""
+
+    def __init__(self, problem: str, fix: str, code: str = "mask.invalid") -> None:
+        super().__init__(problem)
+        self.fix, self.code = fix, code
+
+
+def _cores_per_device(mask: Mask, report: DriverReport) -> int:
+    """Logical cores. A host's devices are all alike, so one that did not answer is like the rest."""
+    counts = {reading.extra.get("cores") for reading in report.readings} - {None}
+    if len(counts) != 1:
+        raise CoreError("the driver does not say how many cores a device has", "Update aws-neuronx-dkms.")
+    physical = int(counts.pop() or 0)
+    if physical < _GROUPABLE:
+        return physical
+    given = {name: value for name in GROUPING if (value := (mask.get(name) or "").strip())}
+    shown = " and ".join(f"{name}={value!r}" for name, value in given.items())
+    if not set(given.values()) <= {"1", "2"}:
+        raise CoreError(f"{shown} must be 1 or 2", "Correct it where it is set.")
+    if len(set(given.values())) > 1:
+        raise CoreError(f"{shown} disagree", "Give both the same value.", "mask.contradiction")
+    name = next((device.name for device in report.devices if device.name), "")
+    group = int(next(iter(given.values()), 0)) or _DEFAULT_GROUPS.get(name)
+    if group is None:
+        raise CoreError("it is unknown how this model groups its cores", f"Set {GROUPING[0]} to 1 or 2.")
+    return physical // group
+
+
+def _numberings(width: int, report: DriverReport) -> list[Numbering]:
+    """One, or two where a container has only some devices and they are not the first.
+
+    AWS's container guide numbers cores across the host, while its runtime's header speaks of ids that
+    are the container's own. Only what holds under both is relied on.
+    """
+    on_host = {d.id: range(d.index * width, (d.index + 1) * width) for d in report.devices}
+    from_zero = {d.id: range(n * width, (n + 1) * width) for n, d in enumerate(report.devices)}
+    return [on_host] if on_host == from_zero else [on_host, from_zero]
+
+
+def _parse_cores(value: str) -> list[range]:
+    """The entries of a list such as 3-5,6. They stay ranges, however many cores they span."""
+    spans = []
+    for entry in value.split(","):
+        match = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", entry.strip())
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else None
+        if not span:
+            fix = "Write one ascending range, such as 0-3, where it is set."
+            raise CoreError(f"{entry!r} in {RANGE}={value!r} is no core or range of cores", fix)
+        spans.append(span)
+    return spans
+
+
+def _covered_devices(spans: list[range], numbering: Numbering) -> dict[str, list[int]] | None:
+    """The named cores of each device that has any. None if one of them is on no device."""
+    known = {core for own in numbering.values() for core in own}
+    if any(len(span) > len(known) or not known.issuperset(span) for span in spans):
+        return None
+    named = {core for span in spans for core in span}
+    return {id_: mine for id_, own in numbering.items() if (mine := [core for core in own if core in named])}
+
+
+def _spell_cores(cores: list[int]) -> str:
+    """A range and never a list, which older runtimes reject."""
+    return f"{cores[0]}-{cores[-1]}" if cores[1:] else str(cores[0])
+
+
+def _count_cores(mask: Mask) -> int:
+    """How many cores the runtime is to pick for itself. 0 is all of them."""
+    value = (mask.get(COUNT) or "0").strip()
+    if not re.fullmatch("[0-9]{1,9}", value):
+        raise CoreError(f"{COUNT}={mask[COUNT]!r} is no number of cores", "Correct it where it is set.")
+    return int(value)

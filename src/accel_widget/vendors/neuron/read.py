@@ -12,9 +12,16 @@ from accel_widget import system
 from accel_widget.model import Device, Finding, Holder, Memory, State
 from accel_widget.system import descriptors
 from accel_widget.text.advice import Advice, terminal
-from accel_widget.vendors.findings import as_error, as_warning, may_open, no_permission
 from accel_widget.vendors.neuron import NODES, device_folders, device_nodes, devices_on_bus
-from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe
+from accel_widget.vendors.readings import (
+    DeviceReading,
+    DriverReport,
+    Probe,
+    as_error,
+    as_warning,
+    may_open,
+    no_permission,
+)
 from accel_widget.wording import GIB
 
 # sysfs has no capacity. These are from AWS's architecture guide for each chip.

@@ -1,4 +1,4 @@
-"""Which torch suits a Neuron device."""
+"""Which torch suits a Neuron device, and why the runtime cannot start."""
 
 from __future__ import annotations
 

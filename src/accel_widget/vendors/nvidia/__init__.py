@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from accel_widget import system
 from accel_widget.system import pci_bus
-from accel_widget.vendors.vendor import RayResource, Vendor
+from accel_widget.vendors import RayResource, Vendor
 
 if TYPE_CHECKING:
     from accel_widget.model import Device

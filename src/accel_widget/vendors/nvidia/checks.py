@@ -8,9 +8,10 @@ from collections.abc import Collection
 from accel_widget import system
 from accel_widget.model import Finding
 from accel_widget.system import container, pci_bus
-from accel_widget.system.platforms import how_to_get_a_gpu
+from accel_widget.system.container import how_to_get_a_gpu
 from accel_widget.text.advice import Advice, terminal
-from accel_widget.vendors.findings import (
+from accel_widget.vendors.nvidia import cards_on_bus
+from accel_widget.vendors.readings import (
     UNREACHABLE,
     as_error,
     as_warning,
@@ -19,7 +20,6 @@ from accel_widget.vendors.findings import (
     no_card,
     without_driver,
 )
-from accel_widget.vendors.nvidia import cards_on_bus
 
 # NVML's return codes.
 NOT_SUPPORTED = 3

@@ -1,4 +1,4 @@
-"""The errors that CUDA raises, and their causes."""
+"""The errors that CUDA raises, at its start or at work, and their causes. Each framework spells them anew."""
 
 from __future__ import annotations
 
@@ -15,9 +15,8 @@ from accel_widget.model import Finding
 from accel_widget.system import container, pci_bus
 from accel_widget.text.advice import Advice, set_variable, terminal
 from accel_widget.text.host import the_kernel, this_kernel
-from accel_widget.vendors.findings import as_error, as_warning, may_open
 from accel_widget.vendors.nvidia import is_jetson
-from accel_widget.vendors.readings import DriverReport
+from accel_widget.vendors.readings import DriverReport, as_error, as_warning, may_open
 from accel_widget.wording import size
 
 _FIND_THE_LINE = Advice(

@@ -17,8 +17,8 @@ from accel_widget import log
 from accel_widget.model import Finding
 from accel_widget.system import packages, recent
 from accel_widget.text.advice import Advice, pip
-from accel_widget.vendors.findings import NoBindingsError
 from accel_widget.vendors.nvidia import checks
+from accel_widget.vendors.readings import NoBindingsError
 from accel_widget.wording import listed
 
 _MODULE = "pynvml"

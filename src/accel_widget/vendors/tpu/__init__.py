@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from accel_widget.system import pci_bus
-from accel_widget.vendors.vendor import RayResource, Vendor
+from accel_widget.vendors import RayResource, Vendor
 
 CHIPS, OLD_CHIPS, PATHS = "TPU_VISIBLE_CHIPS", "TPU_VISIBLE_DEVICES", "TPU_VISIBLE_DEVICE_PATHS"
 # Each has two spellings, of which the first wins.

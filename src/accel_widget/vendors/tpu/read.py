@@ -8,8 +8,16 @@ from accel_widget import log
 from accel_widget.model import Device, Finding, Memory, State
 from accel_widget.system import descriptors, packages, recent
 from accel_widget.text.advice import Advice, pip
-from accel_widget.vendors.findings import as_error, as_info, as_warning, may_open, no_permission
-from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe
+from accel_widget.vendors.readings import (
+    DeviceReading,
+    DriverReport,
+    Probe,
+    as_error,
+    as_info,
+    as_warning,
+    may_open,
+    no_permission,
+)
 from accel_widget.vendors.tpu import metrics, sysfs
 from accel_widget.vendors.tpu.metrics import Usage, share
 from accel_widget.wording import GIB, listed

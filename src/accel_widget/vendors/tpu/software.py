@@ -1,4 +1,7 @@
-"""Which of TorchTPU and torch-xla, and which libtpu and JAX suit a TPU."""
+"""Which of TorchTPU and torch-xla, and which libtpu and JAX suit a TPU, and why libtpu cannot start.
+
+The values of the launch variables name machines, so none is quoted.
+"""
 
 from __future__ import annotations
 

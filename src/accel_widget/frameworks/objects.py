@@ -1,15 +1,55 @@
-"""Questions about the user's classes and objects that run none of their code."""
+"""The user's objects: the blocks of memory that they hold, and questions that run none of their code."""
 
 from __future__ import annotations
 
+import enum
 import gc
 import sys
 import types
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
+
+HOST = "cpu"
+
 
 # A class written in C, or one with __slots__, has these in place of properties.
-BUILT_IN_FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
+_BUILT_IN_FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
+
+
+class Use(enum.IntEnum):
+    """What the bytes are for. Where two holders disagree, the lower number is right."""
+
+    # Before weights, since a dict of gradients by name looks like a state dict.
+    GRADIENTS = 1
+    WEIGHTS = 2
+    OPTIMIZER_STATE = 3
+    OTHER = 4
+    # Small values such as strings, of which a sample stands for all.
+    ESTIMATED = 5
+
+
+class Block(NamedTuple):
+    # torch's full name for its device, or cpu.
+    place: str
+    address: int
+    size: int
+    use: Use = Use.OTHER
+    # False where the address only names the block, and says nothing of which others it overlaps.
+    is_range: bool = True
+    # The object with which the bytes are freed, where that is known.
+    owner: object = None
+    # True where something that the search cannot follow holds the bytes too.
+    held_elsewhere: bool = False
+    # True where the object itself shows that the bytes are a file on disk.
+    is_mapped: bool = False
+
+
+# An object's own blocks, and the objects that it keeps alive. Those are a list only where they are few.
+Contents = tuple[Iterable[Block], Iterable[object]]
+
+
+def full_name(torch_device: str) -> str:
+    return torch_device if ":" in torch_device else f"{torch_device}:0"
 
 
 def loaded_class(module: str, name: str) -> tuple[type, ...]:
@@ -48,7 +88,7 @@ def built_in_fields(kind: type) -> dict[str, Any]:
         name: field
         for base in reversed(class_attribute(kind, "__mro__"))
         for name, field in list(class_attribute(base, "__dict__").items())
-        if issubclass(type(field), BUILT_IN_FIELDS)
+        if issubclass(type(field), _BUILT_IN_FIELDS)
     }
 
 
@@ -56,7 +96,7 @@ def attributes(item: object) -> Mapping[str, Any]:
     """vars(), past any property or __getattribute__. Empty for an object without attributes."""
     for base in class_attribute(type(item), "__mro__"):
         field = class_attribute(base, "__dict__").get("__dict__")
-        if issubclass(type(field), BUILT_IN_FIELDS):
+        if issubclass(type(field), _BUILT_IN_FIELDS):
             found = field.__get__(item)
             return found if type(found) is dict else {}
     return {}
