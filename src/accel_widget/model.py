@@ -85,18 +85,26 @@ class Finding:
 
     The first line of `fix` is prose, and each further line a command. `command` is those lines alone. Both
     are `advice`, spelled for this host. They are for users' programs: our own code reads `advice`.
+    `marked_message` is `message` with the marks of text/outside.py. Another finding quotes that one.
     """
 
     code: str
     severity: Severity
     device: str | None = field(kw_only=True)
-    message: str
+    message: str = field(init=False)
     fix: str = field(init=False)
     command: str | None = field(init=False)
+    marked_message: str = field(repr=False, kw_only=True)
     advice: Advice = field(repr=False, kw_only=True)
 
     def __init__(
-        self, code: str, severity: Severity, message: str, advice: Message, *, device: str | None = None
+        self,
+        code: str,
+        severity: Severity,
+        marked_message: str,
+        advice: Message,
+        *,
+        device: str | None = None,
     ) -> None:
         advice = as_advice(advice)
         sentence, commands = spell(advice)
@@ -104,23 +112,24 @@ class Finding:
             code=code,
             severity=severity,
             device=device,
-            message=printable(message),
+            message=printable(marked_message),
             fix="\n".join([sentence, *commands]),
             command="\n".join(commands) or None,
+            marked_message=marked_message,
             advice=advice,
         )
 
     @property
     def with_advice(self) -> Advice:
         """The message and its fix, as one paragraph of a reply."""
-        return self.advice.after(self.message)
+        return self.advice.after(self.marked_message)
 
 
 def finding_from_json(data: Mapping[str, Any]) -> Finding:
     """One that another process has made. Its advice is spelled anew, for this one's host."""
     code, severity = printable(data["code"]), data["severity"]
     device = data["device"] and printable(data["device"])
-    return Finding(code, severity, data["message"], advice_from_json(data["advice"]), device=device)
+    return Finding(code, severity, data["marked_message"], advice_from_json(data["advice"]), device=device)
 
 
 @dataclass(frozen=True)
@@ -139,7 +148,7 @@ class Snapshot:
         """The document that `%accel info --json` prints."""
         document = {item.name: plain(getattr(self, item.name)) for item in fields(self)}
         for finding in document["findings"]:
-            del finding["advice"]
+            del finding["marked_message"], finding["advice"]
         return document
 
 

@@ -5,6 +5,7 @@ import pytest
 from accel_widget.doctor.report import markdown
 from accel_widget.model import Device, Finding, Holder, Memory, Snapshot
 from accel_widget.text.advice import Advice, pip, terminal
+from accel_widget.text.outside import outside
 from accel_widget.vendors.readings import DriverReport, no_card
 
 NAMES = ["install", "2", "torch", "root", "gpu", "driver", "kernel", "pip", "fails", "machine", "A100", "550"]
@@ -43,7 +44,9 @@ def test_no_user_host_notebook_or_program_garbles_our_own_text(name):
 @pytest.mark.parametrize("name", ["install", "root", "driver", "machine", "alice"])
 def test_the_same_names_go_from_what_is_quoted(name):
     said = f"OSError: {name} quux {MODEL}, A100-SXM4-80GB ({name}) AM24900234 '{name}' in /home/{name}/x"
-    text = report(name, Finding("a", "error", f"Importing torch fails: {said}.", "Restart the kernel."))
+    text = report(
+        name, Finding("a", "error", f"Importing torch fails: {outside(said)}.", "Restart the kernel.")
+    )
     kept = f"OSError: … {MODEL}, A100-SXM4-80GB (…) … '…' …."
     assert f"Importing torch fails: {kept} Restart the kernel." in text
 
@@ -67,7 +70,7 @@ def test_a_fix_stays_whole(fix):
 def test_a_command_is_not_escaped_but_loses_what_was_filled_in():
     commands = (
         "sudo modprobe /dev/nvidia* | ```",
-        "sudo usermod -aG render carol",
+        f"sudo usermod -aG render {outside('carol')}",
         "export LD_LIBRARY_PATH='/home/ann/lib'",
     )
     fix = Advice(
@@ -80,6 +83,6 @@ def test_a_command_is_not_escaped_but_loses_what_was_filled_in():
         f"  {commands[0]}",
         "  sudo usermod -aG render …",
         "  export LD_LIBRARY_PATH='…'",
-        "  %pip install --index-url … torch",
+        "  %pip install --index-url '…' torch",
         "  ````",
     ]

@@ -1,14 +1,18 @@
 import platform
 import string
+from itertools import product
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from accel_widget.demo.machine import DemoSession
 from accel_widget.doctor.redaction import quote
 from accel_widget.doctor.report import markdown
 from accel_widget.model import Device, Finding, Memory, Snapshot
 from accel_widget.text.advice import Advice, terminal
+from accel_widget.text.outside import outside, quoted
+from accel_widget.vendors import VENDORS
 
 from rig.machine import uuid_of
 
@@ -77,7 +81,7 @@ def in_report(message, fix="Restart the kernel."):
     ],
 )
 def test_what_identifies_is_taken_out(text, private):
-    clean = quote(text) + in_report(f"Importing torch fails: {text}")
+    clean = quote(text) + in_report(f"Importing torch fails: {outside(text)}")
     assert [word for word in private.split() if word.lower() not in text.lower()] == []
     assert [word for word in private.split() if word.lower() in clean.lower()] == [], clean
 
@@ -85,12 +89,12 @@ def test_what_identifies_is_taken_out(text, private):
 @pytest.mark.parametrize(
     "text",
     [
-        "torch 2.10.0.dev20251101+cu130 has no code for nvidia:0 (sm_120), only for sm_80, sm_90.",
-        "Ask for access to /dev/nvidia* and /dev/accel/accel0.",
+        "torch 2.10.0.dev20251101+cu130, nvidia:0 (sm_120), sm_80, sm_90.",
+        "/dev/nvidia*, /dev/accel/accel0.",
         "OSError: /usr/lib/x86_64-linux-gnu/libcuda.so.1: file too short",
         "ImportError: libcudnn.so.9: cannot open shared object file: No such file or directory",
         "RuntimeError: CUDA error: CUBLAS_STATUS_NOT_INITIALIZED",
-        "torch needs the libraries of nvidia-curand-cu12==10.3.9.90",
+        "nvidia-curand-cu12==10.3.9.90",
         "RuntimeError: GET was unable to find an engine",
         "RuntimeError: cuDNN error: CUDNN_STATUS_NOT_INITIALIZED",
         "libtorch_cuda.so, libnvidia-ml.so.1, libcudnn_cnn.so.9, libamdhip64.so",
@@ -98,7 +102,7 @@ def test_what_identifies_is_taken_out(text, private):
     ],
 )
 def test_what_helps_is_kept(text):
-    assert text in in_report(text).replace("\\*", "*")
+    assert text in in_report(outside(text)).replace("\\*", "*")
 
 
 def test_a_path_keeps_its_part_inside_a_framework_and_a_version_its_numbers():
@@ -111,8 +115,9 @@ def test_a_long_library_path_keeps_its_order_and_its_public_parts():
     wheels = [f"/nvidia/{name}/lib" for name in ("cublas", "cudnn", "nccl") * 4]
     path = [*(f"/home/carol/env/lib/python3.11/site-packages{wheel}" for wheel in wheels), "/opt/carol"]
     shown = [*(f"…{wheel}" for wheel in wheels), "…"]
-    before, after = (f"export LD_LIBRARY_PATH={':'.join(p)}:/usr/local/cuda/lib64" for p in (path, shown))
-    assert after in in_report("It fails.", Advice("Run:", terminal(before)))
+    before, after = (f"{':'.join(folders)}:/usr/local/cuda/lib64" for folders in (path, shown))
+    command = terminal(f"export LD_LIBRARY_PATH={outside(before)}")
+    assert f"export LD_LIBRARY_PATH={after}" in in_report("It fails.", Advice("Run:", command))
 
 
 # Hypothesis takes seconds to list all of Unicode.
@@ -127,12 +132,14 @@ def test_a_name_goes_whatever_stands_around_it(before, after, name):
 
 @pytest.mark.parametrize("piece", ["a", "a/", "/a ", "' ", "A1-", "a. ", "--", ": ", ":/a", "a."])
 def test_a_huge_text_is_cut_short(piece):
-    assert len(in_report(piece * 50_000)) < 10_000
+    assert len(in_report(outside(piece * 50_000))) < 10_000
 
 
 def test_a_mask_shows_only_numbers_and_known_words_there_and_in_findings():
     launch = "0,skunkworks"
-    finding = Finding("mask.invalid", "warning", f"CUDA ignores {launch!r} and 'x|tiger'.", "Correct it.")
+    finding = Finding(
+        "mask.invalid", "warning", f"CUDA ignores {quoted(launch)} and {quoted('x|tiger')}.", "Correct it."
+    )
     masks = {
         "CUDA_VISIBLE_DEVICES": "1,x|tiger,sn77a",
         "ONEAPI_DEVICE_SELECTOR": "level_zero:0,1",
@@ -145,6 +152,40 @@ def test_a_mask_shows_only_numbers_and_known_words_there_and_in_findings():
     assert "| ONEAPI_DEVICE_SELECTOR | 'level_zero:0,1' |" in text
     assert "| JAX_PLATFORMS | 'tpu,…' |" in text
     assert "TOKEN" not in text
+
+
+def test_a_path_an_address_and_a_builders_suffix_go_even_unmarked():
+    said = "torch 2.9.1+acme, unlike 2.9.1+cu126, loads /home/carol/x.so from ann@corp and /dev/kfd."
+    assert "torch 2.9.1…, unlike 2.9.1+cu126, loads … from … and /dev/kfd." in in_report(said)
+
+
+def test_outside_text_cannot_end_its_own_mark():
+    assert "swordfish" not in in_report(outside(f"{outside('a')[-1]} swordfish"))
+
+
+@pytest.mark.parametrize(
+    "vendor", [vendor for vendor in VENDORS.values() if vendor.variables], ids=lambda v: v.name
+)
+def test_no_vendors_finding_gives_a_variable_away(vendor):
+    machine = DemoSession(next(iter(vendor.simulations.values()))).refresh()
+    (report,) = (report for report in machine.probes.reports if report.vendor == vendor.name)
+    values = [
+        "skunkworks",
+        "0,skunkworks",
+        "1,0,skunkworks",
+        "0:skunkworks",
+        "level_zero:0;skunkworks:1",
+        "0",
+    ]
+    names = [*vendor.variables, *vendor.software.variables]
+    findings = []
+    for pair, (one, other) in product(product(names, names), product(values, values)):
+        environ = dict(zip(pair, (one, other), strict=True))
+        findings += vendor.pinning.visibility(environ, report).findings
+        findings += vendor.software.check_start(report, environ)
+    telling = {finding for finding in findings if "skunkworks" in finding.message}
+    assert telling
+    assert "skunkworks" not in markdown(snapshot(*telling), (), {})
 
 
 def test_a_report_has_versions_readings_and_fixes_and_no_names(machine, doctor):

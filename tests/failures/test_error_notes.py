@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from accel_widget.doctor import errors
 from accel_widget.doctor.errors import FailedAllocation
 from accel_widget.failures import device_notes, launcher_command, out_of_memory
+from accel_widget.failures.launcher_command import ShellCommand
 from accel_widget.failures.note import Note, Surroundings
 from accel_widget.model import Holder, Memory, Snapshot
 from accel_widget.state import StartedRuntime
@@ -160,8 +161,9 @@ def test_any_text_is_read_without_an_error(parts):
 @pytest.mark.parametrize(
     ("cell", "command"),
     [
-        ("!ls\n!torchrun \\\n  a.py", "torchrun    a.py"),
-        ("%%time\nfor n in (1, 2):\n    !torchrun a.py", "torchrun a.py"),
+        ("!ls\n!torchrun \\\n  a.py", ShellCommand("torchrun    a.py", is_conditional=False)),
+        ("%%time\nfor n in (1, 2):\n    !torchrun a.py", ShellCommand("torchrun a.py", is_conditional=False)),
+        ("if wanted:\n    !torchrun a.py", ShellCommand("torchrun a.py", is_conditional=True)),
         ("!torchrun a.py\n!false", None),
         ("!false\nif never:\n    !torchrun a.py", None),
         ("# !torchrun a.py\nprint('!torchrun')", None),

@@ -11,6 +11,7 @@ from accel_widget.doctor.report import markdown
 from accel_widget.failures import kernel_findings
 from accel_widget.failures.past_cells import Cell, Failure, PastCells
 from accel_widget.model import Memory, Snapshot
+from accel_widget.text.outside import outside
 
 from rig import GIB, MIB, installs
 from rig.frameworks import cuda_torch
@@ -212,15 +213,15 @@ def test_imports_and_workers_are_named(machine, kernel, doctor):
 def test_a_finding_quotes_the_sentences_that_tell_and_nothing_private(said, quote):
     past = PastCells()
     past.are_watched = True
-    cell = Cell("cell [3] fit_salaries()", "cell [3]", "fit_salaries()")
+    cell = Cell(f"cell [3] {outside('fit_salaries()')}", "fit_salaries()")
     past.last_error = Failure(cell, f"RuntimeError: {said}")
     nothing = Snapshot("zeus", 0.0, False, Memory(), (), ())
     machine = SimpleNamespace(snapshot=nothing, probes=SimpleNamespace(late=()))
     (finding,) = kernel_findings.findings(past, machine)
     rest = f'"RuntimeError: {quote}". It ran out of device memory.'
-    assert finding.message.startswith(f"The last device error was in {cell.title}: {rest}")
-    public, phrases = kernel_findings.for_a_report(replace(nothing, findings=(finding,)), past)
-    assert f"The last device error was in cell [3]: {rest}" in markdown(public, (), {}, *phrases)
+    assert finding.message.startswith(f"The last device error was in cell [3] fit_salaries(): {rest}")
+    report = markdown(replace(nothing, findings=(finding,)), (), {})
+    assert f"The last device error was in cell [3] …(): {rest}" in report
 
 
 CUDNN = "_C._cudnn = types.SimpleNamespace(getCompileVersion=lambda: (9, 10), getRuntimeVersion=lambda: {})"

@@ -19,7 +19,7 @@ ELASTIC = "Root Cause (first observed failure):\n[0]:\n  host      : box\n  rank
 
 
 def failure(error):
-    return failure_of(error, Cell("cell [1] f()", "cell [1]", "f()"))
+    return failure_of(error, Cell("cell [1] f()", "f()"))
 
 
 @pytest.mark.parametrize(

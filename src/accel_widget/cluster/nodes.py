@@ -240,7 +240,11 @@ def _about(old_id: str, findings: Sequence[Finding], new_id: str) -> list[Findin
     def reworded(message: str) -> str:
         return re.sub(rf"{re.escape(old_id)}(?!\.?\d)", lambda _: new_id, message)
 
-    return [replace(f, device=new_id, message=reworded(f.message)) for f in findings if f.device == old_id]
+    return [
+        replace(f, device=new_id, marked_message=reworded(f.marked_message))
+        for f in findings
+        if f.device == old_id
+    ]
 
 
 class _UniqueIds:

@@ -9,7 +9,7 @@ from collections import Counter
 from accel_widget.doctor.examine import reservations, uses_of
 from accel_widget.doctor.installed import versions
 from accel_widget.doctor.report import markdown
-from accel_widget.failures.kernel_findings import diagnose, for_a_report
+from accel_widget.failures.kernel_findings import diagnose
 from accel_widget.failures.past_cells import past_cells
 from accel_widget.model import Finding, Snapshot
 from accel_widget.session.kernel import session
@@ -27,8 +27,7 @@ def doctor(*, json: bool = False, report: bool = False) -> int:
     if json:
         print(snapshot_as_json(snapshot))
     elif report:
-        public, phrases = for_a_report(snapshot, past_cells())
-        print(markdown(public, machine.probes.reports, os.environ, *phrases))
+        print(markdown(snapshot, machine.probes.reports, os.environ, *past_cells().public_phrases()))
     else:
         print(_as_text(snapshot))
     return int(any(finding.severity == "error" for finding in snapshot.findings))

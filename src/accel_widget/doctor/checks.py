@@ -15,7 +15,7 @@ from accel_widget.state import VendorState
 from accel_widget.system import packages
 from accel_widget.text.advice import Advice, accel, pip, then_restart
 from accel_widget.text.host import the_kernel
-from accel_widget.text.outside import printable
+from accel_widget.text.outside import outside
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
 
@@ -88,7 +88,7 @@ def failure(error: Exception) -> Finding:
     return Finding(
         "doctor.check-failed",
         "warning",
-        printable(f"One check could not be made ({type(error).__name__}: {error})."),
+        f"One check could not be made ({type(error).__name__}: {outside(error)}).",
         Advice(
             "The other findings stand. If it happens again, send us what this prints:",
             accel("doctor", report=True),
@@ -105,11 +105,14 @@ def start_obstacles(reports: Sequence[DriverReport], environ: Mapping[str, str])
         yield from VENDORS[report.vendor].software.check_start(report, environ)
 
 
-def with_start_cause(finding: Finding, reports: Sequence[DriverReport]) -> Finding:
-    """A failed import is quoted in its finding, and a vendor may know those words."""
-    for report in reports if finding.code == "framework.import-fails" else ():
-        if cause := VENDORS[report.vendor].software.why_no_start(finding.message, report):
-            return replace(finding, message=f"{finding.message} {cause.message}", advice=cause.advice)
+def with_start_cause(finding: Finding, said: str, reports: Sequence[DriverReport]) -> Finding:
+    """`said` is the error of a failed import, and a vendor may know those words."""
+    if finding.code != "framework.import-fails":
+        return finding
+    for report in reports:
+        if cause := VENDORS[report.vendor].software.why_no_start(said, report):
+            message = f"{finding.marked_message} {cause.marked_message}"
+            return replace(finding, marked_message=message, advice=cause.advice)
     return finding
 
 
@@ -139,11 +142,12 @@ def shadowed(name: str) -> Iterator[Finding]:
             yield Finding(
                 "package.shadowed",
                 "info",
-                f"An import of {name} loads '{place}', and the package of that name is not installed.",
+                f"An import of {name} loads '{outside(place)}', and the package of that name is not "
+                "installed.",
                 then_restart(f"If you want the package, {first}install it", pip("install", name)),
             )
     elif other := packages.shadow(name):
-        message = f"An import of {name} loads '{other}', and not the installed package."
+        message = f"An import of {name} loads '{outside(other)}', and not the installed package."
         yield Finding(
             "package.shadowed",
             "warning" if owner else "error",

@@ -13,6 +13,7 @@ from accel_widget.state import VendorState
 from accel_widget.system import container, packages
 from accel_widget.text.advice import Advice, unset_variable
 from accel_widget.text.host import the_kernel, this_kernel
+from accel_widget.text.outside import quoted
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.wording import GIB, MIB, size
@@ -29,9 +30,8 @@ def rank(reports: Sequence[DriverReport], environ: Mapping[str, str]) -> Iterato
         number = local_rank(environ)
     except ValueError:
         log.swallowed()
-        message = (
-            f"LOCAL_RANK={environ['LOCAL_RANK']!r} is not a number, which launchers and trainers reject."
-        )
+        value = quoted(environ["LOCAL_RANK"])
+        message = f"LOCAL_RANK={value} is not a number, which launchers and trainers reject."
         fix = Advice("Correct it where it is set. Outside a launcher, remove it:", _UNSET_RANK)
         yield Finding("rank.invalid", "warning", message, fix)
         return

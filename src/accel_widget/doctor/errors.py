@@ -68,10 +68,7 @@ def _message_of(error: BaseException) -> str:
 @functools.cache
 def table() -> list[tuple[KnownError, str | None]]:
     """Each error with its vendor. One that names a device comes first, and one of the host last."""
-    from accel_widget.frameworks import (
-        torch,
-        vllm,  # Not until a cell has failed.
-    )
+    from accel_widget.frameworks import torch, vllm  # Not until a cell has failed.
 
     rows = [(e, name) for name, v in VENDORS.items() for e in (*v.software.errors, *v.software.start_errors)]
     shared = [error for framework in all_frameworks().values() for error in framework.errors]

@@ -90,8 +90,8 @@ def examine(
         examined.update(_plugins(installed, torch, environ, progress))
         for name, one in examined.items():
             for finding in one.findings:
-                explained = _sparing_the_driver(checks.with_start_cause(finding, reports), one, examined)
-                yield _weighed(explained, name, examined, reports)
+                explained = checks.with_start_cause(finding, one.attempt.said, reports)
+                yield _weighed(_sparing_the_driver(explained, one, examined), name, examined, reports)
 
     found = [
         *of_kernel,
@@ -106,7 +106,7 @@ def examine(
     # A compatibility package can let a newer toolkit run on an older driver.
     disproved = {f"{name}.driver-too-old" for name, one in examined.items() if one.attempt.found}
     findings = checks.worst_first(f for f in found if f.code not in disproved)
-    uses = tuple(_qualified(name, one.use, findings) for name, one in examined.items())
+    uses = tuple(_qualified(name, one, findings) for name, one in examined.items())
     values = {field.name: getattr(machine.snapshot, field.name) for field in fields(machine.snapshot)}
     return Diagnosis(**{**values, "findings": findings}, frameworks=uses)
 
@@ -160,7 +160,7 @@ def _plugins(
             one = Examined(replace(one.use, detail=detail))
             if attempt.fault:
                 use = replace(one.use, state="faulty", detail="cannot be imported: see the findings")
-                one = Examined(use, [imports.failed_import(plugin.module, attempt, plugin.repair)])
+                one = Examined(use, [imports.failed_import(plugin.module, attempt, plugin.repair)], attempt)
         yield package.name, one
 
 
@@ -190,16 +190,16 @@ def _weighed(
     return finding
 
 
-def _qualified(name: str, use: FrameworkUse, findings: Sequence[Finding]) -> FrameworkUse:
+def _qualified(name: str, one: Examined, findings: Sequence[Finding]) -> FrameworkUse:
     """To find a device is not yet to work on it."""
-    use = replace(use, version=printable(use.version))
+    use = replace(one.use, version=printable(one.use.version))
     own = [f for f in findings if f.code.startswith(f"{name}.") and f.severity != "info"]
     # Those are the faults of other packages, without which torch still works.
     own = [f for f in own if not f.code.startswith(("torch.plugin-", "torch.companion-"))]
     if name == "torch":
         own += [finding for finding in findings if finding.code == "kernel.restart-needed"]
-    if own and use.state == "accelerator":
-        detail = f"{use.detail.replace('can use', 'finds')}, but has a fault: see the findings"
+    if own and one.asked_for and use.state == "accelerator":
+        detail = f"finds the {VENDORS[one.asked_for].noun}, but has a fault: see the findings"
         return replace(use, state="faulty", detail=detail)
     return use
 

@@ -24,6 +24,7 @@ from accel_widget.probe.launch import import_paths
 from accel_widget.system import packages
 from accel_widget.text.advice import Message, as_advice, then_restart
 from accel_widget.text.host import the_kernel
+from accel_widget.text.outside import outside
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
 
@@ -172,7 +173,7 @@ def explain_failure(
             f"Install the versions of those libraries that {check.title} is built for, then restart "
             f"{the_kernel()}."
         )
-    return Finding(general.code, general.severity, general.message, fix or general.advice)
+    return Finding(general.code, general.severity, general.marked_message, fix or general.advice)
 
 
 def _among_libraries(
@@ -185,7 +186,11 @@ def _among_libraries(
 ) -> Finding | None:
     wheels = cuda_libraries.wheels()
     if damage := cuda_libraries.overwritten(title, cuda, wheels, said):
-        return replace(damage, severity=general.severity, message=f"{general.message} {damage.message}")
+        return replace(
+            damage,
+            severity=general.severity,
+            marked_message=f"{general.marked_message} {damage.marked_message}",
+        )
 
     def works_with(folders: list[str]) -> bool:
         return not again({**environ, cuda_libraries.LIBRARY_PATH: ":".join(folders)}).has_failed
@@ -202,14 +207,20 @@ def _among_libraries(
     fix = cuda_libraries.path_fix(mended)
     tried = "It worked when tried with the path below."
     if others:
-        cause = (
-            f"{cuda_libraries.LIBRARY_PATH} has other copies of its CUDA libraries, in {', '.join(others)}."
+        folders = outside(", ".join(others))
+        cause = f"{cuda_libraries.LIBRARY_PATH} has other copies of its CUDA libraries, in {folders}."
+        return Finding(
+            "cuda.library-shadowed", general.severity, f"{general.marked_message} {cause} {tried}", fix
         )
-        return Finding("cuda.library-shadowed", general.severity, f"{general.message} {cause} {tried}", fix)
     cause = "Its CUDA libraries are installed, but not where it looks."
-    return Finding("cuda.library-not-found", general.severity, f"{general.message} {cause} {tried}", fix)
+    return Finding(
+        "cuda.library-not-found", general.severity, f"{general.marked_message} {cause} {tried}", fix
+    )
 
 
 def _quoting(start: str, attempt: Attempt) -> str:
     words = throwaway.shortened(attempt.said).rstrip(".")
-    return f"{start}: {words}{'' if words.endswith(('?', '…')) else '.'}" if words else f"{start}."
+    if not words:
+        return f"{start}."
+    ending = "" if words.endswith(("?", "…")) else "."
+    return f"{start}: {outside(words)}{ending}"

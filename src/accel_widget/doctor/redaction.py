@@ -1,7 +1,7 @@
 """Keeps of a text from outside only what cannot be secret or name anyone. All else becomes an ellipsis.
 
-What is kept is our own wording, the errors that we know, and a few shapes such as a version's. Our wording is
-what stands in our source, so nobody who writes a finding has to mark what came from outside.
+What is kept is the errors that we know, and a few shapes such as a version's. In our own sentences, text from
+outside has the marks of text/outside.py.
 """
 
 from __future__ import annotations
@@ -10,20 +10,14 @@ import errno
 import functools
 import os
 import re
-from collections.abc import Callable, Collection, Iterator
-from importlib.machinery import SourceFileLoader
-from pathlib import Path
-from types import CodeType
+from collections.abc import Collection, Iterator
 
-from accel_widget import log
 from accel_widget.doctor import errors
 from accel_widget.masking import LEFT_OUT
-from accel_widget.text.host import the_kernel
+from accel_widget.text.outside import rewritten, unmarked
 from accel_widget.vendors import VENDORS
 
 Span = tuple[int, int]
-# Finds the parts of a text that did not come from outside. It also gets the phrases known to be public.
-Finder = Callable[[str, Collection[str]], Collection[Span]]
 
 _LONGEST_TEXT, _LONGEST_QUOTE = 2000, 300
 
@@ -75,35 +69,50 @@ _IN_A_PACKAGE = re.compile(
 _JOINERS = "_-.:=+<>%…"
 # What is kept or left out as a whole. A version's suffix, and each folder of a list, stand for themselves.
 _WORD = re.compile(r"""\d+\.\d+\.\w+(?=[+-])|\w+=(?=/)|(?:(?!:/[^/])[^\s'"`,;()\[\]])+""")
-_PACKAGE = Path(__file__).parents[1]
-# What the system and its loader say, besides the texts of errno.
-_OF_THE_SYSTEM = (
+# A path, an address, or what a builder has added to a version. None of these is trusted, marked or not.
+_RISKY_WORD = re.compile(r"""[^\s'"`,;()\[\]]*(?:[/\\@]|\d\+)[^\s'"`,;()\[\]]*""")
+# What errors commonly say, besides the texts of errno.
+_COMMON_PHRASES = (
     "cannot open shared object file",
     "undefined symbol",
     "file too short",
     "cannot import name",
     "has no attribute",
     "No module named",
+    "cannot load",
+    "cannot find",
+    "failed with error",
+    *map(os.strerror, errno.errorcode),
 )
-_PHRASE_OR_VARIABLE = r" |^[A-Z]+_[A-Z_]+$"
-# A finding quotes after a colon, in brackets or in quotation marks.
-_CLAUSE = re.compile(r"""(?:[^'"():]|:(?=\S)|(?<=\w)'(?=\w))+""")
 
 
-def quote(text: str, phrases: Collection[str] = ()) -> str:
-    """The start of an error's text. `phrases` are further words that are known to be public."""
-    kept = redact(text, in_quote, phrases)
+def public(sentence: str, published: Collection[str] = ()) -> str:
+    """One of our own sentences or commands. `published` are further words that are known to be public."""
+
+    def redacted(text: str) -> str:
+        return redact(text, published)
+
+    def ours(words: str) -> str:
+        return _RISKY_WORD.sub(lambda word: redacted(word[0]), words)
+
+    return rewritten(sentence, ours, redacted)
+
+
+def quote(text: str, published: Collection[str] = ()) -> str:
+    """The start of an error's text."""
+    kept = redact(unmarked(text), published)
     if len(kept) <= _LONGEST_QUOTE:
         return kept
     return f"{kept[:_LONGEST_QUOTE].rpartition(' ')[0]} {LEFT_OUT}"
 
 
-def redact(text: str, find_ours: Finder, published: Collection[str]) -> str:
+def redact(text: str, published: Collection[str]) -> str:
+    """A text that is wholly from outside."""
     if len(text) > _LONGEST_TEXT:
         text = f"{text[:_LONGEST_TEXT].rpartition(' ')[0]} {LEFT_OUT}"
-    ours = find_ours(text, published)
-    spans = [*ours, *(match.span() for match in _PUBLIC.finditer(text))]
-    public = {at for start, end in spans for at in range(start, end)}
+    phrases = [*_find(text, published), *_find(text, _COMMON_PHRASES), *_in_known_errors(text)]
+    spans = [*phrases, *(match.span() for match in _PUBLIC.finditer(text))]
+    kept = {at for start, end in spans for at in range(start, end)}
 
     def shown(match: re.Match[str]) -> str:
         word = match[0].rstrip(".:")
@@ -111,68 +120,32 @@ def redact(text: str, find_ours: Finder, published: Collection[str]) -> str:
         end = match.start() + len(word)
         ending = match[0][len(word) :]
         if "/" in word or "\\" in word or "@" in word:
-            if _is_within((start, end), ours) or _PUBLIC_PLACE.fullmatch(word):
+            is_in_a_phrase = any(first <= start and end <= last for first, last in phrases)
+            if is_in_a_phrase or _PUBLIC_PLACE.fullmatch(word):
                 return match[0]
             inside = _IN_A_PACKAGE.search(word)
             return LEFT_OUT + (inside[1] if inside else "") + ending
-        if all(at in public or text[at] in _JOINERS for at in range(start, end)):
+        if all(at in kept or text[at] in _JOINERS for at in range(start, end)):
             return match[0]
         return LEFT_OUT + ending
 
     return re.sub(rf"{LEFT_OUT}(?: {LEFT_OUT}(?!/))+", LEFT_OUT, _WORD.sub(shown, text))
 
 
-def in_message(text: str, published: Collection[str]) -> list[Span]:
-    """A message can quote whole sentences, so a single word is ours only in a clause that is wholly ours.
-
-    `published` is what the report shows anyway, such as versions and the devices' names.
-    """
-    # Two of our words can also make up the name of a file.
-    dotted = [match.span() for match in re.finditer(r"[\w-]+\.[a-z][\w.]*", text)]
-    written = [span for span in _find(text, _literals()) if span in dotted or not _is_within(span, dotted)]
-    written = [span for span in written if re.search(r"[^\W\d]", text[slice(*span)])]
-    quotable = in_quote(text, published)
-    shapes = [match.span() for pattern in (_PUBLIC, _PUBLIC_PLACE) for match in pattern.finditer(text)]
-    covered = {at for start, end in (*quotable, *written, *shapes) for at in range(start, end)}
-    clauses = [
-        clause.span()
-        for clause in _CLAUSE.finditer(text)
-        if len(clause[0].split()) > 1
-        and all(at in covered or not text[at].isalpha() for at in range(*clause.span()))
-    ]
-    return [*quotable, *(span for span in written if _is_within(span, clauses))]
-
-
-def in_quote(text: str, published: Collection[str]) -> list[Span]:
-    """A single word could be a password, so it takes two that also follow each other in our source."""
-    phrases = [
-        span for span in _find(text, _literals()) if re.search(_PHRASE_OR_VARIABLE, text[slice(*span)])
-    ]
-    pairs = [pair for pair in _pairs(text) if text[slice(*pair)] in _own_pairs()]
-    return [*_find(text, published), *phrases, *pairs, *_in_known_errors(text)]
-
-
-def in_fix(text: str, published: Collection[str]) -> list[Span]:
-    """A fix quotes no error, and its commands are put together from single words."""
-    return [*in_quote(text, published), *_find(text, _literals())]
-
-
-def in_value(text: str, published: Collection[str]) -> list[Span]:
-    return list(_find(text, published))
-
-
 def _in_known_errors(text: str) -> Iterator[Span]:
     """The words by which an error is recognised, and not those that a wildcard passes over."""
     for row, _ in errors.recognised(text):
-        own = set(re.findall(r"[A-Za-z]+", re.sub(r"\\[a-zA-Z]", " ", row.pattern)))
+        own = set(re.findall(r"[A-Za-z]+", _without_escapes(row.pattern)))
         for match in re.finditer(row.pattern, text):
             for word in re.compile(r"[A-Za-z]+").finditer(text, *match.span()):
                 if word[0] in own:
                     yield word.span()
+    # A single word could be a password, so elsewhere it takes two that follow each other in a known error.
+    yield from (pair for pair in _pairs(text) if text[slice(*pair)] in _known_pairs())
 
 
-def _is_within(span: Span, spans: Collection[Span]) -> bool:
-    return any(start <= span[0] and span[1] <= end for start, end in spans)
+def _without_escapes(pattern: str) -> str:
+    return re.sub(r"\\[a-zA-Z]", " ", pattern)
 
 
 def _find(text: str, phrases: Collection[str]) -> Iterator[Span]:
@@ -192,29 +165,6 @@ def _pairs(text: str) -> Iterator[Span]:
 
 
 @functools.cache
-def _own_pairs() -> frozenset[str]:
-    return frozenset(text[start:end] for text in _literals() for start, end in _pairs(text))
-
-
-@functools.cache
-def _literals() -> frozenset[str]:
-    """From the files, since a probe's modules are never imported here."""
-    texts = {*_OF_THE_SYSTEM, *_across_blanks(), *map(os.strerror, errno.errorcode)}
-    for file in _PACKAGE.rglob("*.py"):
-        if not file.name.startswith(("demo", "simulation")):  # They make up users and notebooks.
-            with log.suppress(OSError, ImportError, SyntaxError):
-                texts.update(_strings(SourceFileLoader(file.stem, str(file)).get_code(file.stem)))
-    return frozenset(part.strip() for text in texts for part in re.split(r"\n|\{[^{}]*\}", text))
-
-
-def _across_blanks() -> list[str]:
-    """Phrases of ours that the source has only in parts."""
-    return [f"{verb} {the_kernel()}" for verb in ("Restart", "restart")]
-
-
-def _strings(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, (CodeType, tuple, frozenset)):
-        for item in value.co_consts if isinstance(value, CodeType) else value:
-            yield from _strings(item)
+def _known_pairs() -> frozenset[str]:
+    patterns = [_without_escapes(row.pattern) for row, _ in errors.table()]
+    return frozenset(pattern[start:end] for pattern in patterns for start, end in _pairs(pattern))

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import platform
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from accel_widget.doctor import examine, redaction
 from accel_widget.doctor.installed import versions
 from accel_widget.frameworks import all_frameworks, torch_tpu, torch_xla
-from accel_widget.model import Device, Snapshot
+from accel_widget.model import Device, Finding, Snapshot
 from accel_widget.system import container, packages
+from accel_widget.text.advice import Action, Advice
 from accel_widget.text.commands import spell
-from accel_widget.text.outside import printable
+from accel_widget.text.outside import outside, printable
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.wording import size
@@ -36,20 +37,15 @@ def markdown(
     installed = _versions(reports)
     published = {*_published(snapshot, installed), *phrases}
 
-    def clean(text: str, finder: redaction.Finder = redaction.in_value) -> str:
-        return printable(redaction.redact(text, finder, published))
+    def clean(text: str) -> str:
+        return printable(redaction.redact(text, published))
 
-    findings = []
-    for finding in snapshot.findings:
-        sentence, commands = spell(finding.advice, with_paths=False)
-        fix, *commands = (clean(line, redaction.in_fix) for line in (sentence, *commands))
-        prose = _escaped(f"{clean(finding.message, redaction.in_message)} {fix}")
-        findings += [f"- **{finding.severity}** `{finding.code}`: {prose}", *_as_code(commands)]
+    findings = [line for finding in snapshot.findings for line in _finding(finding, published)]
     parts = {
         "System": operating_system(),
         "RAM": size(snapshot.host_memory.total),
         "Python": platform.python_version(),
-        **{name: clean(version, redaction.in_message) for name, version in installed.items()},
+        **{name: printable(redaction.public(version, published)) for name, version in installed.items()},
     }
     sections = {
         "Findings": findings,
@@ -60,6 +56,22 @@ def markdown(
     }
     texts = [f"#### {title}\n\n" + "\n".join(lines or ["None."]) for title, lines in sections.items()]
     return "\n\n".join(["### accel-widget doctor", *texts, _READ_IT])
+
+
+def _finding(finding: Finding, published: Collection[str]) -> list[str]:
+    actions = [_public_action(action, published) for action in finding.advice.actions]
+    sentence = redaction.public(finding.advice.sentence, published)
+    fix, commands = spell(Advice(sentence, *actions), with_paths=False)
+    message = printable(redaction.public(finding.marked_message, published))
+    prose = _escaped(f"{message} {fix}")
+    return [f"- **{finding.severity}** `{finding.code}`: {prose}", *_as_code(commands)]
+
+
+def _public_action(action: Action, published: Collection[str]) -> Action:
+    words = list(action.words)
+    if action.kind == "variable":  # Its new value is often made from the old one.
+        words[1:] = map(outside, words[1:])
+    return action._replace(words=tuple(redaction.public(word, published) for word in words))
 
 
 def _published(snapshot: Snapshot, installed: Mapping[str, str]) -> set[str]:

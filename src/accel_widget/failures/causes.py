@@ -80,7 +80,8 @@ def spoiled_context(failure: Failure, earlier: Failure | None, read_machine: Mac
     if failure.worker:
         if row := errors.spoiling(failure.text):
             headline = f"This error came from {failure.worker.title}. That process must start again."
-            return Note(headline, (), (f"{this_kernel().capitalize()} need not restart.", row.usual_cause))
+            advice = (f"{this_kernel().capitalize()} need not restart.", row.usual_cause)
+            return Note(headline, (), advice, names_the_worker=True)
         return None
     first = earlier or failure
     row = errors.spoiling(first.text)
@@ -113,7 +114,7 @@ def _about_refusal(vendor: str, text: str, read_machine: MachineReader, around: 
 
 def cause_note(text: str, read_machine: MachineReader) -> Note | None:
     finding = matching_finding(text, read_machine)
-    return Note(finding.message, advice=joined(finding.advice)) if finding else None
+    return Note(finding.marked_message, advice=joined(finding.advice)) if finding else None
 
 
 def matching_finding(text: str, read_machine: MachineReader) -> Finding | None:
@@ -181,7 +182,9 @@ def _of_the_mask(state: VendorState) -> Iterator[Finding]:
     for finding in state.current.findings:
         if finding.code == "mask.hides-all" and state.pin is not None:
             message = f"A pin of none has hidden the {state.vendor.noun} from {this_kernel()}."
-            finding = replace(finding, message=message, advice=pin_first(accel("unpin"), "shows them", state))
+            finding = replace(
+                finding, marked_message=message, advice=pin_first(accel("unpin"), "shows them", state)
+            )
         yield finding
 
 

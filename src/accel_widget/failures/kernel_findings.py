@@ -16,11 +16,12 @@ from accel_widget.failures.past_cells import Failure, PastCells, past_cells
 from accel_widget.frameworks.contract import ASK_THE_DOCTOR
 from accel_widget.frameworks.torch_build import context_error, installed_companions, torch_build
 from accel_widget.masking import LEFT_OUT
-from accel_widget.model import Finding, Snapshot
+from accel_widget.model import Finding
 from accel_widget.state import MachineState
 from accel_widget.system import packages
 from accel_widget.text.advice import Advice, Message, accel, joined
 from accel_widget.text.host import the_kernel, this_kernel
+from accel_widget.text.outside import outside
 
 _UNTIL = "This finding goes once that code has run without an error."
 _NOTHING_TO_TRY = (
@@ -48,21 +49,6 @@ def findings(past: PastCells, machine: MachineState) -> Iterator[Finding]:
         yield _of_last(past.last_error, machine)
 
 
-def for_a_report(snapshot: Snapshot, past: PastCells) -> tuple[Snapshot, list[str]]:
-    """With cells named by their numbers alone, and the phrases of these findings that a report may keep."""
-
-    def without_names(finding: Finding) -> Finding:
-        message = finding.message
-        for cell in past.cells():
-            message = message.replace(cell.title, cell.public_title)
-        return replace(finding, message=message)
-
-    phrases = [cell.public_title for cell in past.cells()]
-    for failure in past.failed_imports.values():
-        phrases += [phrase for phrase in failure.phrases if " " in phrase]  # A module's name can be private.
-    return replace(snapshot, findings=tuple(map(without_names, snapshot.findings))), phrases
-
-
 def _of_the_context(past: PastCells, machine: MachineState) -> Iterator[Finding]:
     if past.spoiled_by:
         text, cause = past.spoiled_by.text, f"The error was in {past.spoiled_by.cell.title}"
@@ -77,12 +63,13 @@ def _of_the_context(past: PastCells, machine: MachineState) -> Iterator[Finding]
 
 
 def _of_import(module: str, failure: Failure, machine: MachineState) -> Finding:
-    message = f"Importing {module} failed in {failure.cell.title}: {_quoted(failure.text, *failure.phrases)}"
+    said = _quoted(failure.text, *failure.phrases)
+    message = f"Importing {outside(module)} failed in {failure.cell.title}: {said}"
     package, torch = module.partition(".")[0], torch_build()
     companion = next((each for each in installed_companions() if each.name == package), None)
     fix: Message
     if cause := causes.matching_finding(failure.text, lambda: machine):
-        message, fix = f"{message} {cause.message}", cause.advice
+        message, fix = f"{message} {cause.marked_message}", cause.advice
     elif failure.text.startswith("ModuleNotFoundError"):
         fix = "Install the module that is missing, or a release of the package that does without it."
     elif companion and torch:
@@ -95,7 +82,7 @@ def _of_import(module: str, failure: Failure, machine: MachineState) -> Finding:
 def _of_last(failure: Failure, machine: MachineState) -> Finding:
     note = _explained(failure, machine)
     message = f"The last device error was in {failure.cell.title}: {_quoted(failure.text)}"
-    if failure.worker and failure.worker.title not in note.headline:
+    if failure.worker and not note.names_the_worker:
         message += f" It came from {failure.worker.title}."
     # A fix is one paragraph.
     paragraphs = joined(*(advice for advice in note.advice if advice != ASK_THE_DOCTOR))
@@ -138,4 +125,4 @@ def _quoted(text: str, *phrases: str) -> str:
     end = next((place for place, sentence in enumerate(sentences) if is_telling(sentence)), 0) + 1
     whole = takewhile(lambda sentence: LEFT_OUT not in sentence, sentences[end:])
     quote = " ".join([*sentences[:end], *whole]).rstrip(".")
-    return f'"{quote}".'
+    return f'"{outside(quote)}".'

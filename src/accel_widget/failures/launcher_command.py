@@ -33,6 +33,7 @@ _ELSEWHERE = r"-H|--?(hosts?|hostfile|machinefile)|--(cpu|use-cpu|gpu-ids|includ
 _MENTION = re.compile("|".join(map(re.escape, _COUNTS)))
 _VARIABLE = r"\$?\{(\w+)\}|\$(\w+)"
 _LONGEST = 20_000
+_BRANCHES = (ast.If, ast.Match, ast.While, ast.ExceptHandler, ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,14 @@ class LauncherCall:
     variables: Mapping[str, str]
 
 
-def last_command(cell: str) -> str | None:
+@dataclass(frozen=True)
+class ShellCommand:
+    text: str
+    # Whether the cell can end well without having run it.
+    is_conditional: bool
+
+
+def last_command(cell: str) -> ShellCommand | None:
     """The cell's last `!` command, if it may be a launcher. IPython keeps no other's exit code."""
     if "!" not in cell or not _MENTION.search(cell):
         return None
@@ -57,8 +65,13 @@ def last_command(cell: str) -> str | None:
     if not calls:
         return None
     node, command = calls[-1]
-    # Inside a branch it may not have run, and the code would then be that of an earlier command.
-    return command if _MENTION.search(command) and (len(calls) == 1 or node in tree.body) else None
+    if not _MENTION.search(command):
+        return None
+    # Inside a branch it may not have run, and the code would then be that of the command before it.
+    if len(calls) > 1 and node not in tree.body:
+        return None
+    branches = (branch for branch in ast.walk(tree) if isinstance(branch, _BRANCHES))
+    return ShellCommand(command, is_conditional=any(node in ast.walk(branch) for branch in branches))
 
 
 def _command(node: ast.AST) -> str | None:

@@ -25,6 +25,8 @@ class Note(NamedTuple):
     facts: tuple[Message, ...] = ()
     # What to do next.
     advice: tuple[Message, ...] = ()
+    # Whether the headline says which worker the error came from.
+    names_the_worker: bool = False
 
     def paragraphs(self) -> list[Paragraph]:
         facts = [paragraph(fact, "fact") for fact in self.facts]

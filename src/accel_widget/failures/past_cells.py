@@ -14,10 +14,8 @@ from accel_widget.vendors import VENDORS
 
 
 class Cell(NamedTuple):
-    # As it stands in a sentence, such as "cell [3] trainer.train()".
+    # As it stands in a sentence, such as "cell [3] trainer.train()". The user's code in it is marked.
     title: str
-    # Without the user's names, for a public report: "cell [3]".
-    public_title: str
     # It is compared with later cells, and never shown.
     code: str
     # The front end's, which an edit keeps.
@@ -58,16 +56,17 @@ class PastCells:
         """Adds the cell, to a finding whose cause is that a runtime has started."""
         if finding.code not in ("fork.runtime-started", "mask.changed-after-start"):
             return finding
-        sentences = [finding.message]
+        sentences = [finding.marked_message]
         for vendor, cell in self.starts.items():
             when = f"in {cell.title}" if cell else "before accel_widget was loaded"
             sentences.append(f"{VENDORS[vendor].pinning.runtime_name} started {when}.")
-        return replace(finding, message=" ".join(sentences))
+        return replace(finding, marked_message=" ".join(sentences))
 
-    def cells(self) -> list[Cell]:
-        """Those that a finding can name."""
-        failures = filter(None, [self.last_error, self.spoiled_by, *self.failed_imports.values()])
-        return [*(failure.cell for failure in failures), *filter(None, self.starts.values())]
+    def public_phrases(self) -> list[str]:
+        """What a report may keep of the failed imports' errors. A single word could be a private module."""
+        return [
+            phrase for failure in self.failed_imports.values() for phrase in failure.phrases if " " in phrase
+        ]
 
 
 def past_cells() -> PastCells:

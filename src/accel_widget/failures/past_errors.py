@@ -60,7 +60,7 @@ def remember_last_shown(past: PastCells) -> None:
     """Where no cell has been watched, Python's own last error is all that there is."""
     error = getattr(sys, "last_value", None)
     if isinstance(error, Exception) and not isinstance(error, PinError):
-        cell = Cell("an earlier cell", "an earlier cell", _code_behind(error))
+        cell = Cell("an earlier cell", _code_behind(error))
         remember(past, error, failure_of(error, cell), None)
 
 

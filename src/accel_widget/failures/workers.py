@@ -12,7 +12,7 @@ from accel_widget.doctor import errors
 from accel_widget.failures.note import Note
 from accel_widget.frameworks.torch_build import context_error
 from accel_widget.state import MachineState
-from accel_widget.text.advice import Advice, accel
+from accel_widget.text.advice import Advice, Message, accel
 
 Kind = Literal["ray", "dask", "loader", "process"]
 
@@ -86,19 +86,22 @@ def naming(worker: Worker, note: Note, text: str) -> Note:
 
 def in_a_cluster(worker: Worker, text: str, machine: MachineState) -> Note:
     """This kernel's devices, pin and variables say nothing of such a worker's."""
-    start = f"This error came from {worker.title}"
-    nodes = Advice("To see the devices of each node:", accel("cluster"))
-    if errors.failed_allocation(text):
-        advice = "Use a smaller batch, or let fewer tasks share a device."
-        return Note(f"{start}, which ran out of memory.", (), (advice, nodes))
     row = errors.device_error(text)
-    if row and "mask.hides-all" in row.causes:
-        return Note(f"{start}, which sees no device.", (), (_give_it_a_device(worker, machine), nodes))
-    if errors.is_bad_ordinal(text):
-        advice = "A worker numbers the devices that it was given from 0. Use the first, or give it more."
-        return Note(f"{start}, which has no device of that number.", (), (advice, nodes))
-    usual = filter(None, (row.usual_cause, row.fix)) if row else ()
-    return Note(f"{start}. Its devices and packages can differ from this kernel's.", (), (*usual, nodes))
+    advice: list[Message]
+    if errors.failed_allocation(text):
+        ending = ", which ran out of memory."
+        advice = ["Use a smaller batch, or let fewer tasks share a device."]
+    elif row and "mask.hides-all" in row.causes:
+        ending = ", which sees no device."
+        advice = [_give_it_a_device(worker, machine)]
+    elif errors.is_bad_ordinal(text):
+        ending = ", which has no device of that number."
+        advice = ["A worker numbers the devices that it was given from 0. Use the first, or give it more."]
+    else:
+        ending = ". Its devices and packages can differ from this kernel's."
+        advice = list(filter(None, (row.usual_cause, row.fix))) if row else []
+    advice.append(Advice("To see the devices of each node:", accel("cluster")))
+    return Note(f"This error came from {worker.title}{ending}", (), tuple(advice), names_the_worker=True)
 
 
 def _give_it_a_device(worker: Worker, machine: MachineState) -> str:

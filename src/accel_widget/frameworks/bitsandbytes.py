@@ -12,6 +12,7 @@ from accel_widget.frameworks.torch_build import WRONG_BUILD
 from accel_widget.model import Finding
 from accel_widget.system import packages
 from accel_widget.text.advice import pip, then_restart
+from accel_widget.text.outside import quoted
 
 _OVERRIDE = "BNB_CUDA_VERSION"
 # Up to here it loads only the binary of torch's very CUDA. 0.50 takes any of the same major version.
@@ -36,7 +37,7 @@ def _findings(build: Build, setup: Setup) -> Iterator[Finding]:
         lack, fix = f"torch's {setup.torch.toolkit}", upgrade
     elif setup.on("CUDA") and len(cuda) == 2 and (override := setup.environ.get(_OVERRIDE)):
         if override not in binaries:
-            lack = f"{_OVERRIDE}={override!r}"
+            lack = f"{_OVERRIDE}={quoted(override)}"
             fix = then_restart(f"Remove {_OVERRIDE} where it is set")
     elif setup.on("CUDA") and len(cuda) == 2 and f"{cuda[0]}{cuda[1]}" not in binaries:
         is_exact = packages.release(build.version)[:2] <= _EXACT_UNTIL

@@ -21,6 +21,7 @@ from accel_widget.system import packages
 from accel_widget.system.packages import Package
 from accel_widget.text.advice import Action, Advice, Message, pip, terminal
 from accel_widget.text.host import the_kernel
+from accel_widget.text.outside import outside
 
 DRIVER = "libcuda.so.1"
 CAUSES = ("cuda.wheel-overwritten", "cuda.library-shadowed")
@@ -126,7 +127,7 @@ def path_fix(path: Sequence[str]) -> Message:
     """%env comes too late, since the loader reads its path when a process starts."""
     command = terminal(f"unset {LIBRARY_PATH}")
     if path:
-        command = terminal(f"export {LIBRARY_PATH}={shlex.quote(':'.join(path))}")
+        command = terminal(f"export {LIBRARY_PATH}={outside(shlex.quote(':'.join(path)))}")
     return Advice("Run this in a terminal, and start Jupyter or your program from there:", command)
 
 
@@ -136,7 +137,9 @@ def suspects(title: str, cuda: int, environ: Mapping[str, str], said: str) -> It
     if finding := overwritten(title, cuda, installed, said):
         yield finding
     if others := shadowing(cuda, installed, environ):
-        message = f"{LIBRARY_PATH} has other copies of {title}'s CUDA libraries, in {', '.join(others)}."
+        message = (
+            f"{LIBRARY_PATH} has other copies of {title}'s CUDA libraries, in {outside(', '.join(others))}."
+        )
         path = dict.fromkeys([*folders(cuda, installed), *library_path(environ)])
         yield Finding("cuda.library-shadowed", "warning", message, path_fix(list(path)))
 

@@ -19,6 +19,7 @@ from accel_widget.model import Finding, Severity
 from accel_widget.system import packages
 from accel_widget.text.advice import Advice, Message, pip, set_variable, then_restart
 from accel_widget.text.host import the_kernel
+from accel_widget.text.outside import outside, quoted
 
 # By a word in a plugin's name.
 _PLATFORMS = {"cuda": "CUDA", "rocm": "ROCM", "tpu": "TPU", "oneapi": "XPU", "intel": "XPU", "metal": "MPS"}
@@ -85,7 +86,7 @@ def _platform_variables(build: Build, setup: Setup) -> Iterator[Finding]:
         else:
             continue
         prose = f"To let JAX choose, restart {the_kernel()}, and run this before you import it:"
-        message = f"{variable}={value!r} makes JAX {effect}."
+        message = f"{variable}={quoted(value)} makes JAX {effect}."
         yield Finding("jax.platforms", severity, message, Advice(prose, set_variable(variable, "")))
 
 
@@ -104,7 +105,7 @@ def _find_device(jax: Any, hardware: Hardware) -> bool | None:
             importlib.import_module(f"jax_plugins.{plugin}").initialize()
         except Exception as error:
             log.swallowed()
-            faults.append(_quoted(error))
+            faults.append(_described(error))
     if plugins and name not in registered:
         faults += [record.getMessage() for record in logged.buffer]
         raise NoDeviceError(
@@ -119,7 +120,7 @@ def _find_device(jax: Any, hardware: Hardware) -> bool | None:
     return bool(versions.cuda_device_count())
 
 
-def _quoted(error: Exception) -> str:
+def _described(error: Exception) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())}"
 
 
@@ -139,7 +140,9 @@ def _failed_start(build: Build, setup: Setup) -> Iterator[Finding]:
                 get_version()
     except Exception as error:
         log.swallowed()
-        message = f"JAX's CUDA plugin cannot load a library, and fails with {_quoted(error)[:300]}"
+        message = (
+            f"JAX's CUDA plugin cannot load a library, and fails with {outside(_described(error)[:300])}"
+        )
         yield Finding("jax.plugin-fails", "error", message, ASK_THE_DOCTOR)
 
 

@@ -25,6 +25,7 @@ from accel_widget.system import packages
 from accel_widget.system.packages import dotted, release
 from accel_widget.text.advice import Action, Advice, Message, pip, set_variable, then_restart
 from accel_widget.text.host import the_kernel
+from accel_widget.text.outside import quoted
 
 DISTRIBUTION, MODULE, TYPE, PLATFORM = "torch-tpu", "torch_tpu", "tpu", "TPU"
 AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
@@ -135,7 +136,9 @@ def check(torch: TorchBuild | None, environ: Mapping[str, str]) -> Iterator[Find
 
 def switched_off(environ: Mapping[str, str]) -> Iterator[Finding]:
     if (value := environ.get(AUTOLOAD, "1")) != "1" and installed():
-        message = f"{AUTOLOAD}={value!r} keeps TorchTPU from adding the device 'tpu', even if it is imported."
+        message = (
+            f"{AUTOLOAD}={quoted(value)} keeps TorchTPU from adding the device 'tpu', even if it is imported."
+        )
         fix = Advice(
             f"Restart {the_kernel()}, and run this before torch is imported:", set_variable(AUTOLOAD, "1")
         )

@@ -28,6 +28,7 @@ from accel_widget.model import Finding
 from accel_widget.system import descriptors, packages
 from accel_widget.text.advice import Advice, Message, pip, set_variable, then_restart
 from accel_widget.text.host import this_kernel
+from accel_widget.text.outside import outside, quoted
 
 if TYPE_CHECKING:
     from importlib.metadata import Distribution
@@ -184,20 +185,20 @@ def _rejected(value: str | None, installed: XlaBuild) -> Finding:
     if value == "GPU" and right:
         message = f"{DEVICE}=GPU is the old spelling of CUDA, which {name} rejects."
         return Finding("xla.old-gpu-spelling", "error", message, _set(DEVICE, "CUDA"))
-    message = f"{name} rejects {DEVICE}={value!r}."
+    message = f"{name} rejects {DEVICE}={quoted(value)}."
     fix: Message = f"Set {DEVICE} to one of {', '.join(accepted)}, {_RESTART}."
     if value is None:
         message = f"{name} has no device: {DEVICE} is unset, and PJRT_SELECT_DEFAULT_DEVICE=0."
     elif right:
         fix = _set(DEVICE, right)
     elif tidy in ("GPU", *_GPU_TYPES):
-        message = f"{name} has no backend for {DEVICE}={value!r}."
+        message = f"{name} has no backend for {DEVICE}={quoted(value)}."
         fix = _set(DEVICE, "CPU").after("Use the GPU through torch's own 'cuda' device.")
     return Finding("xla.device-rejected", "error", message, fix)
 
 
 def _no_cuda(value: str | None, installed: XlaBuild) -> Finding:
-    asks = f"{DEVICE}={value} needs it" if value else "it will choose CUDA here"
+    asks = f"{DEVICE}={outside(value)} needs it" if value else "it will choose CUDA here"
     spelling = ", as PJRT_DEVICE=CUDA" if value == "GPU" and installed.release > (2, 1) else ""
     return Finding(
         "xla.no-cuda-build",
@@ -230,7 +231,9 @@ def _doubts(
         yield Finding("xla.no-libtpu", "warning", message, fix)
     # It is read with atoi, so 2x is 2.
     if device_type == "CPU" and not re.match(r"\s*\+?0*[1-9]", environ.get(CPU_COUNT, "1"), re.ASCII):
-        message = f"{CPU_COUNT}={environ[CPU_COUNT]!r} leaves {name} no device, which crashes the kernel."
+        message = (
+            f"{CPU_COUNT}={quoted(environ[CPU_COUNT])} leaves {name} no device, which crashes the kernel."
+        )
         yield Finding("xla.cpu-count", "error", message, _set(CPU_COUNT, "1"))
     if GPU_COUNT not in environ or release >= (2, 9):
         return
@@ -243,7 +246,7 @@ def _doubts(
         yield Finding(
             "xla.gpu-count",
             "info" if count is not None and 0 < count < seen else "warning",
-            f"{GPU_COUNT}={environ[GPU_COUNT]!r} is how many GPUs {name} spawns processes for, "
+            f"{GPU_COUNT}={quoted(environ[GPU_COUNT])} is how many GPUs {name} spawns processes for, "
             f"but the number visible is {seen}.",
             Advice("Set it to that number:", set_variable(GPU_COUNT, seen)),
         )

@@ -19,6 +19,7 @@ from accel_widget.session.hooks import hooks_of, is_inside_cell
 from accel_widget.session.kernel import session
 from accel_widget.state import MachineState
 from accel_widget.text.html import note_as_html
+from accel_widget.text.outside import outside
 from accel_widget.usage.cell_name import cell_name, cell_title
 
 _EXIT_CODE = "_exit_code"
@@ -26,10 +27,6 @@ _EXIT_CODE = "_exit_code"
 _LONGEST_WAIT = 1.0
 _LATE = "The driver was slow to answer, so any figures from it are old or missing."
 _NOT_READ = Note("This is a device error, and the machine could not be read.", (), (ASK_THE_DOCTOR,))
-
-
-class _Earlier(int):
-    """An exit code from before this cell. A new one can have the same value, but not this class."""
 
 
 class _ReadOnce:
@@ -50,9 +47,10 @@ def _last_shown() -> object:
 def _cell_of(result: Any) -> Cell:
     info = result.info
     count = result.execution_count if info.store_history else None
-    title = f"cell {cell_title(count, cell_name(info.raw_cell))}".rstrip()
-    public_title = "a cell" if count is None else f"cell [{count}]"
-    return Cell(title, public_title, info.raw_cell, getattr(info, "cell_id", None))
+    number = "" if count is None else f" [{count}]"
+    code = cell_title(None, cell_name(info.raw_cell))
+    title = f"cell{number} {outside(code)}" if code else f"cell{number}"
+    return Cell(title, info.raw_cell, getattr(info, "cell_id", None))
 
 
 def _ever_allocated(pool: Pool) -> int:
@@ -106,7 +104,8 @@ class ErrorNotes:
         self._hooks = hooks_of(session())
         self._attached = False
         self._watcher = _CellWatcher()
-        self._command: str | None = None
+        self._command: launcher_command.ShellCommand | None = None
+        self._earlier_code: object = None
         # Errors are known by id, since a reference would keep their frames alive.
         self._explained: int | None = None
         self._last_shown = id(_last_shown())
@@ -124,7 +123,6 @@ class ErrorNotes:
             self._hooks.before_cell.remove(self._before_cell)
             self._hooks.after_cell.remove(self._after_cell)
             self._attached = False
-            self._new_exit_code()
 
     def _before_cell(self, info: Any = None) -> None:
         self._command = self._explained = None
@@ -132,15 +130,13 @@ class ErrorNotes:
         with log.suppress(Exception):  # A fault of ours must not show under the user's cell.
             if session().settings.explain_errors:
                 self._command = launcher_command.last_command(info.raw_cell)
-            namespace = self._shell.user_ns
-            if self._command and type(namespace.get(_EXIT_CODE)) is int:
-                namespace[_EXIT_CODE] = _Earlier(namespace[_EXIT_CODE])
+            self._earlier_code = self._shell.user_ns.get(_EXIT_CODE)
             past_errors.remember_waiting_errors(past_cells())
 
     def _after_cell(self, result: Any = None) -> None:
         with log.suppress(Exception):
             command, self._command = self._command, None
-            code = self._new_exit_code()
+            code = command and self._exit_code_of(command)
             if os.getpid() != self._pid or result is None:
                 return
             error = result.error_in_exec
@@ -149,14 +145,14 @@ class ErrorNotes:
             read_machine = _ReadOnce()
             if not is_inside_cell():  # A cell within a cell passes its error up.
                 self._watcher.end_cell(
-                    result, has_failed=error is not None or not result.success or bool(code and command)
+                    result, has_failed=error is not None or not result.success or bool(code)
                 )
             if isinstance(error, Exception) and not isinstance(error, PinError):  # That says all there is.
                 self._after_error(error, result, read_machine)
             elif error is None and command and code:
                 from accel_widget.failures.choice import about_command
 
-                self._say(about_command(command, code, read_machine, self._surroundings()), read_machine)
+                self._say(about_command(command.text, code, read_machine, self._surroundings()), read_machine)
 
     def _after_error(self, error: Exception, result: Any, read_machine: _ReadOnce) -> None:
         try:
@@ -198,9 +194,10 @@ class ErrorNotes:
     def _surroundings(self) -> Surroundings:
         return Surroundings(self._shell, session().recorder, session().others)
 
-    def _new_exit_code(self) -> int | None:
-        namespace = self._shell.user_ns
-        code = namespace.get(_EXIT_CODE)
-        if type(code) is _Earlier:
-            namespace[_EXIT_CODE] = int(code)
-        return code if type(code) is int else None
+    def _exit_code_of(self, command: launcher_command.ShellCommand) -> int | None:
+        code = self._shell.user_ns.get(_EXIT_CODE)
+        if type(code) is not int:
+            return None
+        if command.is_conditional and code == self._earlier_code:  # It may be an earlier cell's.
+            return None
+        return code

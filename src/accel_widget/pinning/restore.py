@@ -13,6 +13,7 @@ from accel_widget.pinning.record import SavedPin
 from accel_widget.state import VendorState
 from accel_widget.text.advice import Advice, accel, as_advice, joined
 from accel_widget.text.host import this_kernel
+from accel_widget.text.outside import quoted
 from accel_widget.text.reply import Reply
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.wording import listed
@@ -103,7 +104,9 @@ def _choose(saved: SavedPin, state: VendorState | None) -> Choice:
         raise _AwayError("This machine no longer has such a device.")
     if state.layout != saved.layout:
         names = sorted({*state.layout, *saved.layout})
-        then = " and ".join(f"{n}={saved.layout[n]!r}" if n in saved.layout else f"{n} unset" for n in names)
+        then = " and ".join(
+            f"{n}={quoted(saved.layout[n])}" if n in saved.layout else f"{n} unset" for n in names
+        )
         raise PinError(f"It was made with {then}, which must be so before the extension loads.")
     if saved.devices and not state.devices:
         raise _AwayError(*no_device_error([state.report]).messages)

@@ -10,7 +10,7 @@ from accel_widget.model import Device, Finding, Memory, State
 from accel_widget.system import installation
 from accel_widget.text.advice import Advice, Message, setting
 from accel_widget.text.host import the_kernel, this_kernel
-from accel_widget.text.outside import printable
+from accel_widget.text.outside import outside
 from accel_widget.vendors import Vendor
 from accel_widget.vendors.readings import DeviceReading, DriverReport
 
@@ -41,14 +41,14 @@ def crash(status: int | None) -> Cause:
 
 def no_start(error: OSError) -> Cause:
     fix = f"It is tried again by itself. If {this_kernel()} has run out of files or processes, release some."
-    return Cause("probe-failed", f"could not start ({error})", fix, is_ours=True)
+    return Cause("probe-failed", f"could not start ({outside(error)})", fix, is_ours=True)
 
 
 def own_failure(reason: str) -> Cause:
     if installation.has_changed():
         return UPGRADED
     fix = f"Restart {the_kernel()}. If that does not help, reinstall accel-widget with its dependencies."
-    return Cause("probe-failed", f"failed ({printable(reason)})", fix, is_ours=True)
+    return Cause("probe-failed", f"failed ({outside(reason)})", fix, is_ours=True)
 
 
 UPGRADED = Cause(

@@ -25,6 +25,7 @@ from accel_widget.probe.wire import COMMANDS_FIRST, CREDIT, GREETING, MORE, enco
 from accel_widget.system import recent
 from accel_widget.system.footprint import Children, resident
 from accel_widget.system.host import CpuLoad, host_memory
+from accel_widget.text.outside import outside
 from accel_widget.vendors import VENDORS, Vendor
 from accel_widget.vendors.readings import DriverReport, NoBindingsError
 
@@ -200,7 +201,7 @@ def _failure(vendor: Vendor, error: Exception) -> Finding:
     return Finding(
         f"{vendor.name}.probe-failed",
         "error",
-        f"Reading the {vendor.title} devices failed: {type(error).__name__}: {error}",
+        f"Reading the {vendor.title} devices failed: {type(error).__name__}: {outside(error)}",
         "Reinstall accel-widget with its dependencies. If that does not help, report this message.",
     )
 

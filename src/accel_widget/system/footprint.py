@@ -156,12 +156,8 @@ def _read(pid: int) -> _Process | None:
         # gVisor gives neither the parts of a size nor the flag of a fork.
         is_fork = processes.arguments(pid) == processes.arguments(stat.parent)
         return _Process(stat.parent, is_fork, sizes["VmRSS"], shared_memory=0, faults=0)
-    return _Process(stat.parent, stat.is_fork, sizes["RssAnon"], sizes["RssShmem"], _minor_faults(pid))
-
-
-def _minor_faults(pid: int) -> int:
-    fields = (system.text(f"/proc/{pid}/stat") or "").rpartition(")")[2].split()
-    return int(fields[7]) if fields else 0
+    faults = processes.minor_faults(pid)
+    return _Process(stat.parent, stat.is_fork, sizes["RssAnon"], sizes["RssShmem"], faults)
 
 
 def _sizes(file: str) -> dict[str, int]:

@@ -65,6 +65,12 @@ def cpu_ticks(pid: int) -> int:
     return sum(map(int, _stat_fields(pid)[1][11:15]))
 
 
+def minor_faults(pid: int) -> int:
+    """Only Linux tells."""
+    fields = _stat_fields(pid)[1]
+    return int(fields[7]) if fields else 0
+
+
 def is_fork() -> bool:
     """Of this process. Only Linux tells."""
     own = stat(os.getpid()) if sys.platform == "linux" else None

@@ -9,6 +9,7 @@ import sys
 import time
 
 from accel_widget import log
+from accel_widget.text.outside import quoted
 
 # The largest real answer, nvidia-smi's XML for eight GPUs, is about 200 kB.
 MOST_OUTPUT = 4 * 2**20
@@ -58,7 +59,7 @@ def run(*command: str, timeout: float) -> str:
             _stuck[name] = process
     if status:
         said = " ".join((out[:200] + b" " + errors[:200]).decode(errors="replace").split())
-        raise ToolError(f"{name} ended with status {status} ({said!r})")
+        raise ToolError(f"{name} ended with status {status} ({quoted(said)})")
     return out.decode("utf-8-sig", errors="replace")
 
 

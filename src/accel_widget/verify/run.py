@@ -56,7 +56,7 @@ def run_checks(tell: Callable[[Check], None]) -> None:
 
     def publish(check: Check) -> None:
         quote = redaction.quote(throwaway.shortened(check.quote))
-        tell(replace(check, detail=printable(f"{check.detail} {quote}".strip()), quote=""))
+        tell(replace(check, detail=printable(f"{redaction.public(check.detail)} {quote}".strip()), quote=""))
 
     # A vendor's library can be installed on a machine that has none of its devices.
     reports = [r for r in machine.probes.reports if r.readings or r.has_fault]
@@ -95,7 +95,9 @@ def _driver(report: DriverReport) -> Iterator[Check]:
     # An error on a device that still works, such as ECC's, is the hardware's and not the driver's.
     faults = [f for f in report.findings if f.severity == "error" and f.device not in usable]
     for fault in faults:
-        yield Check("driver", fault.device, "fail", f"{title} has the error {fault.code}:", fault.message)
+        yield Check(
+            "driver", fault.device, "fail", f"{title} has the error {fault.code}: {fault.marked_message}"
+        )
     codes = ", ".join(dict.fromkeys(f.code for f in report.findings if f not in faults))
     findings = f" Findings: {codes}." if codes else ""
     if usable:
@@ -167,5 +169,5 @@ def _not_passed(name: str, device: str | None, error: Exception) -> Check:
         is_skipped = isinstance(error, SkippedError)
         return Check(name, device, "skip" if is_skipped else "fail", error.detail, error.quote)
     if isinstance(error, ToolError):
-        return Check(name, device, "fail", "The vendor's tool gave no figures:", str(error))
+        return Check(name, device, "fail", f"The vendor's tool gave no figures: {error}")
     return Check(name, device, "fail", f"It raised {type(error).__name__}:", str(error))

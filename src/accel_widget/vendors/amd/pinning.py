@@ -18,6 +18,7 @@ from accel_widget.model import Device, Finding, PinError
 from accel_widget.system import descriptors
 from accel_widget.text.advice import Advice, Message, as_advice, set_variable
 from accel_widget.text.host import this_kernel
+from accel_widget.text.outside import quoted
 from accel_widget.vendors.amd import CUDA, HIP, ROCR, kfd
 from accel_widget.vendors.pinning import (
     Mask,
@@ -53,12 +54,13 @@ class AmdPinning(Pinning):
         first = _rocr(mask.get(ROCR), report)
         second = _hip(mask.get(name), first.gpus)
         findings = _findings(ROCR, mask, first, len(report.readings))
-        findings += _findings(name, mask, second, len(first.gpus)) if first.gpus else []
-        if not _beside_nvidia(report):
+        is_beside_nvidia = _beside_nvidia(report)
+        # Beside an integrated GPU alone, CUDA's variable is meant for the NVIDIA cards.
+        is_for_nvidia = name == CUDA and is_beside_nvidia and all(r.integrated for r in report.readings)
+        if first.gpus and not is_for_nvidia:
+            findings += _findings(name, mask, second, len(first.gpus))
+        if not is_beside_nvidia:
             findings += _contradiction(mask)
-        elif all(reading.integrated for reading in report.readings):
-            # That variable is then meant for the NVIDIA cards.
-            findings = [finding for finding in findings if CUDA not in finding.message]
         if not (first.certain and second.certain) and not _hides_all(mask):
             return Visibility(None, None, findings=tuple(findings))
         visible = tuple(gpu.device.id for gpu in second.gpus if not gpu.extra.get("lost"))
@@ -225,7 +227,7 @@ def _findings(name: str, mask: Mask, result: _Filtered, count: int) -> list[Find
     value = mask.get(name)
     if value is None or (result.certain and result.gpus and result.rejected is None):
         return []
-    shown = f"{name}={value!r}"
+    shown = f"{name}={quoted(value)}"
     fix = mask_fix(name, numbers_below(count))
     if name == ROCR:
         fix = as_advice(fix).after(_ROCR_ORDER)
@@ -233,17 +235,20 @@ def _findings(name: str, mask: Mask, result: _Filtered, count: int) -> list[Find
         message = f"Which GPUs {shown} means cannot be told, because ROCm may not count {_UNCOUNTED}."
         return [Finding("mask.ambiguous", "warning", message, "Where it is set, use UUIDs.")]
     if name != ROCR and mask.get(ROCR) is not None:
-        shown += f", which counts within {ROCR}={mask[ROCR]!r},"
+        shown += f", which counts within {ROCR}={quoted(mask[ROCR])},"
     if not result.gpus:
         return [Finding("mask.hides-all", "warning", f"{shown} hides every AMD GPU.", fix)]
-    return [Finding("mask.invalid", "warning", f"ROCm ignores {shown} from {result.rejected!r} on.", fix)]
+    return [
+        Finding("mask.invalid", "warning", f"ROCm ignores {shown} from {quoted(result.rejected)} on.", fix)
+    ]
 
 
 def _contradiction(mask: Mask) -> list[Finding]:
     hip, cuda = mask.get(HIP), mask.get(CUDA)
     if not hip or not cuda or hip == cuda:
         return []
-    message = f"{HIP}={hip!r} and {CUDA}={cuda!r} differ: ROCm follows the first, and vLLM refuses to start."
+    both = f"{HIP}={quoted(hip)} and {CUDA}={quoted(cuda)}"
+    message = f"{both} differ: ROCm follows the first, and vLLM refuses to start."
     # Nothing but a list of devices goes into a command, since a cell would expand braces.
     is_plain = re.fullmatch(r"[\w,-]+", hip)
     fix = Advice("Set both alike:", set_variable(CUDA, hip)) if is_plain else "Set both alike."

@@ -20,6 +20,7 @@ from accel_widget.frameworks.torch_build import (
 from accel_widget.model import Finding
 from accel_widget.system import packages
 from accel_widget.text.advice import Advice, Message, set_variable, unset_variable
+from accel_widget.text.outside import quoted
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.software import GPU_ACCESS_FIX, Software, jax_fix
 
@@ -137,7 +138,7 @@ class AmdSoftware(Software):
         yield Finding(
             "amd.bad-override",
             "warning",
-            f"{_OVERRIDE}={value!r} {problem}, so ROCm may find no GPU, or crash on it.",
+            f"{_OVERRIDE}={quoted(value)} {problem}, so ROCm may find no GPU, or crash on it.",
             Advice(
                 "Remove it where it is set, or run this first after a restart:", unset_variable(_OVERRIDE)
             ),

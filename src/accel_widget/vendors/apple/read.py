@@ -13,6 +13,7 @@ from accel_widget.model import Device, Finding, Memory
 from accel_widget.system import tools
 from accel_widget.system.host import system_memory
 from accel_widget.text.advice import Advice, terminal
+from accel_widget.text.outside import quoted
 from accel_widget.vendors.readings import DeviceReading, DriverReport, Probe, as_info, as_warning
 
 _METAL = -1
@@ -89,7 +90,7 @@ def _ask_sysctl(timeout: float) -> _Mac:
     values = {name: value.strip() for name, value in re.findall(r"^([\w.]+): (.*)$", output, re.M)}
     ram, arm64, translated, chip = map(values.get, _NAMES)
     if ram is None or not re.fullmatch(r"[1-9][0-9]{0,15}", ram):
-        raise tools.ToolError(f"sysctl did not give the size of the memory ({output[:60]!r})")
+        raise tools.ToolError(f"sysctl did not give the size of the memory ({quoted(output[:60])})")
     # sysctl speaks of itself, and a native Python can have inherited a preference for x86_64 children.
     return _Mac(int(ram), arm64 == "1", translated == "1" and platform.machine() == "x86_64", chip or None)
 
@@ -165,7 +166,9 @@ def parse_ioreg(output: str) -> Gpu | None:
         log.swallowed()
         entries = None
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
-        raise tools.ToolError(f"ioreg's output is something other than a property list ({output[:60]!r})")
+        raise tools.ToolError(
+            f"ioreg's output is something other than a property list ({quoted(output[:60])})"
+        )
     for entry in entries:
         kind, name, figures = (entry.get(key) for key in ("IOClass", "model", "PerformanceStatistics"))
         if isinstance(kind, str) and kind.startswith("AGXAccelerator"):

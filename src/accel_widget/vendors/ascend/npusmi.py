@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from accel_widget.model import Device, Memory
 from accel_widget.system import pci_bus
 from accel_widget.system.tools import ToolError
+from accel_widget.text.outside import quoted
 from accel_widget.wording import MIB
 
 # A chip, as npu-smi's NPU and Chip columns name it.
@@ -68,7 +69,7 @@ def parse_info(output: str) -> Table:
     start = next((n for n, row in enumerate(rows[:split]) if "Health" in row), split)
     body = rows[start:split]
     if len(body) < 4:
-        raise ToolError(f"npu-smi printed no table of chips ({_quoted(output)})")
+        raise ToolError(f"npu-smi printed no table of chips ({_last_words(output)})")
     if len(body) % 2:
         raise ToolError("npu-smi printed a table in which a chip lacks one of its two rows")
     unread: list[str] = []
@@ -106,7 +107,7 @@ def parse_map(output: str) -> dict[Key, ChipIds]:
         physical = _integer(row.get("Chip Phy-ID"))
         places[card, chip] = ChipIds(logical, card if physical is None else physical, name or "")
     if not places:
-        raise ToolError(f"npu-smi info -m printed no table of ids ({_quoted(output)})")
+        raise ToolError(f"npu-smi info -m printed no table of ids ({_last_words(output)})")
     return places
 
 
@@ -120,8 +121,8 @@ def _cells(line: str) -> list[str]:
     return [cell.strip() for cell in (line[1:-1] if line.endswith("|") else f"{line[1:]}...").split("|")]
 
 
-def _quoted(output: str) -> str:
-    return repr(" ".join(output.split())[-200:])
+def _last_words(output: str) -> str:
+    return quoted(" ".join(output.split())[-200:])
 
 
 def _integer(text: str | None) -> int | None:
@@ -137,7 +138,7 @@ def _key(top: list[str], bottom: list[str], header: list[str]) -> Key:
         paired = not re.search("[0-9]", top[-2]) and (bottom[-2] in _ABSENT or re.search("[0-9]", bottom[-2]))
         if card is not None and chip is not None and paired:
             return card, chip
-    raise ToolError(f"npu-smi printed a chip in an unknown form ({_quoted(' | '.join(top + bottom))})")
+    raise ToolError(f"npu-smi printed a chip in an unknown form ({_last_words(' | '.join(top + bottom))})")
 
 
 def _figures(header: list[str], row: list[str], unread: list[str]) -> dict[str, str]:

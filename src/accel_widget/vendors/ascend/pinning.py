@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from accel_widget.model import Device, Finding, PinError
 from accel_widget.system import descriptors
 from accel_widget.text.advice import Advice, accel, terminal
+from accel_widget.text.outside import outside, quoted
 from accel_widget.vendors.ascend import MASK, NODES
 from accel_widget.vendors.pinning import Mask, Pinning, PinPlan, RuntimeStatus, Visibility, mask_fix
 from accel_widget.vendors.readings import DriverReport
@@ -36,7 +37,7 @@ class AscendPinning(Pinning):
         head = re.split("[^0-9,]", value, maxsplit=1)[0]
         entries = [entry.lstrip("0") or "0" for entry in f",{head},".partition(",,")[0].split(",") if entry]
         if entries and doubt:
-            message = f"{MASK}={value!r} cannot be matched to chips: {doubt}."
+            message = f"{MASK}={quoted(value)} cannot be matched to chips: {doubt}."
             return Visibility(None, None, findings=(Finding("mask.invalid", "warning", message, _CHECK),))
 
         taken: list[str] = []
@@ -52,8 +53,8 @@ class AscendPinning(Pinning):
         ignored = [w for n, w in enumerate(words) if n >= len(taken) or not re.fullmatch("[0-9]+", w)]
         findings: tuple[Finding, ...] = ()
         if not taken:
-            why = f": there is no logical id {words[0]!r}" if words[0] not in ("", "-1") else ""
-            message = f"{MASK}={value!r} hides every Ascend chip{why}."
+            why = f": there is no logical id {quoted(words[0])}" if words[0] not in ("", "-1") else ""
+            message = f"{MASK}={quoted(value)} hides every Ascend chip{why}."
             findings = (
                 Finding(
                     "mask.hides-all",
@@ -64,7 +65,9 @@ class AscendPinning(Pinning):
             )
         elif any(ignored):
             kept = ",".join(taken)
-            message = f"torch_npu stops reading {MASK}={value!r} at {ignored[0]!r}, and takes {kept}."
+            message = (
+                f"torch_npu stops reading {MASK}={quoted(value)} at {quoted(ignored[0])}, and takes {kept}."
+            )
             findings = (
                 Finding(
                     "mask.invalid",
@@ -99,7 +102,8 @@ def _out_of_order(value: str, entry: str, named: list[str], ids: dict[str, str])
     finding = Finding(
         "mask.hides-all",
         "warning",
-        f"{MASK}={value!r} hides every Ascend chip: the ids must ascend, and {entry} does not.",
+        f"{MASK}={quoted(value)} hides every Ascend chip: the ids must ascend, and "
+        f"{outside(entry)} does not.",
         Advice(
             f"Write {','.join(in_order)} where it is set, or pin them:",
             accel("pin", ",".join(ids[e] for e in in_order)),

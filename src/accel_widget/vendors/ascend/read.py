@@ -12,6 +12,7 @@ from accel_widget import log, system
 from accel_widget.model import Device, Finding, Holder, Severity, State
 from accel_widget.system import container, processes, tools
 from accel_widget.text.advice import Advice, setting, terminal
+from accel_widget.text.outside import quoted
 from accel_widget.vendors.ascend import NODES, chip_nodes, chips_on_bus, find_npu_smi, npusmi
 from accel_widget.vendors.ascend.npusmi import Chip, ChipIds, Key, Process
 from accel_widget.vendors.readings import (
@@ -105,7 +106,7 @@ class AscendReader:
         else:
             doubt = self._map(probe, set(table.chips), nodes)
         if table.unread:
-            findings.append(_unreadable(f"npu-smi printed {table.unread[0][:200]!r}", listed=True))
+            findings.append(_unreadable(f"npu-smi printed {quoted(table.unread[0][:200])}", listed=True))
         self._last = tuple(self._readings(table.chips, nodes, doubt, probe, findings))
         versions = (f"npu-smi {table.version}",) if table.version else ()
         return DriverReport("ascend", self._last, tuple(dict.fromkeys(findings)), versions)
@@ -335,5 +336,5 @@ def _health_findings(device: str, key: tuple[int, int], status: str | None) -> F
         return Finding("ascend.device-lost", "error", message, fix, device=device)
     severity: Severity = "error" if status.lower() == "critical" else "warning"
     return Finding(
-        "ascend.unhealthy", severity, f"{device} reports the health {status!r}.", fix, device=device
+        "ascend.unhealthy", severity, f"{device} reports the health {quoted(status)}.", fix, device=device
     )

@@ -6,7 +6,7 @@ from accel_widget.text.advice import Advice, pip, terminal
 from accel_widget.vendors.readings import UNREACHABLE, as_error, as_warning
 
 _GIVE_NODES = "Start the container with --runtime=habana and the cards in HABANA_VISIBLE_DEVICES."
-_STATUS = "{device} reports the status {status!r}."
+_STATUS = "{device} reports the status {status}."
 
 driver_not_loaded = as_error(
     "gaudi.driver-not-loaded",

@@ -11,6 +11,7 @@ import pyhlml
 from accel_widget import log
 from accel_widget.model import Device, Finding, Memory
 from accel_widget.system import pci_bus
+from accel_widget.text.outside import outside
 from accel_widget.vendors.gaudi import checks
 from accel_widget.vendors.readings import Probe, metric_failed
 
@@ -80,7 +81,7 @@ def _card(index: int, probe: Probe, findings: list[Finding]) -> Device:
         )
     except pyhlml.HLMLError as error:
         log.swallowed()
-        findings.append(checks.card_lost(device.id, reason=error))
+        findings.append(checks.card_lost(device.id, reason=outside(error)))
         return device
     if errors:
         findings.append(checks.ecc_errors(device.id, count=errors))

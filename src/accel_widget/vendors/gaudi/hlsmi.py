@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from accel_widget.model import Device, Memory
 from accel_widget.system import pci_bus
 from accel_widget.system.tools import ToolError, run
+from accel_widget.text.outside import quoted
 from accel_widget.wording import MIB
 
 _QUERY = (
@@ -36,10 +37,10 @@ def parse(output: str, columns: Sequence[str] = FIELDS) -> list[Device]:
             continue  # A warning or a blank line.
         device = _device(row)
         if len(cells) != len(columns) or device.index in devices:
-            raise ToolError(f"hl-smi printed a row that cannot be read ({line[:200]!r})")
+            raise ToolError(f"hl-smi printed a row that cannot be read ({quoted(line[:200])})")
         devices[device.index] = device
     if not devices and not has_header:
-        raise ToolError(f"hl-smi printed no table ({output.strip()[:200]!r})")
+        raise ToolError(f"hl-smi printed no table ({quoted(output.strip()[:200])})")
     return [devices[index] for index in sorted(devices)]
 
 

@@ -14,6 +14,7 @@ from accel_widget.model import Device, Finding, PinError
 from accel_widget.system import descriptors
 from accel_widget.text.advice import Advice, terminal
 from accel_widget.text.host import this_notebook
+from accel_widget.text.outside import quoted
 from accel_widget.vendors.gaudi import MODULE, MODULES, NODES, PCI_ID
 from accel_widget.vendors.pinning import Mask, Pinning, PinPlan, RuntimeStatus, Visibility
 from accel_widget.vendors.readings import DriverReport
@@ -93,7 +94,7 @@ class GaudiPinning(Pinning):
 
 def _invalid(mask: Mask, problem: str) -> Finding:
     shown = " with ".join(
-        f"{name}={mask[name]!r}" for name in (MODULES, MODULE) if mask.get(name) is not None
+        f"{name}={quoted(mask[name])}" for name in (MODULES, MODULE) if mask.get(name) is not None
     )
     fix = Advice(
         "Correct it where it is set. To list the module ids, in a terminal:",

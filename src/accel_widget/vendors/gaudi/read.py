@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from accel_widget import log, system
 from accel_widget.model import Device, Finding, State
 from accel_widget.system import container, descriptors, pci_bus, recent, tools
+from accel_widget.text.outside import outside, quoted
 from accel_widget.vendors.gaudi import NODES, PCI_ID, card_folders, cards_on_bus, checks, hlsmi
 from accel_widget.vendors.readings import (
     DeviceReading,
@@ -85,7 +86,7 @@ class GaudiReader:
             reasons.append("habana-pyhlml is not installed")
         except Exception as error:  # pyhlml raises AttributeError as well as its own errors.
             log.swallowed()
-            reasons.append(f"HLML failed ({error})")
+            reasons.append(f"HLML failed ({outside(error)})")
         probe.enter(None)
         try:
             return hlsmi.read(0.8 * probe.timeout)
@@ -205,7 +206,7 @@ def _with_energy(reading: DeviceReading, probe: Probe) -> DeviceReading:
 def _fault(device: str, card: _SysfsCard) -> Finding | None:
     if card.status and card.status.lower() != "operational":
         is_passing = card.status.lower().startswith("in ")
-        return (checks.in_reset if is_passing else checks.not_operational)(device, status=card.status)
+        return (checks.in_reset if is_passing else checks.not_operational)(device, status=quoted(card.status))
     if not os.path.exists(card.node):
         return checks.no_node(device)
     if not may_open(card.node):

@@ -16,6 +16,7 @@ from accel_widget.system import container, descriptors
 from accel_widget.system.descriptors import DrmClient
 from accel_widget.system.host import system_memory
 from accel_widget.system.processes import status_field
+from accel_widget.text.outside import outside
 from accel_widget.vendors.intel import HIERARCHY, layout, sysfs
 from accel_widget.vendors.intel.source import SEVERAL_DRIVERS, Figures, Gpu, Part, Source, SourceError
 from accel_widget.vendors.intel.sysman import Sysman
@@ -258,7 +259,7 @@ class Sycl:
             if isinstance(error, ModuleNotFoundError) and error.name == "dpctl":
                 importlib.invalidate_caches()  # The next pass finds it, if it is installed meanwhile.
                 raise SourceError("dpctl is not installed") from None
-            raise SourceError(f"dpctl failed ({str(error)[:200]})") from None
+            raise SourceError(f"dpctl failed ({outside(str(error)[:200])})") from None
         if not self.gpus:
             raise SourceError("dpctl finds no Level Zero GPU")
 

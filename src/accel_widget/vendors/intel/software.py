@@ -22,6 +22,7 @@ from accel_widget.model import Device, Finding, Memory
 from accel_widget.system import packages
 from accel_widget.text.advice import Message
 from accel_widget.text.host import this_kernel
+from accel_widget.text.outside import outside
 from accel_widget.vendors.intel import layout
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.software import FrameworkMemory, Software
@@ -141,7 +142,7 @@ class IntelSoftware(Software):
                 log.swallowed()
                 failures[device.id] = str(error).strip().partition("\n")[0][:200] or type(error).__name__
         why = "; ".join(dict.fromkeys(reason.rstrip(".") for reason in failures.values()))
-        message = f"torch.xpu.mem_get_info cannot tell the usage of {listed(failures)}: {why}."
+        message = f"torch.xpu.mem_get_info cannot tell the usage of {listed(failures)}: {outside(why)}."
         fix = f"The GPU still works. torch.xpu.memory_reserved() gives {this_kernel()}'s own share."
         finding = Finding("intel.torch-usage-unknown", "info", message, fix)
         return FrameworkMemory(memory, (finding,) if failures else ())

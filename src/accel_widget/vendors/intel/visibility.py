@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from accel_widget import log
 from accel_widget.model import Finding
 from accel_widget.text.advice import Advice, Message, set_variable, terminal, unset_variable
+from accel_widget.text.outside import quoted
 from accel_widget.vendors.intel import MASK, SELECTOR, layout
 from accel_widget.vendors.intel.layout import Unit
 from accel_widget.vendors.pinning import Mask, mask_fix
@@ -58,7 +59,7 @@ def exposure(mask: Mask, report: DriverReport) -> Exposure:
         found = _selected(mask, left, report)
     except AffinityError as error:
         log.swallowed()
-        problem = f"has the entry {str(error)!r:.80}, on which the driver aborts"
+        problem = f"has the entry {quoted(str(error), 80)}, on which the driver aborts"
         unclear = _finding("invalid", mask, MASK, problem)
     else:
         doubt = layout.doubt(report, shape)
@@ -101,7 +102,7 @@ def _selected(mask: Mask, left: Affinity, report: DriverReport) -> Exposure:
         for at, part in selection.devices
     )
     if spoiler := selection.spoiled_by:
-        problem = f"hides every Intel GPU from recent versions of SYCL, because of {spoiler.text!r:.80}"
+        problem = f"hides every Intel GPU from recent versions of SYCL, because of {quoted(spoiler.text, 80)}"
         fix = f"List the devices to keep, with no ! and no spaces, as in {_BACKEND}:0,2."
         return Exposure(units, (*findings, _finding("invalid", mask, SELECTOR, problem, fix)), fails=True)
     if left.units:
@@ -120,9 +121,9 @@ def _mask_findings(mask: Mask, left: Affinity, report: DriverReport) -> Iterator
         entry = left.ignored[0]
         flat = "." in entry and layout.under(mask, report).flat
         why = "each tile has a plain number here" if flat else "there is no such device"
-        yield _finding("invalid", mask, MASK, f"has the entry {entry!r:.80}, which is ignored: {why}")
+        yield _finding("invalid", mask, MASK, f"has the entry {quoted(entry, 80)}, which is ignored: {why}")
     elif left.cut_short:
-        problem = f"has the entry {left.cut_short[0]!r:.80}, of which only the first number counts"
+        problem = f"has the entry {quoted(left.cut_short[0], 80)}, of which only the first number counts"
         yield _finding("invalid", mask, MASK, problem)
 
 
@@ -144,7 +145,7 @@ def _stray(mask: Mask, targets: Sequence[SelectorEntry], count: int, leaves_some
         if not 0 <= position < count and leaves_some:
             return _finding("invalid", mask, SELECTOR, f"names device {position}, which is not here")
         if leaves_some and re.match(r"[0-9]+-[0-9]", target.text):
-            problem = f"has the entry {target.text!r:.80}, of which only the first number counts"
+            problem = f"has the entry {quoted(target.text, 80)}, of which only the first number counts"
             return _finding("invalid", mask, SELECTOR, problem)
     return None
 
@@ -156,7 +157,7 @@ def _meant(value: str) -> str:
 
 
 def _shown(mask: Mask, *names: str) -> str:
-    return " with ".join(f"{name}={mask[name]!r:.200}" for name in names if mask.get(name) is not None)
+    return " with ".join(f"{name}={quoted(mask[name], 200)}" for name in names if mask.get(name) is not None)
 
 
 def _finding(kind: str, mask: Mask, name: str, problem: str, fix: Message | None = None) -> Finding:
@@ -234,20 +235,20 @@ def parse_selector(value: str) -> list[SelectorEntry]:
     for term in filter(None, value.lower().split(";")):
         parts = term.split(":")
         if len(parts) != 2 or not all(parts):
-            raise SelectorError(f"{term!r:.80} is not of the form backend:devices")
+            raise SelectorError(f"{quoted(term, 80)} is not of the form backend:devices")
         backend = parts[0].removeprefix("!")
         negative = term.startswith("!")
         if backend not in _BACKENDS:
-            raise SelectorError(f"{backend!r:.80} is no backend")
+            raise SelectorError(f"{quoted(backend, 80)} is no backend")
         for entry in filter(None, parts[1].split(",")):
             if targets and targets[-1].negative and not negative:
-                raise SelectorError(f"{term!r:.80} comes after a term with !")
+                raise SelectorError(f"{quoted(term, 80)} comes after a term with !")
             targets.append(SelectorEntry(backend, entry, negative, _path(entry)))
     return targets
 
 
 def _path(entry: str) -> tuple[int | str, ...]:
-    error = SelectorError(f"{entry!r:.80} is no device")
+    error = SelectorError(f"{quoted(entry, 80)} is no device")
     levels = entry.split(".")
     if len(levels) > 3 or (levels[0] in _KINDS and levels[1:]):
         raise error

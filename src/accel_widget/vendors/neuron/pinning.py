@@ -12,6 +12,7 @@ from accel_widget.model import Device, Finding, PinError
 from accel_widget.system import descriptors
 from accel_widget.text.advice import Advice, set_variable, unset_variable
 from accel_widget.text.host import this_kernel
+from accel_widget.text.outside import outside, quoted
 from accel_widget.vendors.neuron import COUNT, GROUPING, NODES, RANGE
 from accel_widget.vendors.pinning import Mask, Pinning, PinPlan, RuntimeStatus, Visibility, mask_fix
 from accel_widget.vendors.readings import DriverReport
@@ -66,7 +67,7 @@ class NeuronPinning(Pinning):
             value = None
         elif not all(offer[id_] for id_ in ids):
             raise PinError(
-                f"{this_kernel().capitalize()} was launched with {RANGE}={launch[RANGE]!r}, which "
+                f"{this_kernel().capitalize()} was launched with {RANGE}={quoted(launch[RANGE])}, which "
                 f"leaves it only half of a logical core. Set {GROUPING[0]} as it was at launch."
             )
         elif not _is_run(taken):
@@ -75,7 +76,7 @@ class NeuronPinning(Pinning):
             value = _spell_cores(taken)
         notes = tuple(
             f"Only {len(offer[id_])} of the {width} cores of {id_}, since {this_kernel()} was launched "
-            f"with {RANGE}={launch[RANGE]}."
+            f"with {RANGE}={outside(launch[RANGE])}."
             for id_ in ids
             if len(offer[id_]) < width
         )
@@ -115,7 +116,7 @@ def _by_count(mask: Mask, report: DriverReport) -> Visibility:
     width = _cores_per_device(mask, report)
     total = width * len(everything)
     if count > total:
-        message = f"{COUNT}={mask[COUNT]!r} asks for more than the {total} Neuron cores here."
+        message = f"{COUNT}={quoted(mask[COUNT])} asks for more than the {total} Neuron cores here."
         fix = Advice("Ask for no more than there are:", set_variable(COUNT, total))
         return Visibility(everything, (), findings=(Finding("mask.hides-all", "warning", message, fix),))
     if not count or count > total - width:
@@ -137,14 +138,14 @@ def _by_range(value: str, mask: Mask, report: DriverReport) -> Visibility:
     elif gap := next((after for before, after in pairwise(spans) if after.start != before.stop), None):
         problem = f"the cores must ascend without a gap, and {gap.start} does not follow on"
     if problem:
-        message = f"The Neuron runtime cannot start with {RANGE}={value!r}: {problem}."
+        message = f"The Neuron runtime cannot start with {RANGE}={quoted(value)}: {problem}."
         # A container's cores can be numbered in two ways, so no range is sure to name them all.
         fix = mask_fix(RANGE, None, is_gpu=False)
         return Visibility(named, (), findings=(Finding("mask.hides-all", "warning", message, fix),))
     findings = []
     total = sum(map(len, spans))
     if (mask.get(COUNT) or "0").strip() not in ("0", str(total)):
-        message = f"{COUNT}={mask[COUNT]!r} is overridden by {RANGE}={value!r}."
+        message = f"{COUNT}={quoted(mask[COUNT])} is overridden by {RANGE}={quoted(value)}."
         findings.append(
             Finding(
                 "mask.contradiction",
@@ -222,7 +223,7 @@ def _warnings(total: int, launch: Mask, chosen: Sequence[Device]) -> Iterator[st
         if not launch.get(RANGE) and 0 < _count_cores(launch) < total:
             yield (
                 f"This pin takes {total} cores, but {this_kernel()} was launched with "
-                f"{COUNT}={launch[COUNT]}."
+                f"{COUNT}={outside(launch[COUNT])}."
             )
 
 
@@ -246,7 +247,7 @@ def _cores_per_device(mask: Mask, report: DriverReport) -> int:
     if physical < _GROUPABLE:
         return physical
     given = {name: value for name in GROUPING if (value := (mask.get(name) or "").strip())}
-    shown = " and ".join(f"{name}={value!r}" for name, value in given.items())
+    shown = " and ".join(f"{name}={quoted(value)}" for name, value in given.items())
     if not set(given.values()) <= {"1", "2"}:
         raise CoreError(f"{shown} must be 1 or 2", "Correct it where it is set.")
     if len(set(given.values())) > 1:
@@ -277,7 +278,7 @@ def _parse_cores(value: str) -> list[range]:
         span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else None
         if not span:
             fix = "Write one ascending range, such as 0-3, where it is set."
-            raise CoreError(f"{entry!r} in {RANGE}={value!r} is no core or range of cores", fix)
+            raise CoreError(f"{quoted(entry)} in {RANGE}={quoted(value)} is no core or range of cores", fix)
         spans.append(span)
     return spans
 
@@ -300,5 +301,5 @@ def _count_cores(mask: Mask) -> int:
     """How many cores the runtime is to pick for itself. 0 is all of them."""
     value = (mask.get(COUNT) or "0").strip()
     if not re.fullmatch("[0-9]{1,9}", value):
-        raise CoreError(f"{COUNT}={mask[COUNT]!r} is no number of cores", "Correct it where it is set.")
+        raise CoreError(f"{COUNT}={quoted(mask[COUNT])} is no number of cores", "Correct it where it is set.")
     return int(value)

@@ -15,6 +15,7 @@ from accel_widget.model import Finding
 from accel_widget.system import container, pci_bus
 from accel_widget.text.advice import Advice, set_variable, terminal
 from accel_widget.text.host import the_kernel, this_kernel
+from accel_widget.text.outside import outside
 from accel_widget.vendors.nvidia import is_jetson
 from accel_widget.vendors.readings import DriverReport, as_error, as_warning, may_open
 from accel_widget.wording import size
@@ -248,7 +249,9 @@ def _library_fix(environ: Mapping[str, str]) -> str:
     """The loader reads its path as a process starts, so no cell can mend it."""
     for folder in filter(None, environ.get("LD_LIBRARY_PATH", "").split(":")):
         if re.search(r"/(compat|stubs)\b", folder) and os.path.exists(f"{folder}/libcuda.so.1"):
-            return f"Take '{folder}' out of LD_LIBRARY_PATH where it is set, and start Jupyter again."
+            return (
+                f"Take '{outside(folder)}' out of LD_LIBRARY_PATH where it is set, and start Jupyter again."
+            )
     if container.in_pid_namespace():
         return (
             "Use an image whose CUDA is no newer than the host's driver, or remove the image's own libcuda, "

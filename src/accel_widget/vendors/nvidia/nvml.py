@@ -17,6 +17,7 @@ from accel_widget import log
 from accel_widget.model import Finding
 from accel_widget.system import packages, recent
 from accel_widget.text.advice import Advice, pip
+from accel_widget.text.outside import outside
 from accel_widget.vendors.nvidia import checks
 from accel_widget.vendors.readings import NoBindingsError
 from accel_widget.wording import listed
@@ -58,7 +59,7 @@ def _no_bindings() -> Finding:
     reinstall = pip("install", "--force-reinstall", "nvidia-ml-py")
     if rivals:
         names = listed(f"{package.name} {package.version}" for package in rivals)
-        cause = f"an old package has taken the place of nvidia-ml-py: {names}"
+        cause = f"an old package has taken the place of nvidia-ml-py: {outside(names)}"
         removal = pip("uninstall", "-y", *(package.name for package in rivals))
         fix = Advice("Remove it. nvidia-ml-py provides the same module, pynvml:", removal, reinstall)
     else:

@@ -18,6 +18,7 @@ from itertools import pairwise
 
 from accel_widget.model import Device, Finding, PinError
 from accel_widget.text.advice import Advice, accel
+from accel_widget.text.outside import quoted
 from accel_widget.vendors.nvidia import MASK, ORDER
 from accel_widget.vendors.pinning import (
     Mask,
@@ -201,12 +202,12 @@ def _mask_findings(
             Finding(
                 "mask.hides-all",
                 "warning",
-                f"{MASK}={value!r} hides every NVIDIA GPU.",
+                f"{MASK}={quoted(value)} hides every NVIDIA GPU.",
                 mask_fix(MASK, numbers_below(count) or None),
             ),
         )
     if any(entries[len(named) :]):
-        message = f"CUDA ignores {MASK}={value!r} from {entries[len(named)]!r} on."
+        message = f"CUDA ignores {MASK}={quoted(value)} from {quoted(entries[len(named)])} on."
         return (Finding("mask.invalid", "warning", message, mask_fix(MASK, numbers_below(count) or None)),)
     return ()
 
@@ -218,7 +219,7 @@ def _ambiguous(value: str, ordered: bool) -> Finding:
     return Finding(
         "mask.ambiguous",
         "warning",
-        f"Which GPUs {MASK}={value!r} means cannot be told, because {cause}.",
+        f"Which GPUs {MASK}={quoted(value)} means cannot be told, because {cause}.",
         f"Where it is set, use UUIDs{'' if ordered else f' or add {ORDER}=PCI_BUS_ID'}.",
     )
 

@@ -19,6 +19,7 @@ from accel_widget.model import Device, Finding, PinError
 from accel_widget.system import descriptors
 from accel_widget.text.advice import Advice, accel
 from accel_widget.text.host import this_kernel, this_notebook
+from accel_widget.text.outside import quoted
 from accel_widget.vendors.pinning import Mask, Pinning, PinPlan, RuntimeStatus, Visibility
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.tpu import CHIP_BOUNDS, CHIPS, OLD_CHIPS, PATHS, PROCESS_BOUNDS, VARIABLES, sysfs
@@ -69,12 +70,14 @@ class TpuPinning(Pinning):
         if (paths := mask.get(PATHS)) is not None:
             found = self.identify(paths.split(","), report)
             if found is None:
-                raise _MaskError(f"{PATHS}={paths!r} is not a list of the nodes of this machine's chips.")
+                raise _MaskError(
+                    f"{PATHS}={quoted(paths)} is not a list of the nodes of this machine's chips."
+                )
             return found
         given = [name for name in (CHIPS, OLD_CHIPS) if mask.get(name) is not None]
         lists = {_numbered(name, mask[name] or "", report) for name in given}
         if len(lists) > 1:
-            both = f"{CHIPS}={mask[CHIPS]!r} and its old spelling {OLD_CHIPS}={mask[OLD_CHIPS]!r}"
+            both = f"{CHIPS}={quoted(mask[CHIPS])} and its old spelling {OLD_CHIPS}={quoted(mask[OLD_CHIPS])}"
             raise _MaskError(f"{both} name different chips.", "mask.contradiction")
         return next(iter(lists), None)
 
@@ -150,15 +153,17 @@ def _numbered(name: str, value: str, report: DriverReport) -> tuple[str, ...]:
     entries = [entry.strip() for entry in value.split(",")]
     for entry in entries:
         if entry not in readings:
-            raise _MaskError(f"{name}={value!r} names {entry!r}, which is not a chip of this machine.")
+            raise _MaskError(
+                f"{name}={quoted(value)} names {quoted(entry)}, which is not a chip of this machine."
+            )
     for place, entry in enumerate(entries):
         if entry in entries[:place]:
-            raise _MaskError(f"{name}={value!r} names {entry!r} twice.")
+            raise _MaskError(f"{name}={quoted(value)} names {quoted(entry)} twice.")
     is_all = len(entries) == len(readings) and all(r.extra["reachable"] for r in report.readings)
     for entry in () if is_all else entries:
         if not readings[entry].extra["numbered"]:
             raise _MaskError(
-                f"Which chip {entry!r} is in {name} cannot be told: nodes are missing or out of order."
+                f"Which chip {quoted(entry)} is in {name} cannot be told: nodes are missing or out of order."
             )
     return tuple(reading.device.id for number, reading in readings.items() if number in entries)
 
@@ -170,9 +175,11 @@ def _check_bounds(mask: Mask, count: int, exact: bool) -> None:
         return
     size = grid_size(mask[name])
     if size is None:
-        raise _MaskError(f"{name}={mask[name]!r} is not a shape such as 2,2,1.")
+        raise _MaskError(f"{name}={quoted(mask[name])} is not a shape such as 2,2,1.")
     if size < count or (exact and size != count):
-        message = f"{name}={mask[name]!r} is a grid of {size}, but the number of visible chips is {count}."
+        message = (
+            f"{name}={quoted(mask[name])} is a grid of {size}, but the number of visible chips is {count}."
+        )
         raise _MaskError(message, "mask.contradiction")
 
 

@@ -8,6 +8,7 @@ from accel_widget import log
 from accel_widget.model import Device, Finding, Memory, State
 from accel_widget.system import descriptors, packages, recent
 from accel_widget.text.advice import Advice, pip
+from accel_widget.text.outside import outside, quoted
 from accel_widget.vendors.readings import (
     DeviceReading,
     DriverReport,
@@ -37,7 +38,7 @@ _no_node = as_warning(
 )
 _unhealthy = as_error(
     "tpu.not-operational",
-    "{device} reports the status {status!r}.",
+    "{device} reports the status {status}.",
     "Use another chip, or restart the VM; dmesg says why.",
 )
 _chip_lost = as_error(
@@ -141,7 +142,7 @@ def _fault(device: str, chip: sysfs.Chip) -> Finding | None:
         rest = "or bind the chip to vfio-pci on the host" if vfio else "which brings the driver"
         return _no_node(device) if chip.has_driver else _no_driver(device, rest=rest)
     if (status := sysfs.status(chip)) and status != "ALIVE":
-        return _unhealthy(device, status=status[:40])
+        return _unhealthy(device, status=quoted(status[:40]))
     closed = [node for node in chip.nodes if not may_open(node)]
     return no_permission("tpu.device-no-permission", device, closed[0]) if closed else None
 
@@ -170,7 +171,9 @@ def _measure(states: list[_ChipState], probe: Probe, findings: list[Finding]) ->
         answers = metrics.ask(port, 0.4 * probe.timeout)
     except metrics.NoService as error:
         log.swallowed()
-        findings.append(_no_metrics(chips=listed(f"tpu:{state.index}" for state in wanted), reason=error))
+        findings.append(
+            _no_metrics(chips=listed(f"tpu:{state.index}" for state in wanted), reason=outside(error))
+        )
         return {}
     finally:
         probe.enter(None)
