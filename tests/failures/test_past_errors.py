@@ -76,7 +76,7 @@ def test_an_unexplained_error_is_in_every_form_until_its_code_has_run(kernel):
     for output in (text, document, report):
         assert "kernel.last-error" in output
         assert "swordfish" not in output
-    assert re.search(r'was in cell \[\d+\]: "RuntimeError: CUDA error', report)
+    assert re.search(r'was in cell \[\d+\] …\(…\): "RuntimeError: CUDA error', report)
     assert kernel.value("(gc.collect(), seen())[1]") is None
     kernel.run("%reload_ext accel_widget\nis_broken = False")
     assert kernel.value("[f.code for f in accel_widget.diagnose().findings]")[0] == "kernel.last-error"

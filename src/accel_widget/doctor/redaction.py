@@ -69,8 +69,11 @@ _IN_A_PACKAGE = re.compile(
 _JOINERS = "_-.:=+<>%…"
 # What is kept or left out as a whole. A version's suffix, and each folder of a list, stand for themselves.
 _WORD = re.compile(r"""\d+\.\d+\.\w+(?=[+-])|\w+=(?=/)|(?:(?!:/[^/])[^\s'"`,;()\[\]])+""")
-# A path, an address, or what a builder has added to a version. None of these is trusted, marked or not.
-_RISKY_WORD = re.compile(r"""[^\s'"`,;()\[\]]*(?:[/\\@]|\d\+)[^\s'"`,;()\[\]]*""")
+# In our own words, a user's path, an address and what a builder has added to a version count as marked.
+_IN_A_WORD = r"""[^\s'"`,;()\[\]=]"""
+_RISKY_WORD = re.compile(
+    rf"(?<!{_IN_A_WORD})(?:(?:~|/(?!dev\b|proc\b|sys\b|usr\b))|{_IN_A_WORD}*?(?:[\\@]|\d\+)){_IN_A_WORD}*"
+)
 # What errors commonly say, besides the texts of errno.
 _COMMON_PHRASES = (
     "cannot open shared object file",
@@ -82,6 +85,8 @@ _COMMON_PHRASES = (
     "cannot load",
     "cannot find",
     "failed with error",
+    "was built with",
+    "but loads",
     *map(os.strerror, errno.errorcode),
 )
 

@@ -100,7 +100,7 @@ def test_a_core_count_that_collectives_reject_is_pinned_with_a_warning(count, wa
 def test_a_pin_replaces_a_core_count_and_unpin_restores_it():
     desk = Desk(host(), **{COUNT: "2"})
     assert (desk.pin("3").reply.warnings, desk.environ) == ((), {RANGE: "6-7"})
-    assert f"{COUNT}=2" in desk.pin("0,1").reply.warnings[0]
+    assert f"{COUNT}=2" in str(desk.pin("0,1").reply)
     desk.unpin()
     assert desk.environ == {COUNT: "2"}
 

@@ -8,7 +8,7 @@ from accel_widget import log
 from accel_widget.model import Device, Finding, Memory, State
 from accel_widget.system import descriptors, packages, recent
 from accel_widget.text.advice import Advice, pip
-from accel_widget.text.outside import outside, quoted
+from accel_widget.text.outside import quoted
 from accel_widget.vendors.readings import (
     DeviceReading,
     DriverReport,
@@ -151,7 +151,7 @@ def _merged(faults: list[Finding], chips: int) -> list[Finding]:
     """A missing driver or node that every chip shares is said once."""
     for code, message in _OF_THE_HOST.items():
         if faults and [fault.code for fault in faults] == [code] * chips:
-            return [replace(faults[0], severity="error", device=None, message=message)]
+            return [replace(faults[0], severity="error", device=None, marked_message=message)]
     return faults
 
 
@@ -171,9 +171,7 @@ def _measure(states: list[_ChipState], probe: Probe, findings: list[Finding]) ->
         answers = metrics.ask(port, 0.4 * probe.timeout)
     except metrics.NoService as error:
         log.swallowed()
-        findings.append(
-            _no_metrics(chips=listed(f"tpu:{state.index}" for state in wanted), reason=outside(error))
-        )
+        findings.append(_no_metrics(chips=listed(f"tpu:{state.index}" for state in wanted), reason=error))
         return {}
     finally:
         probe.enter(None)
