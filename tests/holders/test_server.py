@@ -61,7 +61,8 @@ def test_a_notebook_has_its_present_name_and_idle_time_and_looking_is_no_activit
     assert (child["notebook"], child["child"], child["idle_since"]) == ("sweep.ipynb", True, None)
     # A proxy would get the token.
     kernel = start_kernel(http_proxy="http://127.0.0.1:9", HTTP_PROXY="http://127.0.0.1:9")
-    kernel.run("from accel_widget.holders import watcher; watcher._EVERY = watcher._TIME_SHARE = 1")
+    pauses = "survey._WHILE_ONE_MAY_REST = survey._WHILE_KERNELS_WORK = survey._WHILE_JOBS_WORK"
+    kernel.run(f"from accel_widget.holders import survey; {pauses} = survey._TIME_SHARE = 1")
     cells = [kernel.run(code) for code in (DEBUG, "%accel info", "%accel ps", "%accel free", "%accel")]
     info = cells[1].displays[0]["text/plain"]
     assert ("pinned by sweep.ipynb" in info, "Child of sweep.ipynb" in info) == (True, True)
@@ -72,7 +73,7 @@ def test_a_notebook_has_its_present_name_and_idle_time_and_looking_is_no_activit
     assert not re.findall(f".{{0,200}}(?:{TOKEN}|Untitled)", str([cells, kernel.frames]))
 
     # Load beside an idle holder brings the next look forward.
-    kernel.run("watcher._EVERY = 1000")
+    kernel.run(f"{pauses} = 1000")
     notebook.rename("again.ipynb")
     holders.set("nvidia:0", load=40)
     kernel.frame(lambda frame: frame["view"]["cards"][1]["remarks"] == ["pinned by again.ipynb"], 40)

@@ -139,7 +139,7 @@ def test_what_is_no_holder_a_display_server_this_kernel_and_its_ancestors_are_re
     desktop = holders.start(first="import ctypes; ctypes.CDLL(None).prctl(15, b'gnome-shell')")
     assert "display server" in refusal(holders, holders.hold(desktop, 1), "--kill")
     mps = holders.start(first="import ctypes; ctypes.CDLL(None).prctl(15, b'nvidia-cuda-mps-server')")
-    assert "MPS server" in why_not_to_stop(mps)
+    assert "MPS server" in why_not_to_stop(mps, own_ancestors=())
     assert "started from it" in refusal(holders, holders.hold(os.getpid(), 1))
     kernel = start_kernel()
     holders.hold(kernel.pid, 1)

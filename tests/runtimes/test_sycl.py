@@ -155,9 +155,9 @@ def test_a_rejected_selector_is_no_start():
 
 def test_the_fallback_takes_no_opencl_device_for_a_gpu():
     code = """
-from accel_widget.vendors.intel import source, sycl
+from accel_widget.vendors.intel import read, source
 try:
-    answer = sycl.Sycl([]).gpus
+    answer = read.Sycl([]).gpus
 except source.SourceError as error:
     answer = str(error)
 [answer, len(dpctl.get_devices())]
@@ -167,10 +167,10 @@ except source.SourceError as error:
 
 def test_the_fallback_describes_real_dpctl_devices():
     code = """
-from accel_widget.vendors.intel import sycl
+from accel_widget.vendors.intel import read
 devices = dpctl.get_devices()
 dpctl.get_devices = lambda backend, device_type: devices
-found = sycl.Sycl([])
+found = read.Sycl([])
 first = [found.gpus[0].name, found.figures(0).whole.total]
 [len(found.gpus), found.doubt is not None, first == [devices[0].name, devices[0].global_mem_size]]
 """

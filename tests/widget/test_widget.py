@@ -1,5 +1,7 @@
 """The widget's kernel half, over the real message protocol."""
 
+import time
+
 import pytest
 
 from rig import GIB, until
@@ -57,6 +59,19 @@ def test_a_cleared_output_gets_no_frames(kernel):
         kernel.send(widget, {"kind": "views", "page": "a", "open": is_open})
     kernel.listen(1)
     assert kernel.listen(1) == []
+
+
+@pytest.mark.slow
+def test_another_kernels_pin_shows_at_once_and_goes_with_that_kernel(kernel, start_kernel):
+    other = start_kernel()
+    kernel.run("%accel")
+    kernel.frame()
+    other.run("%accel pin 1")
+    pinned_at = time.time()
+    frame = kernel.frame(lambda frame: cards(frame, "remarks")[1])
+    assert frame["time"] - pinned_at < 15, "that was the rebuild at rest"
+    other.close()
+    assert kernel.frame(lambda frame: not cards(frame, "remarks")[1])
 
 
 def test_clicks_pin_several_and_show_the_equal_magic(kernel):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Collection
+from itertools import chain
 from typing import NamedTuple
 
 from accel_widget import log
@@ -28,9 +29,21 @@ def as_kernel(pid: int) -> Kernel | None:
     return Kernel(file, tuple(processes.ancestors(pid)))
 
 
-def kernel_behind(pid: int, as_kernel: Callable[[int], Kernel | None] = as_kernel) -> Kernel | None:
-    """The process itself, or else the nearest kernel among its ancestors."""
-    return as_kernel(pid) or next(filter(None, map(as_kernel, processes.ancestors(pid))), None)
+def kernels_behind(pids: Collection[int]) -> dict[int, Kernel]:
+    """For each process that has one: the process itself, or else the nearest kernel among its ancestors."""
+    known: dict[int, Kernel | None] = {}  # Holders share their ancestors, so each is looked at once.
+    for pid in pids:
+        passed = []
+        kernel = None
+        for process in chain([pid], processes.ancestors(pid)):
+            if process in known:
+                kernel = known[process]
+                break
+            passed.append(process)
+            if kernel := as_kernel(process):
+                break
+        known.update(dict.fromkeys(passed, kernel))
+    return {pid: found for pid in pids if (found := known[pid])}
 
 
 class Server(NamedTuple):

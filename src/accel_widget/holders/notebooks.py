@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from accel_widget import log
-from accel_widget.holders.kernels import Kernel, Server, as_kernel, kernel_behind, server_of
+from accel_widget.holders.kernels import Kernel, Server, kernels_behind, server_of
 from accel_widget.model import Device, Holder, changed
 from accel_widget.text.host import has_visitors
 from accel_widget.vendors.readings import DriverReport
@@ -36,14 +35,14 @@ class Notebooks:
         return self._names.get(connection_file)
 
     def update(
-        self, holders: Iterable[Holder], further: Iterable[Kernel], *, patient: bool = False
+        self, holders: Sequence[Holder], further: Iterable[Kernel], *, patient: bool = False
     ) -> dict[int, KernelStatus]:
         """Ask about the kernels behind these holders, and the `further` ones. Returns the holders', by PID.
 
         `patient` waits longer, and also asks a server that has just failed.
         """
-        known = functools.cache(as_kernel)  # Holders share their ancestors.
-        behind = {holder: kernel for holder in holders if (kernel := kernel_behind(holder.pid, known))}
+        kernel_of = kernels_behind([holder.pid for holder in holders])
+        behind = {holder: kernel_of[holder.pid] for holder in holders if holder.pid in kernel_of}
         by_server: dict[Server, list[Kernel]] = {}
         for kernel in {*behind.values(), *further}:
             if server := server_of(kernel):

@@ -8,7 +8,7 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +17,7 @@ import psutil
 from accel_widget import interrupts, log, system
 from accel_widget.holders import idleness
 from accel_widget.holders.idleness import Activity
-from accel_widget.holders.kernels import Kernel, as_kernel, kernel_behind
+from accel_widget.holders.kernels import Kernel, as_kernel, kernels_behind
 from accel_widget.holders.notebooks import Notebooks
 from accel_widget.holders.process_info import ProcessInfo
 from accel_widget.holders.suspects import find_suspects, is_display_server, may_have_open
@@ -35,10 +35,9 @@ from accel_widget.vendors.readings import DeviceReading, DriverReport
 _SAME_START = 1.5
 # Seconds between a command's readings of CPU time.
 _STEP = 0.45
-
-
-# In seconds. The shorter is for a device that has got or lost a holder, or has got load beside an idle one.
-_EVERY, _SOONEST = 10.0, 1.0
+# Seconds between the widget's looks. A change is a holder that came or went, or load beside an idle one.
+# A kernel can end its cell at any moment, while a job that ends leaves its device.
+_AFTER_A_CHANGE, _WHILE_ONE_MAY_REST, _WHILE_KERNELS_WORK, _WHILE_JOBS_WORK = 1.0, 10.0, 20.0, 60.0
 # With thousands of processes a look is dear, so it gets no more than this share of the time.
 _TIME_SHARE = 0.005
 
@@ -56,7 +55,8 @@ class Survey:
         found = _listed(readings)
         if sys.platform != "linux":
             return [details._replace(refusal="stopping works on Linux alone") for details in found]
-        found = [_with_process(details, devices) for details in found + _suspected(readings)]
+        own_ancestors = set(processes.ancestors(os.getpid()))
+        found = [_with_process(details, devices, own_ancestors) for details in found + _suspected(readings)]
         others = [d.holder for d in found if d.is_mine and not d.holder.own]
         statuses = self._notebooks.update(others, self._claimants(), patient=patient)
         found = [
@@ -184,7 +184,9 @@ def _printable(holder: Holder) -> Holder:
     return replace(holder, **texts)
 
 
-def _with_process(details: ProcessInfo, devices: Mapping[str, Device]) -> ProcessInfo:
+def _with_process(
+    details: ProcessInfo, devices: Mapping[str, Device], own_ancestors: Collection[int]
+) -> ProcessInfo:
     holder = details.holder
     stat = None if holder.started is None else processes.stat(holder.pid)
     if stat is None or abs((processes.started(stat) or 0) - (holder.started or 0)) > _SAME_START:
@@ -202,7 +204,7 @@ def _with_process(details: ProcessInfo, devices: Mapping[str, Device]) -> Proces
         folder=_folder(holder.pid) if is_mine else None,
         orphaned=is_orphaned(holder.pid, stat),
         is_kernel=as_kernel(holder.pid) is not None,
-        refusal=why_not_to_stop(holder.pid),
+        refusal=why_not_to_stop(holder.pid, own_ancestors),
     )
 
 
@@ -277,7 +279,7 @@ def is_orphaned(pid: int, stat: Stat) -> bool | None:
             return int(launcher) not in processes.ancestors(pid)
         # Slurm's daemon, which is root's, also starts a job with the variables of a notebook.
         is_stranger = processes.is_mine(stat.parent) and not processes.variable(stat.parent, "JPY_PARENT_PID")
-        if is_stranger and not kernel_behind(pid):
+        if is_stranger and not kernels_behind([pid]):
             return True
     if stat.parent != 1 and parent.name != "systemd":
         return False
@@ -303,27 +305,45 @@ class Watcher:
         self._thread: threading.Thread | None = None
         self._looked_at, self._cost = -math.inf, 0.0
         self._holders: object = None
+        # Devices that may have had load at the last look, and that may have had none in the last frame.
         self._loaded: set[str] = set()
+        self._unloaded: set[str] = set()
 
     def keep_up(self, reports: Sequence[DriverReport]) -> None:
-        """Called for each view that is built, so it ends with the frames."""
-        holders = [(d.state, [h.pid for h in d.holders or ()]) for report in reports for d in report.devices]
-        loaded = {d.id for report in reports for d in report.devices if d.utilization != 0}
-        newly_loaded = loaded - self._loaded
-        has_woken = any(d.idle_since is not None and newly_loaded.intersection(d.devices) for d in self.found)
-        pause = _EVERY
-        if holders != self._holders or has_woken:
-            pause = _SOONEST
-        elif not any(_may_be_resting(info, reports) for info in self.found):
-            pause = 2 * _EVERY
-        is_due = time.monotonic() - self._looked_at >= max(pause, self._cost / _TIME_SHARE)
-        if is_due and not (self._thread and self._thread.is_alive()):
+        """Called for each frame, so it ends with the frames."""
+        devices = [device for report in reports for device in report.devices]
+        holders = [(device.state, [holder.pid for holder in device.holders or ()]) for device in devices]
+        loaded = {device.id for device in devices if device.utilization != 0}
+        # A working job's load can dip to nothing for a frame.
+        unloaded = {device.id for device in devices if not device.utilization}
+        resting, self._unloaded = unloaded & self._unloaded, unloaded
+        waited = time.monotonic() - self._looked_at
+        if waited < max(self._pause(holders, loaded, resting), self._cost / _TIME_SHARE):
+            return
+        if not (self._thread and self._thread.is_alive()):
             self._looked_at, self._holders, self._loaded = time.monotonic(), holders, loaded
             self._thread = threading.Thread(
                 target=self._inspect, args=(reports,), name="accel_widget holders", daemon=True
             )
             with log.suppress(RuntimeError):  # With no thread to be had, the cards go without the details.
                 self._thread.start()
+
+    def _pause(self, holders: object, loaded: set[str], resting: set[str]) -> float:
+        if holders != self._holders:
+            return _AFTER_A_CHANGE
+        newly_loaded = loaded - self._loaded
+        pause = _WHILE_JOBS_WORK
+        for info in self.found:
+            is_idle = info.idle_since is not None
+            if is_idle and newly_loaded.intersection(info.devices):
+                return _AFTER_A_CHANGE
+            # Load on its device may be its own, unless it is a kernel that its server calls idle.
+            is_between_cells = info.own_status and info.own_status.state == "idle"
+            if is_idle or is_between_cells or (resting and resting.intersection(info.devices)):
+                pause = min(pause, _WHILE_ONE_MAY_REST)
+            elif info.is_kernel:
+                pause = min(pause, _WHILE_KERNELS_WORK)
+        return pause
 
     def _inspect(self, reports: Sequence[DriverReport]) -> None:
         leave_signals_to_the_user()
@@ -333,14 +353,7 @@ class Watcher:
         self._cost = time.thread_time() - began
 
 
-def _may_be_resting(info: ProcessInfo, reports: Sequence[DriverReport]) -> bool:
-    """Load on its device may be its own, unless it is a kernel that its server calls idle."""
-    if info.idle_since is not None or (info.own_status and info.own_status.state == "idle"):
-        return True
-    return any(not d.utilization for report in reports for d in report.devices if d.id in info.devices)
-
-
-def why_not_to_stop(pid: int) -> str | None:
+def why_not_to_stop(pid: int, own_ancestors: Collection[int]) -> str | None:
     """Completes "It is not stopped, since"."""
     stat = processes.stat(pid)
     if pid == os.getpid():
@@ -349,7 +362,7 @@ def why_not_to_stop(pid: int) -> str | None:
         return "it has ended"
     if not processes.is_mine(pid):
         return "it is another user's"
-    if pid in processes.ancestors(os.getpid()):
+    if pid in own_ancestors:
         return "this process was started from it, and would end with it"
     if is_display_server(stat.name):
         return "it is a display server, and the desktop would end with it"

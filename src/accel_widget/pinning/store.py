@@ -226,6 +226,15 @@ class Store:
         family = {os.getpid(), *processes.ancestors(os.getpid())} if claiming else ()
         return [record for record in claiming if record.pid not in family]
 
+    def last_changes(self) -> list[int]:
+        """When a record was last written or removed, in each folder. It costs far less than `others`."""
+        times = []
+        for folder in self._folders.common:
+            if os.access(folder, os.F_OK):
+                with log.suppress(OSError):
+                    times.append(os.stat(folder).st_mtime_ns)
+        return times
+
     def put_away_ended(self) -> None:
         """So that the record of a kernel that has ended costs no further looks."""
         records = self._other_records()

@@ -21,11 +21,10 @@ def main() -> None:
     # The very package that the kernel runs, however the kernel came to find it.
     spec = PathFinder.find_spec("accel_widget", [os.path.dirname(os.path.dirname(here))])
     assert spec is not None
-    assert spec.loader is not None
     sys.path[:] = others
 
+    # Its __init__.py is not run: a probe needs none of the public functions.
     sys.modules[spec.name] = module_from_spec(spec)
-    spec.loader.exec_module(sys.modules[spec.name])
 
     from accel_widget.text.host import declare_host
 

@@ -12,8 +12,6 @@ from collections.abc import Callable, Iterator, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from accel_widget.system import installation
-
 if TYPE_CHECKING:
     from accel_widget.frameworks.contract import TorchPlugin
     from accel_widget.model import Device
@@ -123,6 +121,8 @@ def _own_module(vendor: str, module: str) -> object:
     name = f"{__package__}.{vendor}.{module}"
     if importlib.util.find_spec(name):
         return importlib.import_module(name)
+    from accel_widget.system import installation  # It lists every source file, which would slow a probe.
+
     installation.require_unchanged(ImportError)  # A part that was removed is not one that was left out.
     return None
 

@@ -27,17 +27,18 @@ if TYPE_CHECKING:
     from accel_widget.demo.machine import DemoSession
 
 
-# Other notebooks' claims and the ages of holders change without a word to us.
-_REBUILD_FRAMES, _REBUILD_SECONDS = 5, 5.0
+# Seconds until the cards are built again, though none of their inputs has changed. A running cell can start
+# a runtime, and another kernel's claim can end, without a word to us. At rest, only the holders grow older.
+_REBUILD_SECONDS, _REBUILD_AT_REST_SECONDS = 5.0, 30.0
+_REBUILD_FRAMES = 5
 # A message can be dropped, and during a cell the page cannot ask for it again.
 _RESEND_SECONDS = 10.0
 _MOST_SUSPECTS = 4
-as_json = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
-
-
 # For one device, and for all together.
 _MOST_POINTS, _MOST_POINTS_IN_ALL = 400, 4000
 _MOST_BANDS = 200
+
+as_json = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
 
 
 class Frames:
@@ -49,6 +50,8 @@ class Frames:
         self._built_from: object = None
         self._sent: object = None
         self._built_at = self._sent_at = -math.inf
+        if isinstance(session, Session):
+            watcher.keep_up(first.probes.reports)
         self._build_view(first)
 
     def next(self) -> dict[str, Any]:
@@ -59,10 +62,14 @@ class Frames:
             self._build_view(machine)
             return self.of(machine.probes)
         probes = session.supervisor.latest()
+        self._watcher.keep_up(probes.reports)
         inputs = _inputs(session, probes), self._watcher.found
         self._frames_since_built += 1
         age = time.monotonic() - self._built_at
-        is_old = self._frames_since_built >= _REBUILD_FRAMES or age > _REBUILD_SECONDS
+        if session.supervisor.busy or self._shows_claims:
+            is_old = self._frames_since_built >= _REBUILD_FRAMES or age > _REBUILD_SECONDS
+        else:
+            is_old = age > _REBUILD_AT_REST_SECONDS
         # With no report there is only the host's card, which follows its RAM.
         if is_old or inputs != self._built_from or not probes.reports:
             self._build_view(session.last_state(probes), is_busy=session.supervisor.busy)
@@ -75,6 +82,7 @@ class Frames:
 
     def _build_view(self, machine: MachineState, *, is_busy: bool = False) -> None:
         self.view, self._built_at, self._frames_since_built = build_view(machine), time.monotonic(), 0
+        self._shows_claims = any(machine.claims.values())
         found, now = self._processes(machine), machine.snapshot.time
         # By card.
         self.holders = {card["id"]: panel_holders(card, found, now) for card in self.view["cards"]}
@@ -88,7 +96,6 @@ class Frames:
     def _processes(self, machine: MachineState) -> Sequence[ProcessInfo]:
         if not isinstance(self._session, Session):
             return self._session.details(machine)
-        self._watcher.keep_up(machine.probes.reports)
         return self._watcher.found
 
 
@@ -101,7 +108,8 @@ def _inputs(session: Session, probes: ProbeResults) -> object:
     ]
     findings = [report.findings for report in probes.reports]
     pools = session.frameworks.pools(busy=session.supervisor.busy)
-    return devices, findings, probes.late, probes.starting, pools, session.changes
+    claims = session.pins.store.last_changes()
+    return devices, findings, probes.late, probes.starting, pools, session.changes, claims
 
 
 class PanelHolder(TypedDict):
