@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from accel_widget.system import tools
+from accel_widget.text.outside import quoted
 
 from rig import until
 from rig.kernel import is_gone
@@ -63,8 +64,9 @@ def test_no_tool_joins_one_that_cannot_be_killed(tmp_path):
 
 
 def test_a_failure_quotes_the_start_of_what_was_said():
-    with pytest.raises(tools.ToolError, match=r"ended with status 3 \('no driver x{190}'\)"):
+    with pytest.raises(tools.ToolError) as raised:
         run("import sys; sys.stderr.write('no\\ndriver ' + 'x' * 9999); sys.exit(3)")
+    assert str(raised.value).endswith(f"ended with status 3 ({quoted('no driver ' + 'x' * 190)})")
 
 
 def test_a_missing_tool_is_a_clear_error():
