@@ -9,15 +9,9 @@ from typing import Literal, NamedTuple
 
 from accel_widget import log
 from accel_widget.doctor import checks, distributed, imports
+from accel_widget.doctor.builds import InstalledBuild, hardware_of, setup_of, started_on_cpu
 from accel_widget.doctor.imports import Attempt
-from accel_widget.doctor.installed import (
-    InstalledBuild,
-    InstalledFrameworks,
-    hardware_of,
-    read_installed,
-    setup_of,
-    started_on_cpu,
-)
+from accel_widget.doctor.installed import InstalledFrameworks, read_installed
 from accel_widget.frameworks import all_checks
 from accel_widget.frameworks.checking import Setup
 from accel_widget.model import Finding, Snapshot

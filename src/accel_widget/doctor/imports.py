@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from accel_widget import log
 from accel_widget.doctor import errors, throwaway
-from accel_widget.doctor.installed import InstalledBuild
+from accel_widget.doctor.builds import InstalledBuild
 from accel_widget.frameworks import all_checks, all_frameworks, checking, cuda_libraries
 from accel_widget.frameworks.checking import Check, Hardware, NoDeviceError, Setup
 from accel_widget.frameworks.torch_build import loaded_architectures

@@ -12,8 +12,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from accel_widget.doctor import checks, distributed, errors, wheels
+from accel_widget.doctor.builds import suspects
 from accel_widget.doctor.errors import FailedAllocation
-from accel_widget.doctor.installed import InstalledFrameworks, read_installed, suspects
+from accel_widget.doctor.installed import InstalledFrameworks, read_installed
 from accel_widget.failures import device_notes, room
 from accel_widget.failures.note import (
     NO_SURROUNDINGS,

@@ -8,8 +8,6 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from IPython.core.inputtransformer2 import TransformerManager
-
 from accel_widget import log
 from accel_widget.vendors import VENDORS
 
@@ -57,6 +55,8 @@ def last_command(cell: str) -> ShellCommand | None:
     """The cell's last `!` command, if it may be a launcher. IPython keeps no other's exit code."""
     if "!" not in cell or not _MENTION.search(cell):
         return None
+    from IPython.core.inputtransformer2 import TransformerManager  # A shell's commands do without IPython.
+
     tree = ast.parse(TransformerManager().transform_cell(re.sub(r"\A\s*%%time\s*\n", "", cell)))
     calls = sorted(
         ((node, command) for node in ast.walk(tree) if (command := _command(node)) is not None),

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import sys
 import threading
-import traceback
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -171,6 +170,8 @@ def cached_in_private_pools() -> dict[int, int]:
 
 def _thread_that_may_use_torch() -> str | None:
     """Even one that waits counts, since it can wake at any moment."""
+    import traceback  # This module loads with every command, and only `free` comes here.
+
     names = {thread.ident: attributes(thread).get("_name") for thread in threading.enumerate()}
     for ident, frame in frames_of_other_threads().items():
         name = names.get(ident)
