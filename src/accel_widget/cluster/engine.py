@@ -26,7 +26,6 @@ from accel_widget.text.reply import ReplyError
 MOST_NODES = 256
 _LONGEST_REASON = 200
 
-
 _PACKAGE = Path(__file__).parents[1]
 _SHIPPED = Path(__file__).parent / "shipped"
 # The layers that the reader imports, besides the modules at the top.

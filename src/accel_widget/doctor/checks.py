@@ -21,7 +21,6 @@ from accel_widget.vendors.readings import DriverReport
 
 _ORDER = ("error", "warning", "info")
 
-
 # Each package, and its owner where another project is known to have used the name.
 OWNERS = {"torch": None, "jax": None, "accelerate": "huggingface", "datasets": "huggingface"}
 

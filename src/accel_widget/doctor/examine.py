@@ -25,7 +25,6 @@ from accel_widget.vendors.readings import DriverReport
 
 State = Literal["accelerator", "cpu", "faulty", "unchecked"]
 
-
 # Their imports can call the cloud's metadata service, so boot.py hides them.
 _NEVER_IMPORTED = {"torch-xla": "torch-xla", "torch-tpu": "TorchTPU"}
 

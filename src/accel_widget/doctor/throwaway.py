@@ -30,7 +30,6 @@ _DROPPED = re.compile(
     r"|(LOCAL_)?(RANK|WORLD_SIZE)|(OMPI|PMI|PMIX)_.*|PYTORCH_NVML_BASED_CUDA_CHECK"
 )
 
-
 # For each processor: its AUDIT_ARCH, and the numbers of seccomp() and socket(). Source: Linux's uapi headers.
 _PROCESSORS = {"x86_64": (0xC000003E, 317, 41), "aarch64": (0xC00000B7, 277, 198)}
 _IO_URING_SETUP = 425  # A ring can make a socket without socket().

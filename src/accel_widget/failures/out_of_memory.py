@@ -35,7 +35,6 @@ _LIMIT = 1_500_000
 _LARGEST = 3
 _MOST_CELLS = 3
 
-
 # The engine measures what is free once its own context is on the device.
 _CONTEXT = GIB
 

@@ -27,7 +27,6 @@ DRIVER = "libcuda.so.1"
 CAUSES = ("cuda.wheel-overwritten", "cuda.library-shadowed")
 _NAMES = r"cudart|cublas|cudnn|cufft|curand|cusolver|cusparse|cupti|nvrtc|nvJitLink|nccl|nvshmem"
 
-
 LIBRARY_PATH = "LD_LIBRARY_PATH"
 
 

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 HOST = "cpu"
 
-
 # A class written in C, or one with __slots__, has these in place of properties.
 _BUILT_IN_FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 

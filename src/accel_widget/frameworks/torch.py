@@ -97,7 +97,6 @@ _ERRORS = (
     ),
 )
 
-
 FRAMEWORK = Framework(
     _ERRORS,
     torch_allocator.allocator,
@@ -112,7 +111,6 @@ FRAMEWORK = Framework(
     f"Reinstall it, with any torchvision and torchaudio, by the command that {INSTALL_PAGE} gives, and "
     f"then restart {the_kernel()}.",
 )
-
 
 _CAUSES = ("torch.no-mps", *WRONG_BUILD, "torch.plugin-mismatch", "torch.plugin-not-loaded", *NO_DEVICE)
 # With {0} for the type as in cuda, and {1} as in CUDA.

@@ -23,7 +23,6 @@ from accel_widget.system.threads import frames_of_other_threads
 # Every public function that resets a peak ends in one of these.
 _RESETS = ("_cuda_resetPeakMemoryStats", "_xpu_resetPeakMemoryStats", "_accelerator_resetPeakStats")
 
-
 # The packages whose threads never call torch by themselves.
 _BYSTANDERS = sys.stdlib_module_names | {
     *("accel_widget", "IPython", "ipykernel", "ipykernel_launcher", "jupyter_client", "traitlets"),

@@ -22,7 +22,6 @@ _MASK = "CUDA_VISIBLE_DEVICES"
 # The releases that read the mask's entries as numbers. Source: vllm-project/vllm#6582, #20939 and #41848.
 _NUMBERS_ONLY = (0, 5), (0, 20)
 
-
 _NOT_FREE = (
     r"Free memory on device (?:\w+:(\d{1,4}) )?\([\d.]+/[\d.]+ GiB\) on startup is less than desired "
     r"GPU memory utilization(?: \((\d(?:\.\d{1,20})?),)?"

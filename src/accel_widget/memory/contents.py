@@ -45,9 +45,7 @@ _PLUMBING = ("IPython", "ipykernel", "jupyter_client", "logging", "tornado", "zm
 _CAN_REFER = 1 << 14
 _LARGEST_CACHE = 100_000
 
-
 Opener = Callable[[Any], Contents]
-
 
 # A prime, so that the marks do not keep to one position in the allocator's pools.
 STRIDE = 130_003

@@ -13,7 +13,6 @@ from accel_widget.text.advice import Advice, Message, terminal
 # Linux gives its first PID namespace this fixed number (PROC_PID_INIT_INO).
 _HOST_PID_NAMESPACE = "pid:[4026531836]"
 
-
 _COLAB = "On Colab, choose Runtime > Change runtime type, and pick a GPU. That starts a new session."
 _KAGGLE = "On Kaggle, choose Settings > Accelerator, and pick a GPU. That needs a verified phone number."
 _SRUN = terminal("srun --gres=gpu:1 --pty bash")

@@ -38,7 +38,6 @@ _PRINTED_FORMS = ("json", "report")
 _PLAIN_VALUE = re.compile(r"[\w,.:;/*=+-]*", re.ASCII)
 _UV_PROJECT = "uv run undoes this unless pyproject.toml asks for the same"
 
-
 _IS_WINDOWS = os.name == "nt"
 # Where uv's own installer puts it. A kernel that a service started seldom has these on its PATH.
 _UV_FOLDERS = ("~/.local/bin", "~/.cargo/bin")

@@ -20,7 +20,6 @@ _WORKING = 25
 # A process can grow between the reading of the device and that of its holders.
 _SLACK = 1.05
 
-
 UNREACHABLE = "The driver cannot reach {device}: {reason}."
 
 

@@ -31,7 +31,6 @@ _MOST_EARLIER_NEWS = 8
 # By cell: which run of it was the last, and the widgets that this run showed.
 _shown: dict[str, tuple[object, list[LiveWidget]]] = {}
 
-
 _AGE_SCRIPT = (Path(__file__).parent / "static/age.js").read_text(encoding="utf-8").strip()
 _ADVICE = (
     "For live cards, run this cell. If you reloaded the page while a cell was running, "

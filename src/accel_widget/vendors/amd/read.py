@@ -54,7 +54,6 @@ _no_compute = as_warning(
     ),
 )
 
-
 # An idle MI300 reports about 290 MiB that no process owns.
 _IDLE_LEVEL = 512 * MIB
 # Desktops have been captured at 1.5 GiB. Much more may be a job that computes through Vulkan.

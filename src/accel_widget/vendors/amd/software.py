@@ -37,7 +37,6 @@ ROCM_FOR_TORCH: dict[tuple[int, ...], str] = {
 _JAX_BRINGS_ROCM = (0, 12, 1)
 _AMD_INDEX = "https://repo.amd.com/rocm/whl-multi-arch/"
 
-
 _OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 
 

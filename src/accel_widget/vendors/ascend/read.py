@@ -31,7 +31,6 @@ _MANAGER = "/dev/davinci_manager"
 # By the number in their names.
 _Nodes = Mapping[int, Path]
 
-
 # The most that the driver is taken to keep for itself, by model. It varies by chip and release, so each
 # is a round figure above what published tables show beyond their processes: up to 3419 MiB on the 910B
 # and A3, 5363 on the 950, 1789 on the 310P, and 1 on the first 910, one of which is a bare "910B".
@@ -42,10 +41,8 @@ _IDLE_LEVELS = (
     (r"910(Pro|Premium)?[AB]", 128 * MIB),
 )
 
-
 # The health of a chip that does not exist or has not started.
 _ABSENT = "UNKNOWN"
-
 
 _driver_not_loaded = as_error(
     "ascend.driver-not-loaded",

@@ -32,7 +32,6 @@ CANN_FOR_NPU = {
     for release in releases.split()
 }
 
-
 _START_SIGNS = {
     # Source: vllm-project/vllm-ascend#262 and #152.
     r"lib(?:hccl|ascendcl|atb)\.so: cannot open shared object": Finding(

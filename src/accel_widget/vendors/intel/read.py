@@ -34,7 +34,6 @@ from accel_widget.wording import GIB, MIB, listed
 IDLE_LEVEL = 256 * MIB
 _SAMPLE_SECONDS = 0.12
 
-
 # A runtime, like a monitor, opens every GPU that it sees and keeps a little memory on each.
 _LEAST_FOR_COMPUTE = 32 * MIB
 # A desktop's programs take less than this each. What takes more is in a job's way, whatever it does.

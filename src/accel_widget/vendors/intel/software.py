@@ -37,7 +37,6 @@ _MEMORY_FROM_TORCH, _MEMORY_FROM_SYCL = (2, 6), 20250000
 _LARGEST_BLOCK = 3.5 * GIB
 _BACKENDS = ("level_zero", "ext_oneapi_level_zero", "opencl", "hip", "fpga")
 
-
 _START_SIGNS = {
     # Source: pytorch/pytorch#149953.
     r"version .LIBUR_LOADER_[\d.]+. not found|libsycl\.so[.\d]*: undefined symbol": Finding(

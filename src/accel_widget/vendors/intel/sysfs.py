@@ -20,7 +20,6 @@ NODES = r"/dev/dri/(renderD|card)\d+"
 _MAX = r"0bd[0-9a-b]|0b6[9e]"
 _DISCRETE = rf"{_MAX}|490[5-9]|4f8.|56[9a-c].|e2[0-2].|674[c-f]|6750"
 
-
 METRIC_FAILED = "intel.metric-failed"
 _LOG = terminal("sudo dmesg | grep -wE 'xe|i915'")
 

@@ -21,7 +21,6 @@ _NO_DEVICES = ("", "NoDevFiles")
 # The driver reads numbers with stoul in base 0: 0x10 is 16, 010 is 8, and 0-3 is 0.
 _NUMBER = re.compile(r"\s*([+-]?)(?:0x0*([0-9a-f]+)|(0[0-7]*)|([0-9]+))", re.ASCII | re.IGNORECASE)
 
-
 _BACKENDS = ("*", "level_zero", "opencl", "cuda", "hip", "native_cpu", "offload", "host")
 _KINDS = ("cpu", "gpu")
 # The runtime reads numbers with stoi, which takes what it can: 0-1 and 0x are both 0.

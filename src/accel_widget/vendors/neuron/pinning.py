@@ -20,7 +20,6 @@ from accel_widget.vendors.readings import DriverReport
 _FRAMEWORKS = ("libneuronxla", "torch_neuronx", "torch_neuron")
 _CANNOT_HIDE = "Neuron has no setting that hides every core. To leave them free, do not use 'xla'."
 
-
 _DEFAULT_GROUPS = {"Inferentia": 1, "Inferentia2": 1, "Trainium1": 1, "Trainium2": 2, "Trainium3": 2}
 _GROUPABLE = 8
 

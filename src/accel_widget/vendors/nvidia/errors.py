@@ -108,7 +108,6 @@ ERRORS = (
     ),
 )
 
-
 _FABRIC_FIX = Advice(
     "Have nvidia-fabricmanager, of the driver's exact version, installed and started in a terminal "
     f"of the host, then restart {the_kernel()}. On a rented machine, only its provider can:",
@@ -210,7 +209,6 @@ _FAILED = (
     r"|libnvidia-ml\.so(?:\.1)?: cannot open shared object"
 )
 _NO_ADDRESSES = r"cudaGetDeviceCount.{0,200}?Error 2: out of memory"
-
 
 START_ERRORS = (
     KnownError(

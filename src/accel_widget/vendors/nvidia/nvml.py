@@ -70,7 +70,6 @@ def _no_bindings() -> Finding:
 
 pynvml = _load()
 
-
 # These say that a figure does not exist here, which is no fault.
 _ABSENT = (checks.NOT_SUPPORTED, checks.NO_PERMISSION, checks.NOT_FOUND, checks.FUNCTION_NOT_FOUND)
 # What never changes, by UUID and figure.
