@@ -5,13 +5,11 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from accel_widget.gauge import GaugePart
 from accel_widget.model import Device, Holder, Memory, Snapshot, finding_from_json, plain
 from accel_widget.text.outside import printable
-
-T = TypeVar("T")
 
 # The codes of the two mismatches between what the engine has assigned and what the driver shows.
 ASSIGNED_IDLE, UNASSIGNED_USE = "cluster.assigned-idle", "cluster.unassigned-use"
@@ -54,11 +52,11 @@ def decode_reading(text: str) -> NodeReading:
         data = _printable(data)
     snapshot = data["snapshot"]
     for device in snapshot["devices"]:
-        device["memory"] = _record(Memory, device["memory"])
+        device["memory"] = Memory(**device["memory"])
         if device["holders"] is not None:
-            device["holders"] = tuple(_record(Holder, holder) for holder in device["holders"])
-    snapshot["host_memory"] = _record(Memory, snapshot["host_memory"])
-    snapshot["devices"] = tuple(_record(Device, device) for device in snapshot["devices"])
+            device["holders"] = tuple(Holder(**holder) for holder in device["holders"])
+    snapshot["host_memory"] = Memory(**snapshot["host_memory"])
+    snapshot["devices"] = tuple(Device(**device) for device in snapshot["devices"])
     snapshot["findings"] = tuple(map(finding_from_json, snapshot["findings"]))
     uses = {
         id_: DeviceUse(None if names is None else tuple(names), *rest)
@@ -66,14 +64,7 @@ def decode_reading(text: str) -> NodeReading:
     }
     versions = tuple(data["versions"])
     machine_ids = tuple(data["machine_ids"])
-    return NodeReading(_record(Snapshot, snapshot), uses, versions, data["reserved"], machine_ids)
-
-
-def _record(kind: type[T], fields: dict[str, Any]) -> T:
-    """A frozen record's __init__ is slow, and a large cluster has thousands in each round."""
-    record = object.__new__(kind)
-    vars(record).update(fields)
-    return record
+    return NodeReading(Snapshot(**snapshot), uses, versions, data["reserved"], machine_ids)
 
 
 def _printable(value: Any) -> Any:

@@ -89,8 +89,9 @@ def decode_report(data: dict[str, Any], last: DriverReport | None, *, escapes: b
             fields = {
                 key: printable(value) if isinstance(value, str) else value for key, value in fields.items()
             }
-        # Between them they have every field, and a frozen record's __init__ is slow.
-        return changed(old or object.__new__(kind), **fields)
+        if old is None:
+            return kind(**fields)
+        return changed(old, **fields)
 
     earlier = {reading.device.id: reading for reading in last.readings} if last else {}
     readings = []
