@@ -141,7 +141,7 @@ def test_the_cause_counts_unless_it_was_suppressed_and_so_does_the_end_of_a_long
 )
 def test_a_launchers_count_is_read_only_where_it_is_plain(command, count):
     launch = launcher_command.parse(command, {"n": 3})
-    assert (launch and launch.count) == count
+    assert (launch and launch.processes) == count
 
 
 @settings(max_examples=100)
@@ -154,7 +154,7 @@ def test_a_launchers_count_is_read_only_where_it_is_plain(command, count):
 def test_any_text_is_read_without_an_error(parts):
     text = "".join(parts)
     launch = launcher_command.parse(text, {"n": 10**40})
-    assert launch is None or 0 < launch.count < 10**6
+    assert launch is None or 0 < launch.processes < 10**6
     assert errors.failed_allocation(f"CUDA out of memory. Tried to allocate {text}").kind == "cuda"
 
 

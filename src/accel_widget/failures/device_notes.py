@@ -171,10 +171,10 @@ def too_few(launch: LauncherCall, machine: MachineState) -> Note | None:
     taken = [device for device in reach if _is_taken(device, state)]
     left = len(reach) - len(taken)
     # XLA launchers count cores, of which a chip can have several.
-    if launch.count <= left or (state.vendor.torch_type == "xla" and not taken):
+    if launch.processes <= left or (state.vendor.torch_type == "xla" and not taken):
         return None
     facts = _who_holds(taken, state)
-    if launch.count > len(reach):
+    if launch.processes > len(reach):
         inherited = "This kernel's environment" if state.pin is None else "The pin"
         limit = "The command's mask" if own_mask else inherited
         facts = (f"{limit} allows {listed(device.id for device in reach)}", *facts)
@@ -183,11 +183,11 @@ def too_few(launch: LauncherCall, machine: MachineState) -> Note | None:
     possible = [d for d in state.devices if d.allocated and d.state != "unavailable"]
     if mine:
         advice.append(_let_go(mine))
-    if launch.count > left + len(mine) and launch.count <= len(possible) and not own_mask:
-        line = accel("pin", "auto", count=launch.count, wait="10m")
-        advice.append(pin_first(line, f"gets {count_devices(launch.count)}", state))
+    if launch.processes > left + len(mine) and launch.processes <= len(possible) and not own_mask:
+        line = accel("pin", "auto", count=launch.processes, wait="10m")
+        advice.append(pin_first(line, f"gets {count_devices(launch.processes)}", state))
     rest = f"{left or 'none'} {'are' if left > 1 else 'is'} left for it"
-    headline = f"{launch.launcher} asked for {count_devices(launch.count)}, and {rest}."
+    headline = f"{launch.launcher} asked for {count_devices(launch.processes)}, and {rest}."
     return Note(headline, facts, tuple(advice) or (Advice("To see every device:", accel("info")),))
 
 

@@ -6,7 +6,7 @@ import ast
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from accel_widget import log
 from accel_widget.vendors import VENDORS
@@ -28,24 +28,22 @@ _COUNTS = {
 }
 # With these, the processes run on other hosts too, on no device, or on devices of their own choice.
 _ELSEWHERE = r"-H|--?(hosts?|hostfile|machinefile)|--(cpu|use-cpu|gpu-ids|include|exclude)"
-_MENTION = re.compile("|".join(map(re.escape, _COUNTS)))
+_MENTION = "|".join(map(re.escape, _COUNTS))
 _VARIABLE = r"\$?\{(\w+)\}|\$(\w+)"
 _LONGEST = 20_000
 _BRANCHES = (ast.If, ast.Match, ast.While, ast.ExceptHandler, ast.FunctionDef, ast.AsyncFunctionDef)
 
 
-@dataclass(frozen=True)
-class LauncherCall:
+class LauncherCall(NamedTuple):
     launcher: str
     # As it was typed.
     option: str
-    count: int
+    processes: int
     # What the command itself sets, as in CUDA_VISIBLE_DEVICES=0,1 torchrun.
     variables: Mapping[str, str]
 
 
-@dataclass(frozen=True)
-class ShellCommand:
+class ShellCommand(NamedTuple):
     text: str
     # Whether the cell can end well without having run it.
     is_conditional: bool
@@ -53,7 +51,7 @@ class ShellCommand:
 
 def last_command(cell: str) -> ShellCommand | None:
     """The cell's last `!` command, if it may be a launcher. IPython keeps no other's exit code."""
-    if "!" not in cell or not _MENTION.search(cell):
+    if "!" not in cell or not re.search(_MENTION, cell):
         return None
     from IPython.core.inputtransformer2 import TransformerManager  # A shell's commands do without IPython.
 
@@ -65,7 +63,7 @@ def last_command(cell: str) -> ShellCommand | None:
     if not calls:
         return None
     node, command = calls[-1]
-    if not _MENTION.search(command):
+    if not re.search(_MENTION, command):
         return None
     # Inside a branch it may not have run, and the code would then be that of the command before it.
     if len(calls) > 1 and node not in tree.body:
@@ -90,7 +88,7 @@ def parse(command: str, namespace: Mapping[str, object]) -> LauncherCall | None:
         found = namespace.get(match[1] or match[2])
         return str(found) if type(found) is int or type(found) is str else match[0]
 
-    if len(command) > _LONGEST or not _MENTION.search(command):
+    if len(command) > _LONGEST or not re.search(_MENTION, command):
         return None
     variables: dict[str, str] = {}
     for words in _simple_commands(re.sub(_VARIABLE, value, command)):

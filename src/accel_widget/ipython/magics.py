@@ -27,10 +27,9 @@ from accel_widget.text.reply import MistakeError
 _VARIABLE = r"\$?\{([^{}]*)\}|\$(\w+)"
 _OPTION = re.compile(r"(?<!\S)(?:-n(?=\d)|--?[A-Za-z][^\s{}=]*)(?![^{]*\})")  # Not within braces.
 # A word, perhaps quoted or with braces, and then perhaps a unit, as in 20 GiB.
-_VALUE = re.compile(
-    r"""=?\s*(?!--?[a-z])("[^"]*"|'[^']*'|(?:\{[^{}]*\}|\S)+"""
-    rf"(?:\s+{REST_OF_A_VALUE}(?!\S))*)",
-    re.I,
+_VALUE = (
+    r"""(?i)=?\s*(?!--?[a-z])("[^"]*"|'[^']*'|(?:\{[^{}]*\}|\S)+"""
+    rf"(?:\s+{REST_OF_A_VALUE}(?!\S))*)"
 )
 
 
@@ -167,9 +166,9 @@ def take_options(command: Command, text: str) -> tuple[str, dict[Option, str]]:
             raise MistakeError(f"{flag} is given twice.")
         options[option] = ""
         if option.example:
-            if not (value := _VALUE.match(text, end)):
+            if not (value := re.match(_VALUE, text[end:])):
                 raise MistakeError(f"{flag} needs a value, as in {option}.")
-            options[option], end = value[1].strip("'\""), value.end()
+            options[option], end = value[1].strip("'\""), end + value.end()
         elif text.startswith("=", end):
             raise MistakeError(f"{flag} takes no value.")
         text = text[: match.start()] + text[end:]

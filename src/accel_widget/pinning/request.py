@@ -20,8 +20,8 @@ from accel_widget.text.reply import MistakeError
 from accel_widget.wording import MIB, size
 
 _NUMBER = r"(?:[0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})"
-_SIZE = re.compile(rf"({_NUMBER}(?:e\+?[0-9]{{1,2}})?) *(?:([kmgt])(i?b?)|b|(%))?")
-_SPAN = re.compile(rf"({_NUMBER}) *(?:(h)(?:ours?|rs?)?|(m)(?:inutes?|ins?)?|(s)(?:econds?|ecs?)?) *")
+_SIZE = rf"({_NUMBER}(?:e\+?[0-9]{{1,2}})?) *(?:([kmgt])(i?b?)|b|(%))?"
+_SPAN = rf"({_NUMBER}) *(?:(h)(?:ours?|rs?)?|(m)(?:inutes?|ins?)?|(s)(?:econds?|ecs?)?) *"
 # A word that belongs to the value before it, as in 20 GiB and 1h 30m.
 _TIME_UNIT = r"(?:[smh]|sec\w*|min\w*|hours?|hrs?)"
 REST_OF_A_VALUE = rf"(?i:[kmgt]i?b?|b|%|(?:\d+\s*)?{_TIME_UNIT})"
@@ -99,7 +99,7 @@ def _count(value: object) -> int:
 
 
 def _parse_min_free(value: object) -> FreeMemory:
-    match = _SIZE.fullmatch(_text(value))
+    match = re.fullmatch(_SIZE, _text(value))
     number = float(match[1]) if match else math.nan
     if match and match[4] and 0 < number <= 100:
         return FreeMemory(share=number / 100)
@@ -117,12 +117,12 @@ def _span(value: object) -> float:
     text = _text(value.total_seconds() if isinstance(value, timedelta) else value)
     if re.fullmatch(_NUMBER, text):
         return float(text)
-    if not text or _SPAN.sub("", text):
+    if not text or re.sub(_SPAN, "", text):
         raise SpellingError(
             f"{shown(value)} is not a time to wait. Write 90s, 10m, 2h or a number of seconds."
         )
     seconds = 0.0
-    for number, hours, minutes, _ in _SPAN.findall(text):
+    for number, hours, minutes, _ in re.findall(_SPAN, text):
         if hours:
             seconds += float(number) * 3600
         elif minutes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from accel_widget.model import Device, Finding, Memory, State
@@ -65,15 +65,14 @@ UNKILLABLE = Cause(
 )
 
 
-@dataclass(frozen=True)
-class Fault:
+class Fault(NamedTuple):
     cause: Cause
-    count: int
+    failures: int
     retry_at: float
 
 
 def backed_off(earlier: Fault | None, cause: Cause, now: float) -> Fault:
-    count = earlier.count if earlier else 0
+    count = earlier.failures if earlier else 0
     return Fault(cause, count + 1, now + min(_FIRST_WAIT * 2 ** min(count, 8), _LONGEST_WAIT))
 
 

@@ -11,7 +11,6 @@ import math
 import os
 import time
 from collections.abc import Mapping
-from dataclasses import replace
 from enum import Enum, auto
 
 from accel_widget import log
@@ -125,7 +124,7 @@ class VendorProbes:
                 self._ask_relief()
 
     def end_back_off(self) -> None:
-        self._faults = {index: replace(fault, retry_at=0.0) for index, fault in self._faults.items()}
+        self._faults = {index: fault._replace(retry_at=0.0) for index, fault in self._faults.items()}
 
     def receive(self, process: ProbeProcess) -> None:
         if process not in self.processes:
@@ -290,7 +289,7 @@ class VendorProbes:
         recovering = self.served < self._failed_in
         due = [i for i in causes if not (stuck or recovering) and now >= self._faults[i].retry_at]
         # A device that has had only a moment gets its turn first, or a hung one would always be in its way.
-        untried = [i for i in causes if not self._faults[i].count and not recovering]
+        untried = [i for i in causes if not self._faults[i].failures and not recovering]
         retried = untried if untried and stuck + 1 < _MOST_STUCK else due
         skip = {i: cause for i, cause in causes.items() if i not in retried}
         if self._main is None or retried:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import platform
 import re
 import sys
 import time
@@ -135,11 +134,15 @@ def read_host(*, live: bool = False) -> Host:
 
 
 def describe_host(memory: Memory, load: int | None = None) -> Host:
-    return Host(printable(platform.node()), _processor(), _threads(), memory, load)
+    import platform  # A probe names no host, and starts sooner without this.
+
+    return Host(printable(platform.node()), _processor() or platform.machine(), _threads(), memory, load)
 
 
 def machine_id() -> str:
     """The same in every container of one machine, where it can read Linux's boot id."""
+    import platform
+
     boot = system.text(system.path("/proc/sys/kernel/random/boot_id"))
     return boot or f"{platform.node()} {system.path('/')}"
 
@@ -150,5 +153,4 @@ _threads = functools.cache(os.cpu_count)
 @functools.cache
 def _processor() -> str:
     match = re.search(r"^model name\s*: (.+)", system.text(system.path("/proc/cpuinfo")) or "", re.M)
-    name = " ".join(re.sub(r"\((R|TM)\)", "", match[1]).split()) if match else platform.machine()
-    return printable(name)
+    return printable(" ".join(re.sub(r"\((R|TM)\)", "", match[1]).split())) if match else ""

@@ -35,7 +35,7 @@ _NOT_IN_A_SHELL = ("unpin", "free", "cluster")
 # No function prints these forms.
 _PRINTED_FORMS = ("json", "report")
 # %env fills in {name} and $name, and strips the value.
-_PLAIN_VALUE = re.compile(r"[\w,.:;/*=+-]*", re.ASCII)
+_PLAIN_VALUE = r"[A-Za-z0-9_,.:;/*=+-]*"
 _UV_PROJECT = "uv run undoes this unless pyproject.toml asks for the same"
 
 _IS_WINDOWS = os.name == "nt"
@@ -106,7 +106,7 @@ def _line(action: Action, host: Host, with_paths: bool) -> str:
 def _set_variable(name: str, value: str, host: Host) -> str:
     if host in ("shell", "run"):
         return f"export {name}={shlex.quote(value)}"
-    if host == "ipython" and _PLAIN_VALUE.fullmatch(value):
+    if host == "ipython" and re.fullmatch(_PLAIN_VALUE, value):
         return f"%env {name}={value}"
     return f"{_environ(host)}[{_literal(name)}] = {_literal(value)}"
 

@@ -12,10 +12,10 @@ from collections.abc import Callable
 from itertools import cycle
 
 # Most of a table is Latin letters and a gauge's blocks, which need no looking up.
-_MAYBE_NOT_ONE_COLUMN = re.compile("[^\0-\u02ff█░]")
+_MAYBE_NOT_ONE_COLUMN = "[^\0-\u02ff█░]"
 # Unicode keeps these two for marks within a text. Neither is printable, so no outside text can bring its own.
 _START, _END = "\ufff9", "\ufffb"
-_MARKED = re.compile(f"{_START}([^{_END}]*){_END}?")
+_MARKED = f"{_START}([^{_END}]*){_END}?"
 
 
 def outside(value: object) -> str:
@@ -33,7 +33,7 @@ def unmarked(text: str) -> str:
 
 def rewritten(text: str, ours: Callable[[str], str], theirs: Callable[[str], str]) -> str:
     """With each marked part put through `theirs`, and the words between those through `ours`."""
-    parts = _MARKED.split(text)
+    parts = re.split(_MARKED, text)
     return "".join(rewrite(part) for rewrite, part in zip(cycle((ours, theirs)), parts))
 
 
@@ -47,7 +47,7 @@ def printable(text: str) -> str:
 def width(text: str) -> int:
     """In a terminal's columns. Chinese, Japanese, Korean and emoji take two, and an accent takes none."""
     columns = len(text)
-    for character in _MAYBE_NOT_ONE_COLUMN.findall(text):
+    for character in re.findall(_MAYBE_NOT_ONE_COLUMN, text):
         if unicodedata.combining(character):
             columns -= 1
         elif unicodedata.east_asian_width(character) in ("W", "F"):

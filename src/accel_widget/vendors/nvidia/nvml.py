@@ -15,7 +15,7 @@ from typing import Any
 
 from accel_widget import log
 from accel_widget.model import Finding
-from accel_widget.system import packages, recent
+from accel_widget.system import recent
 from accel_widget.text.advice import Advice, pip
 from accel_widget.text.outside import outside
 from accel_widget.vendors.nvidia import checks
@@ -50,6 +50,8 @@ def _load() -> Any:
 
 
 def _no_bindings() -> Finding:
+    from accel_widget.system import packages
+
     # From release 12, pynvml has no module of its own.
     rivals = [
         package
