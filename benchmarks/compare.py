@@ -8,7 +8,7 @@ from importlib.metadata import version
 from statistics import median
 from unittest import mock
 
-from accel_widget.system.host import read_host
+from accel_widget.system.host_description import read_host
 
 import machines
 import measures

@@ -12,7 +12,7 @@ from accel_widget.cluster.nodes import reading_of, without_repeats
 from accel_widget.cluster.reading import encode_reading
 from accel_widget.model import Finding, Memory
 from accel_widget.probe.supervisor import ProbeResults
-from accel_widget.system.host import Host
+from accel_widget.system.host_description import Host
 from accel_widget.vendors.readings import DeviceReading, DriverReport
 from accel_widget.vendors.simulation import idle
 from accel_widget.views.cluster import build_cluster_view

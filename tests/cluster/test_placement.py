@@ -7,7 +7,7 @@ from accel_widget.cluster.node.describe import QUIET, Mismatches, describe_node
 from accel_widget.cluster.node.placement import dask_placement, ray_placement
 from accel_widget.model import Holder, Memory, changed
 from accel_widget.probe.supervisor import ProbeResults
-from accel_widget.system.host import Host
+from accel_widget.system.host_description import Host
 from accel_widget.vendors.simulation import idle, report
 from accel_widget.views.cluster import build_cluster_view
 

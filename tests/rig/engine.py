@@ -12,7 +12,7 @@ from accel_widget.cluster.watcher import ClusterWatcher
 from accel_widget.model import Finding, Holder, Memory
 from accel_widget.probe.supervisor import ProbeResults
 from accel_widget.session.kernel import session
-from accel_widget.system.host import Host
+from accel_widget.system.host_description import Host
 from accel_widget.vendors.simulation import idle, report, running
 
 GIB = 2**30

@@ -13,7 +13,7 @@ from accel_widget.cluster.reading import NodeReading
 from accel_widget.demo.machine import simulations
 from accel_widget.model import Memory
 from accel_widget.probe.supervisor import ProbeResults
-from accel_widget.system.host import Host
+from accel_widget.system.host_description import Host
 from accel_widget.wording import GIB
 
 _RAM = Memory(960 * GIB, 212 * GIB, 748 * GIB)

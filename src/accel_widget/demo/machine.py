@@ -16,7 +16,7 @@ from accel_widget.pinning.store import Store
 from accel_widget.probe.supervisor import ProbeResults
 from accel_widget.session.kernel import describe_machine
 from accel_widget.state import MachineState
-from accel_widget.system.host import Host
+from accel_widget.system.host_description import Host
 from accel_widget.usage.figures import HOST, DeviceUsage, Usage
 from accel_widget.usage.record import Point, UsageRecord
 from accel_widget.usage.verdicts import DATA_LOADER, RAN_OUT

@@ -72,8 +72,8 @@ class Fault(NamedTuple):
 
 
 def backed_off(earlier: Fault | None, cause: Cause, now: float) -> Fault:
-    count = earlier.failures if earlier else 0
-    return Fault(cause, count + 1, now + min(_FIRST_WAIT * 2 ** min(count, 8), _LONGEST_WAIT))
+    failures = earlier.failures if earlier else 0
+    return Fault(cause, failures + 1, now + min(_FIRST_WAIT * 2 ** min(failures, 8), _LONGEST_WAIT))
 
 
 def without_driver(vendor: Vendor, last: DriverReport, cause: Cause) -> DriverReport:

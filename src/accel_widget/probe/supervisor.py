@@ -17,7 +17,7 @@ from accel_widget.probe.launch import EarlyProbes
 from accel_widget.probe.samples import HOST, Interpret, Sample, as_read
 from accel_widget.probe.vendor_probes import BOOT_ALLOWANCE, START_ALLOWANCE, VendorProbes
 from accel_widget.probe.wire import COMMANDS_FIRST, next_beat, readable
-from accel_widget.system.host import Host, describe_host, read_host
+from accel_widget.system.host_description import Host, describe_host, read_host
 from accel_widget.system.threads import leave_signals_to_the_user
 from accel_widget.vendors import VENDORS, Vendor
 from accel_widget.vendors.readings import DriverReport

@@ -13,7 +13,6 @@ from typing import NamedTuple
 from accel_widget import log, system
 from accel_widget.model import Memory
 from accel_widget.system import recent
-from accel_widget.text.outside import printable
 
 if sys.platform != "linux":
     import psutil
@@ -118,39 +117,3 @@ def cpu_seconds() -> tuple[float, float]:
     ticks = [int(column) for column in recent.poll("/proc/stat").partition("\n")[0].split()[1:9]]
     rate = os.sysconf("SC_CLK_TCK")
     return sum(ticks) / rate, sum(ticks[3:5]) / rate
-
-
-class Host(NamedTuple):
-    name: str
-    processor: str
-    threads: int | None
-    memory: Memory
-    # In percent of all its threads. It takes two readings, so a single snapshot has none.
-    load: int | None = None
-
-
-def read_host(*, live: bool = False) -> Host:
-    return describe_host(host_memory(live=live))
-
-
-def describe_host(memory: Memory, load: int | None = None) -> Host:
-    import platform  # A probe names no host, and starts sooner without this.
-
-    return Host(printable(platform.node()), _processor() or platform.machine(), _threads(), memory, load)
-
-
-def machine_id() -> str:
-    """The same in every container of one machine, where it can read Linux's boot id."""
-    import platform
-
-    boot = system.text(system.path("/proc/sys/kernel/random/boot_id"))
-    return boot or f"{platform.node()} {system.path('/')}"
-
-
-_threads = functools.cache(os.cpu_count)
-
-
-@functools.cache
-def _processor() -> str:
-    match = re.search(r"^model name\s*: (.+)", system.text(system.path("/proc/cpuinfo")) or "", re.M)
-    return printable(" ".join(re.sub(r"\((R|TM)\)", "", match[1]).split())) if match else ""

@@ -18,7 +18,7 @@ from accel_widget.pinning.clicks import (
 from accel_widget.pinning.reply import about_the_code
 from accel_widget.probe.supervisor import ProbeResults
 from accel_widget.state import MachineState, VendorState
-from accel_widget.system.host import Host
+from accel_widget.system.host_description import Host
 from accel_widget.text.advice import Advice, accel, python
 from accel_widget.text.commands import command
 from accel_widget.text.host import current_host, this_notebook

@@ -19,7 +19,7 @@ from accel_widget.probe import faults
 from accel_widget.probe.samples import Sample
 from accel_widget.probe.supervisor import ProbeResults, Supervisor
 from accel_widget.probe.wire import readable
-from accel_widget.system.host import machine_id
+from accel_widget.system.host_description import machine_id
 from accel_widget.vendors import VENDORS
 
 # Seconds to wait for the first request. Each request says how long to wait for the next.

@@ -50,7 +50,7 @@ def _load() -> Any:
 
 
 def _no_bindings() -> Finding:
-    from accel_widget.system import packages
+    from accel_widget.system import packages  # A probe that has its bindings starts sooner without this.
 
     # From release 12, pynvml has no module of its own.
     rivals = [
