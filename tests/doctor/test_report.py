@@ -9,12 +9,18 @@ from hypothesis import strategies as st
 from accel_widget.demo.machine import DemoSession
 from accel_widget.doctor.redaction import quote
 from accel_widget.doctor.report import markdown
+from accel_widget.frameworks import torch_xla
 from accel_widget.model import Device, Finding, Memory, Snapshot
+from accel_widget.pinning.choose import choose_named
+from accel_widget.pinning.restore import restore
+from accel_widget.pinning.saved import to_save
 from accel_widget.text.advice import Advice, terminal
 from accel_widget.text.outside import outside, quoted
 from accel_widget.vendors import VENDORS
+from accel_widget.vendors.readings import DriverReport
 
 from rig.machine import uuid_of
+from rig.records import Desk, nvidia
 
 UUID = uuid_of("nvidia:0")
 DEVICE = Device("nvidia:0", "nvidia", 0, name="NVIDIA H100 80GB HBM3", uuid=UUID)
@@ -157,6 +163,31 @@ def test_a_mask_shows_only_numbers_and_known_words_there_and_in_findings():
 def test_a_path_an_address_and_a_builders_suffix_go_even_unmarked():
     said = "torch 2.9.1+acme, unlike 2.9.1+cu126, loads /home/carol/x.so from ann@corp and /dev/kfd."
     assert "torch 2.9.1…, unlike 2.9.1+cu126, loads … from … and /dev/kfd." in in_report(said)
+
+
+@pytest.mark.parametrize("version", ["6.8.0-1015-acme", "6.8.0.acme", "6.8_acme", "6.8.0~acme", "6.8acme"])
+def test_a_builders_suffix_goes_however_it_is_joined(version):
+    found = snapshot(Finding("a", "error", f"torch {version} is too old.", "Upgrade it."))
+    assert "acme" not in markdown(found, [DriverReport("amd", versions=(f"driver {version}",))], {})
+
+
+@pytest.mark.parametrize("mask", [UUID, "0,skunkworks"])
+def test_a_pin_that_was_not_restored_gives_no_mask_away(mask):
+    before, after = Desk(nvidia()), Desk(nvidia(), CUDA_VISIBLE_DEVICES=mask)
+    saved = to_save(choose_named(("1",), before.pins.active.update(before.reports)))
+    after.pins.store._own = after.pins.store.own._replace(saved=(saved,))
+    restore(after.pins, after.reports)
+    (finding,) = after.pins.saved.unrestored.values()
+    assert mask in finding.message
+    assert mask[-10:] not in markdown(snapshot(finding), (), {})
+
+
+def test_the_name_of_an_xla_plugin_goes():
+    build = torch_xla.XlaBuild(
+        "2.8.0", libtpu=False, libneuronxla=False, cuda=False, plugins=("SKUNKWORKS",), torch_gpu=None
+    )
+    text = markdown(snapshot(torch_xla._rejected("other", build)), (), {})
+    assert ("one of CPU, TPU" in text, "SKUNKWORKS" in text) == (True, False)
 
 
 def test_outside_text_cannot_end_its_own_mark():

@@ -71,8 +71,10 @@ _JOINERS = "_-.:=+<>%…"
 _WORD = re.compile(r"""\d+\.\d+\.\w+(?=[+-])|\w+=(?=/)|(?:(?!:/[^/])[^\s'"`,;()\[\]])+""")
 # In our own words, a user's path, an address and what a builder has added to a version count as marked.
 _IN_A_WORD = r"""[^\s'"`,;()\[\]=]"""
+_USERS_PATH = r"~|/(?!dev\b|proc\b|sys\b|usr\b)"
+_VERSION_SUFFIX = r"\d\+|\d\.\d+(?:[-_~]|\.?[A-Za-z])"
 _RISKY_WORD = re.compile(
-    rf"(?<!{_IN_A_WORD})(?:(?:~|/(?!dev\b|proc\b|sys\b|usr\b))|{_IN_A_WORD}*?(?:[\\@]|\d\+)){_IN_A_WORD}*"
+    rf"(?<!{_IN_A_WORD})(?:{_USERS_PATH}|{_IN_A_WORD}*?(?:[\\@]|{_VERSION_SUFFIX})){_IN_A_WORD}*"
 )
 # What errors commonly say, besides the texts of errno.
 _COMMON_PHRASES = (

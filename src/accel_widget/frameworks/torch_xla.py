@@ -186,7 +186,8 @@ def _rejected(value: str | None, installed: XlaBuild) -> Finding:
         message = f"{DEVICE}=GPU is the old spelling of CUDA, which {name} rejects."
         return Finding("xla.old-gpu-spelling", "error", message, _set(DEVICE, "CUDA"))
     message = f"{name} rejects {DEVICE}={quoted(value)}."
-    fix: Message = f"Set {DEVICE} to one of {', '.join(accepted)}, {_RESTART}."
+    named = (word if word in (*PJRT_ALWAYS, *further) else outside(word) for word in accepted)
+    fix: Message = f"Set {DEVICE} to one of {', '.join(named)}, {_RESTART}."
     if value is None:
         message = f"{name} has no device: {DEVICE} is unset, and PJRT_SELECT_DEFAULT_DEVICE=0."
     elif right:

@@ -13,7 +13,7 @@ from accel_widget.pinning.record import SavedPin
 from accel_widget.state import VendorState
 from accel_widget.text.advice import Advice, accel, as_advice, joined
 from accel_widget.text.host import this_kernel
-from accel_widget.text.outside import quoted
+from accel_widget.text.outside import outside, quoted
 from accel_widget.text.reply import Reply
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.wording import listed
@@ -89,9 +89,11 @@ def _not_restored(pins: Pins, saved: SavedPin, state: VendorState | None, error:
 
 
 def _reason(error: PinError) -> str:
-    """For a finding's message, which has no commands. The cause has a finding of its own, with its fix."""
-    first = error.messages[0]
-    return first if isinstance(first, str) else first.sentence
+    """For a finding's message, which has no commands. The cause has a finding of its own, with its fix.
+
+    A refusal is written for the user's eyes, and can quote a mask. So all of it counts as outside text.
+    """
+    return outside(as_advice(error.messages[0]).sentence)
 
 
 def _was_allocated(saved: SavedPin, state: VendorState) -> bool:
