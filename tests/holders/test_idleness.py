@@ -1,5 +1,6 @@
 import pytest
 
+from accel_widget.holders import survey
 from accel_widget.holders.idleness import followed, idle_since, is_working
 from accel_widget.holders.server import KernelStatus
 
@@ -40,6 +41,11 @@ def test_a_kernel_is_idle_since_its_last_activity_if_its_cpu_time_is_flat():
 )
 def test_without_all_the_evidence_nothing_is_called_idle(activity, status):
     assert idle_since(activity, status) is None
+
+
+def test_the_widget_looks_often_enough_to_call_a_job_working():
+    gap = survey._WHILE_ALL_WORK + 2  # A look waits for the next frame.
+    assert is_working(watched((5000, 70, "load"), (5000 + gap, 2000, "load")), None)
 
 
 def test_work_that_was_seen_counts_though_the_server_missed_it():

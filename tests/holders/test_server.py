@@ -61,7 +61,7 @@ def test_a_notebook_has_its_present_name_and_idle_time_and_looking_is_no_activit
     assert (child["notebook"], child["child"], child["idle_since"]) == ("sweep.ipynb", True, None)
     # A proxy would get the token.
     kernel = start_kernel(http_proxy="http://127.0.0.1:9", HTTP_PROXY="http://127.0.0.1:9")
-    pauses = "survey._WHILE_ONE_MAY_REST = survey._WHILE_KERNELS_WORK = survey._WHILE_JOBS_WORK"
+    pauses = "survey._WHILE_ONE_MAY_REST = survey._WHILE_ALL_WORK"
     kernel.run(f"from accel_widget.holders import survey; {pauses} = survey._TIME_SHARE = 1")
     cells = [kernel.run(code) for code in (DEBUG, "%accel info", "%accel ps", "%accel free", "%accel")]
     info = cells[1].displays[0]["text/plain"]

@@ -29,6 +29,15 @@ def test_frames_follow_the_driver_through_a_hot_loop_and_past_the_pause(machine,
 
 
 @pytest.mark.slow
+def test_the_cards_follow_a_mask_that_is_set_between_cells(kernel):
+    kernel.run("%accel")
+    kernel.run(
+        "import os, threading; threading.Timer(3, os.environ.update, [{'CUDA_VISIBLE_DEVICES': '1'}]).start()"
+    )
+    assert kernel.frame(lambda frame: "cuda:0" in str(cards(frame, "code")[1]), seconds=15)
+
+
+@pytest.mark.slow
 def test_an_idle_kernel_falls_silent_and_resumes_on_a_cell_or_on_input(kernel):
     widget = kernel.run("%config Accel.pause_after = 1\n%accel").widget
     for resume in (lambda: kernel.begin("pass"), lambda: kernel.send(widget, {"kind": "wake"})):

@@ -36,8 +36,8 @@ _SAME_START = 1.5
 # Seconds between a command's readings of CPU time.
 _STEP = 0.45
 # Seconds between the widget's looks. A change is a holder that came or went, or load beside an idle one.
-# A kernel can end its cell at any moment, while a job that ends leaves its device.
-_AFTER_A_CHANGE, _WHILE_ONE_MAY_REST, _WHILE_KERNELS_WORK, _WHILE_JOBS_WORK = 1.0, 10.0, 20.0, 60.0
+# It takes two looks within idleness.py's `_STILL_WORKING` to call a holder working.
+_AFTER_A_CHANGE, _WHILE_ONE_MAY_REST, _WHILE_ALL_WORK = 1.0, 10.0, 20.0
 # With thousands of processes a look is dear, so it gets no more than this share of the time.
 _TIME_SHARE = 0.005
 
@@ -332,7 +332,7 @@ class Watcher:
         if holders != self._holders:
             return _AFTER_A_CHANGE
         newly_loaded = loaded - self._loaded
-        pause = _WHILE_JOBS_WORK
+        pause = _WHILE_ALL_WORK
         for info in self.found:
             is_idle = info.idle_since is not None
             if is_idle and newly_loaded.intersection(info.devices):
@@ -340,9 +340,7 @@ class Watcher:
             # Load on its device may be its own, unless it is a kernel that its server calls idle.
             is_between_cells = info.own_status and info.own_status.state == "idle"
             if is_idle or is_between_cells or (resting and resting.intersection(info.devices)):
-                pause = min(pause, _WHILE_ONE_MAY_REST)
-            elif info.is_kernel:
-                pause = min(pause, _WHILE_KERNELS_WORK)
+                pause = _WHILE_ONE_MAY_REST
         return pause
 
     def _inspect(self, reports: Sequence[DriverReport]) -> None:

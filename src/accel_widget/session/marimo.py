@@ -1,4 +1,4 @@
-"""Tells the supervisor whether a cell of marimo's is running, as hooks.py does for IPython.
+"""Tells the session whether a cell of marimo's is running, as hooks.py does for IPython.
 
 marimo has no public way to know. Where its private one has changed, every cell looks like idle time.
 """
@@ -11,12 +11,12 @@ import weakref
 from typing import Any
 
 from accel_widget import log
-from accel_widget.probe.supervisor import Supervisor
+from accel_widget.session.kernel import Session
 
 
 class MarimoCells:
-    def __init__(self, supervisor: Supervisor) -> None:
-        self._supervisor = supervisor
+    def __init__(self, session: Session) -> None:
+        self._session, self._supervisor = session, session.supervisor
         # Under `marimo run`, each visitor has a kernel in this one process.
         self._kernels: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -34,14 +34,15 @@ class MarimoCells:
             cells = [cell for kernel in list(self._kernels) for cell in list(kernel.graph.cells.values())]
             busy = any(cell.runtime_state == "running" for cell in cells)
             if busy != self._supervisor.busy:
+                self._session.changes += 1
                 self._supervisor.touch(busy=busy)
 
 
 _cells_of = functools.cache(MarimoCells)
 
 
-def follow_marimo(supervisor: Supervisor) -> None:
+def follow_marimo(session: Session) -> None:
     """It does nothing outside a cell of marimo's."""
     if context := sys.modules.get("marimo._runtime.context"):
         with log.suppress(Exception):
-            _cells_of(supervisor).follow(context.get_context()._kernel)
+            _cells_of(session).follow(context.get_context()._kernel)

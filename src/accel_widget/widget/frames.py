@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import math
+import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
@@ -20,6 +21,7 @@ from accel_widget.state import MachineState
 from accel_widget.text.reply import paragraph
 from accel_widget.usage.figures import Usage
 from accel_widget.usage.record import Highlights, Point, UsageRecord, thinned
+from accel_widget.vendors import VENDORS
 from accel_widget.views.machine import Card, activity, build_view
 from accel_widget.wording import MIB, energy, holder_facts, holder_title, rough_age, short_folder, size
 
@@ -109,7 +111,9 @@ def _inputs(session: Session, probes: ProbeResults) -> object:
     findings = [report.findings for report in probes.reports]
     pools = session.frameworks.pools(busy=session.supervisor.busy)
     claims = session.pins.store.last_changes()
-    return devices, findings, probes.late, probes.starting, pools, session.changes, claims
+    # A thread or a button can set one between cells.
+    masks = [os.environ.get(name) for report in probes.reports for name in VENDORS[report.vendor].variables]
+    return devices, findings, probes.late, probes.starting, pools, session.changes, claims, masks
 
 
 class PanelHolder(TypedDict):

@@ -87,7 +87,7 @@ class LiveWidget(anywidget.AnyWidget):
             hooks_of(session()).attach(shell, probes={})  # The first reading starts them.
         else:
             session().settings.read_environment()  # With no %config, this is how a setting is changed.
-            follow_marimo(self._supervisor)
+            follow_marimo(session())
         self._frames, first = self._first_frame()
         frame = self._with_status(first, pushed=False)
         super().__init__(_view=self._frames.view_json, _frame=frame, _busy=self._supervisor.busy, **kwargs)
