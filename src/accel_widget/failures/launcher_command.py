@@ -31,7 +31,8 @@ _ELSEWHERE = r"-H|--?(hosts?|hostfile|machinefile)|--(cpu|use-cpu|gpu-ids|includ
 _MENTION = "|".join(map(re.escape, _COUNTS))
 _VARIABLE = r"\$?\{(\w+)\}|\$(\w+)"
 _LONGEST = 20_000
-_BRANCHES = (ast.If, ast.Match, ast.While, ast.ExceptHandler, ast.FunctionDef, ast.AsyncFunctionDef)
+_LOOPS = (ast.For, ast.AsyncFor, ast.While)
+_BRANCHES = (ast.If, ast.Match, ast.ExceptHandler, ast.FunctionDef, ast.AsyncFunctionDef, *_LOOPS)
 
 
 class LauncherCall(NamedTuple):

@@ -105,7 +105,7 @@ class ErrorNotes:
         self._attached = False
         self._watcher = _CellWatcher()
         self._command: launcher_command.ShellCommand | None = None
-        self._earlier_code: object = None
+        self._before_the_cell: object = None
         # Errors are known by id, since a reference would keep their frames alive.
         self._explained: int | None = None
         self._last_shown = id(_last_shown())
@@ -130,7 +130,7 @@ class ErrorNotes:
         with log.suppress(Exception):  # A fault of ours must not show under the user's cell.
             if session().settings.explain_errors:
                 self._command = launcher_command.last_command(info.raw_cell)
-            self._earlier_code = self._shell.user_ns.get(_EXIT_CODE)
+            self._before_the_cell = self._traces_of_commands()
             past_errors.remember_waiting_errors(past_cells())
 
     def _after_cell(self, result: Any = None) -> None:
@@ -198,6 +198,11 @@ class ErrorNotes:
         code = self._shell.user_ns.get(_EXIT_CODE)
         if type(code) is not int:
             return None
-        if command.is_conditional and code == self._earlier_code:  # It may be an earlier cell's.
-            return None
+        if command.is_conditional and self._traces_of_commands() == self._before_the_cell:
+            return None  # It did not run, and the code is an earlier cell's.
         return code
+
+    def _traces_of_commands(self) -> tuple[int | None, float]:
+        """The last exit code, and the CPU time of ended children, which tells two equal codes apart."""
+        code, times = self._shell.user_ns.get(_EXIT_CODE), os.times()
+        return code if type(code) is int else None, times.children_user + times.children_system
