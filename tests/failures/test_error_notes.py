@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from accel_widget.doctor import errors
 from accel_widget.doctor.errors import FailedAllocation
 from accel_widget.failures import device_notes, launcher_command, out_of_memory
-from accel_widget.failures.launcher_command import ShellCommand
 from accel_widget.failures.note import Note, Surroundings
 from accel_widget.model import Holder, Memory, Snapshot
 from accel_widget.state import StartedRuntime
@@ -161,9 +160,9 @@ def test_any_text_is_read_without_an_error(parts):
 @pytest.mark.parametrize(
     ("cell", "command"),
     [
-        ("!ls\n!torchrun \\\n  a.py", ShellCommand("torchrun    a.py", is_conditional=False)),
-        ("%%time\nfor n in (1, 2):\n    !torchrun a.py", ShellCommand("torchrun a.py", is_conditional=True)),
-        ("if wanted:\n    !torchrun a.py", ShellCommand("torchrun a.py", is_conditional=True)),
+        ("!ls\n!torchrun \\\n  a.py", "torchrun    a.py"),
+        ("%%time\nfor n in (1, 2):\n    !torchrun a.py", "torchrun a.py"),
+        ("if wanted:\n    !torchrun a.py", "torchrun a.py"),
         ("!torchrun a.py\n!false", None),
         ("!false\nif never:\n    !torchrun a.py", None),
         ("# !torchrun a.py\nprint('!torchrun')", None),
@@ -355,7 +354,7 @@ def test_another_error_gets_the_doctors_finding(machine, start_kernel):
 
 @pytest.mark.slow
 def test_a_failed_launcher_learns_that_this_kernel_holds_a_card(machine, start_kernel):
-    machine.gaudi(2).tool("mpirun", "import sys; sum(range(10**7)); sys.exit(int(sys.argv[-1]))")
+    machine.gaudi(2).tool("mpirun", "import sys; sys.exit(int(sys.argv[-1]))")
     kernel = start_kernel()
     launch = "!mpirun -n 2 python train.py"
     assert notes(patient(kernel).run(f"{launch} 1")) == [], "it had its two cards"
@@ -366,6 +365,8 @@ def test_a_failed_launcher_learns_that_this_kernel_holds_a_card(machine, start_k
         assert "Only a restart releases gaudi:1." in note
     assert notes(kernel.run(f"if _exit_code != 1:\n    {launch} 1")) == []
     assert notes(kernel.run(f"for rate in []:\n    {launch} 1")) == []
+    other_child = "import subprocess, sys; subprocess.run([sys.executable, '-c', 'sum(range(10**7))'])"
+    assert notes(kernel.run(f"{other_child}\nif False:\n    {launch} 1")) == []
     assert len(notes(patient(kernel).run(f"for rate in [1]:\n    {launch} 1"))) == 1
     assert kernel.value("(_exit_code, type(_exit_code).__name__)") == (1, "int")
     assert notes(kernel.run(f"{launch} 0")) == []

@@ -31,8 +31,6 @@ _ELSEWHERE = r"-H|--?(hosts?|hostfile|machinefile)|--(cpu|use-cpu|gpu-ids|includ
 _MENTION = "|".join(map(re.escape, _COUNTS))
 _VARIABLE = r"\$?\{(\w+)\}|\$(\w+)"
 _LONGEST = 20_000
-_LOOPS = (ast.For, ast.AsyncFor, ast.While)
-_BRANCHES = (ast.If, ast.Match, ast.ExceptHandler, ast.FunctionDef, ast.AsyncFunctionDef, *_LOOPS)
 
 
 class LauncherCall(NamedTuple):
@@ -44,13 +42,7 @@ class LauncherCall(NamedTuple):
     variables: Mapping[str, str]
 
 
-class ShellCommand(NamedTuple):
-    text: str
-    # Whether the cell can end well without having run it.
-    is_conditional: bool
-
-
-def last_command(cell: str) -> ShellCommand | None:
+def last_command(cell: str) -> str | None:
     """The cell's last `!` command, if it may be a launcher. IPython keeps no other's exit code."""
     if "!" not in cell or not re.search(_MENTION, cell):
         return None
@@ -64,13 +56,8 @@ def last_command(cell: str) -> ShellCommand | None:
     if not calls:
         return None
     node, command = calls[-1]
-    if not re.search(_MENTION, command):
-        return None
-    # Inside a branch it may not have run, and the code would then be that of the command before it.
-    if len(calls) > 1 and node not in tree.body:
-        return None
-    branches = (branch for branch in ast.walk(tree) if isinstance(branch, _BRANCHES))
-    return ShellCommand(command, is_conditional=any(node in ast.walk(branch) for branch in branches))
+    # Inside a branch it may not have run, and the code would then be that of an earlier command.
+    return command if re.search(_MENTION, command) and (len(calls) == 1 or node in tree.body) else None
 
 
 def _command(node: ast.AST) -> str | None:

@@ -29,6 +29,13 @@ _LATE = "The driver was slow to answer, so any figures from it are old or missin
 _NOT_READ = Note("This is a device error, and the machine could not be read.", (), (ASK_THE_DOCTOR,))
 
 
+class _EarlierExitCode(int):
+    """Stands in `_exit_code` during a cell with a launcher, until IPython stores a new code.
+
+    IPython gives no other sign that a `!` command ran, and a new code can equal the old one.
+    """
+
+
 class _ReadOnce:
     """Reads the machine once, and only for an error that needs it."""
 
@@ -104,8 +111,7 @@ class ErrorNotes:
         self._hooks = hooks_of(session())
         self._attached = False
         self._watcher = _CellWatcher()
-        self._command: launcher_command.ShellCommand | None = None
-        self._before_the_cell: object = None
+        self._command: str | None = None
         # Errors are known by id, since a reference would keep their frames alive.
         self._explained: int | None = None
         self._last_shown = id(_last_shown())
@@ -123,6 +129,7 @@ class ErrorNotes:
             self._hooks.before_cell.remove(self._before_cell)
             self._hooks.after_cell.remove(self._after_cell)
             self._attached = False
+            self._new_exit_code()
 
     def _before_cell(self, info: Any = None) -> None:
         self._command = self._explained = None
@@ -130,13 +137,15 @@ class ErrorNotes:
         with log.suppress(Exception):  # A fault of ours must not show under the user's cell.
             if session().settings.explain_errors:
                 self._command = launcher_command.last_command(info.raw_cell)
-            self._before_the_cell = self._traces_of_commands()
+            namespace = self._shell.user_ns
+            if self._command and type(namespace.get(_EXIT_CODE)) is int:
+                namespace[_EXIT_CODE] = _EarlierExitCode(namespace[_EXIT_CODE])
             past_errors.remember_waiting_errors(past_cells())
 
     def _after_cell(self, result: Any = None) -> None:
         with log.suppress(Exception):
             command, self._command = self._command, None
-            code = command and self._exit_code_of(command)
+            code = self._new_exit_code()
             if os.getpid() != self._pid or result is None:
                 return
             error = result.error_in_exec
@@ -145,14 +154,14 @@ class ErrorNotes:
             read_machine = _ReadOnce()
             if not is_inside_cell():  # A cell within a cell passes its error up.
                 self._watcher.end_cell(
-                    result, has_failed=error is not None or not result.success or bool(code)
+                    result, has_failed=error is not None or not result.success or bool(code and command)
                 )
             if isinstance(error, Exception) and not isinstance(error, PinError):  # That says all there is.
                 self._after_error(error, result, read_machine)
             elif error is None and command and code:
                 from accel_widget.failures.choice import about_command
 
-                self._say(about_command(command.text, code, read_machine, self._surroundings()), read_machine)
+                self._say(about_command(command, code, read_machine, self._surroundings()), read_machine)
 
     def _after_error(self, error: Exception, result: Any, read_machine: _ReadOnce) -> None:
         try:
@@ -194,15 +203,10 @@ class ErrorNotes:
     def _surroundings(self) -> Surroundings:
         return Surroundings(self._shell, session().recorder, session().others)
 
-    def _exit_code_of(self, command: launcher_command.ShellCommand) -> int | None:
-        code = self._shell.user_ns.get(_EXIT_CODE)
-        if type(code) is not int:
-            return None
-        if command.is_conditional and self._traces_of_commands() == self._before_the_cell:
-            return None  # It did not run, and the code is an earlier cell's.
-        return code
-
-    def _traces_of_commands(self) -> tuple[int | None, float]:
-        """The last exit code, and the CPU time of ended children, which tells two equal codes apart."""
-        code, times = self._shell.user_ns.get(_EXIT_CODE), os.times()
-        return code if type(code) is int else None, times.children_user + times.children_system
+    def _new_exit_code(self) -> int | None:
+        """None if it is an earlier cell's, which becomes a plain int again."""
+        namespace = self._shell.user_ns
+        code = namespace.get(_EXIT_CODE)
+        if type(code) is _EarlierExitCode:
+            namespace[_EXIT_CODE] = int(code)
+        return code if type(code) is int else None
