@@ -75,7 +75,8 @@ def test_counters_give_a_peak_that_no_sample_saw_and_nothing_is_reset(torch_kern
     )
     assert model == (16 * GIB + CONTEXT, True, 16 * GIB, 16 * GIB + CONTEXT)
     assert first == (56 * GIB + CONTEXT, True, 56 * GIB, 0)
-    assert (again[1], again[3]) == (False, 0)  # The counter did not move, so it proves nothing.
+    # The counter did not move, so this peak is exact only if a reading happened to fall into the spike.
+    assert again in [(56 * GIB + CONTEXT, is_exact, 56 * GIB, 0) for is_exact in (False, True)]
     assert kernel.value("torch.cuda.max_memory_allocated(0)") == 56 * GIB
 
 
