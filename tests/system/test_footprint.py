@@ -11,10 +11,10 @@ import time
 import pytest
 
 from accel_widget import system
-from accel_widget.system import footprint
+from accel_widget.system import footprint, processes
 from accel_widget.system.footprint import Children
 
-from rig import MIB
+from rig import MIB, until
 from rig.frameworks import IMPORT_TORCH, needs_torch
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
@@ -47,6 +47,10 @@ def end_workers():
     while workers:
         os.kill(pid := workers.pop()[0], signal.SIGKILL)
         os.waitpid(pid, 0)
+def start_command_held_at(fifo):
+    # Like subprocess, it uses vfork(). The child waits at the FIFO before it runs its program.
+    print(flush=True)
+    os.posix_spawn("/bin/true", ["true"], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 9, fifo, os.O_RDONLY, 0)])
 def become_fork():
     if os.fork():
         time.sleep(100)
@@ -67,11 +71,15 @@ def after():
         children = Children(top.pid)
         top.stdout.readline()
 
-        def run(line):
+        def tell(line):
             print(line, file=top.stdin, flush=True)
             assert top.stdout.readline()
+
+        def run(line):
+            tell(line)
             return children.memory() / MIB
 
+        run.pid, run.children, run.tell = top.pid, children, tell
         yield run
         with contextlib.suppress(ProcessLookupError):
             os.killpg(top.pid, signal.SIGKILL)
@@ -129,6 +137,28 @@ def test_shared_memory_counts_once_and_not_again_where_the_parent_has_it(after):
     after("data = mmap.mmap(-1, 200 * 2**20)")
     assert after("fork_workers(lambda: write_to(data))") == about(200)
     assert after("end_workers(); write_to(data); fork_workers(lambda: write_to(data))") == about(0)
+
+
+def test_a_command_that_is_slow_to_start_does_not_count_its_parents_pages(after, tmp_path):
+    os.mkfifo(fifo := tmp_path / "fifo")
+    after("data = mib(200)")
+    first = after(f"start_command_held_at({str(fifo)!r})")
+    assert until(lambda: list(processes.descendants(after.pid)))
+    assert (first, after.children.memory() / MIB) == (about(0), about(0))
+
+
+def test_pages_that_a_fork_lets_go_just_before_a_walk_count_once(after, monkeypatch):
+    after("data = mib(200)")
+    walk = Children._walk
+
+    def let_go_and_walk(self, children):
+        monkeypatch.undo()
+        after.tell("have_workers_write()")
+        walk(self, children)
+
+    after("write_to = lambda pages: pages.clear()")
+    monkeypatch.setattr(Children, "_walk", let_go_and_walk)
+    assert (after("fork_workers()"), after("pass")) == (about(0), about(0))
 
 
 def test_no_pages_are_walked_without_a_fork_or_for_workers_at_rest(after, monkeypatch):

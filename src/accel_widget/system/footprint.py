@@ -21,6 +21,8 @@ _TIME_SHARE = 0.002
 _WALK_EARLY_BY = 120.0
 _WORTH_A_WALK = 32 * 2**20
 _SEARCH_AGAIN_AFTER = 10.0
+# A fork of Python makes over a hundred page faults at once, and a child of vfork() hardly any.
+_LEAST_FAULTS_OF_A_FORK = 50
 
 
 def resident(pid: int, *, is_lasting: bool = False) -> int | None:
@@ -46,6 +48,11 @@ class _Process(NamedTuple):
     anonymous: int
     shared_memory: int
     faults: int
+
+    @property
+    def may_be_vfork(self) -> bool:
+        """Until such a child runs its program, a walk would find its parent's pages in it a second time."""
+        return self.is_fork and self.faults < _LEAST_FAULTS_OF_A_FORK and self.anonymous > _WORTH_A_WALK
 
 
 class Children:
@@ -108,6 +115,8 @@ class Children:
         if not any(child.is_fork or child.shared_memory for child in children.values()):
             self._corrections = {}
             return False
+        if any(child.may_be_vfork for child in children.values()):
+            return False
         if now >= self._walk_at:
             return True
         if now < self._walk_at - _WALK_EARLY_BY:
@@ -120,16 +129,19 @@ class Children:
 
     def _walk(self, children: dict[int, _Process]) -> None:
         """A proportional size divides each page among the processes that map it, so the sizes add up."""
-        walked = [_sizes(f"/proc/{pid}/smaps_rollup") for pid in (self._parent, *children)]
+        walked = {pid: _sizes(f"/proc/{pid}/smaps_rollup") for pid in (self._parent, *children)}
         parent = _read(self._parent)
         # Linux before 5.3 has no Pss_Anon, and nor has a process that has ended or is another user's.
-        if parent is None or not all("Pss_Anon" in sizes for sizes in walked):
+        if parent is None or not all("Pss_Anon" in sizes for sizes in walked.values()):
             return
-        # A fork that came or went has moved the shares, and one from vfork() showed its parent's as its own.
+        # A fork that came or went has moved the shares.
         if _forks(_read_all(processes.descendants(self._parent))) != _forks(children):
             return
-        real = sum(sizes["Pss_Anon"] + sizes["Pss_Shmem"] for sizes in walked)
-        followed = sum(sizes["Anonymous"] for sizes in walked) - sum(self._inherited.values())
+        real = sum(sizes["Pss_Anon"] + sizes["Pss_Shmem"] for sizes in walked.values())
+        # A fork may have let pages go since its size was read, as it does in the middle of an exec().
+        followed = sum(
+            max(sizes["Anonymous"] - self._inherited.get(pid, 0), 0) for pid, sizes in walked.items()
+        )
         missed = real - followed - parent.shared_memory
         # It goes when the processes that caused it end.
         causes = _forks(children) or {pid for pid, child in children.items() if child.shared_memory}
