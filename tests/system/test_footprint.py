@@ -22,7 +22,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 # Runs each line of its input, and answers when that is done. Its children inherit both pipes, so the
 # process that `become_` has started last takes the next line.
 FAMILY = """
-import mmap, os, signal, subprocess, sys, time
+import ctypes, mmap, os, signal, subprocess, sys, time
 def mib(count):
     return bytearray(b"1") * (count * 2**20)
 def write_to(pages):
@@ -51,6 +51,9 @@ def start_command_held_at(fifo):
     # Like subprocess, it uses vfork(). The child waits at the FIFO before it runs its program.
     print(flush=True)
     os.posix_spawn("/bin/true", ["true"], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 9, fifo, os.O_RDONLY, 0)])
+def fork_from_c_and_rest():
+    libc, stack = ctypes.CDLL(None), ctypes.create_string_buffer(2**16)
+    assert libc.clone(libc.pause, ctypes.byref(stack, len(stack)), signal.SIGCHLD, None) > 0
 def become_fork():
     if os.fork():
         time.sleep(100)
@@ -145,6 +148,13 @@ def test_a_command_that_is_slow_to_start_does_not_count_its_parents_pages(after,
     first = after(f"start_command_held_at({str(fifo)!r})")
     assert until(lambda: list(processes.descendants(after.pid)))
     assert (first, after.children.memory() / MIB) == (about(0), about(0))
+
+
+def test_a_fork_that_never_does_anything_hides_nothing_of_the_workers(after):
+    assert after("data = mib(100); fork_from_c_and_rest()") == about(0)
+    for _ in range(2):
+        assert after("fork_workers(); have_workers_write()") == about(200)
+        assert after("end_workers()") == about(0)
 
 
 def test_pages_that_a_fork_lets_go_just_before_a_walk_count_once(after, monkeypatch):

@@ -47,12 +47,9 @@ class _Process(NamedTuple):
     # Resident bytes that no file backs: the heap, and shared memory such as /dev/shm.
     anonymous: int
     shared_memory: int
+    # The other resident bytes, such as its program's code.
+    from_files: int
     faults: int
-
-    @property
-    def may_be_vfork(self) -> bool:
-        """Until such a child runs its program, a walk would find its parent's pages in it a second time."""
-        return self.is_fork and self.faults < _LEAST_FAULTS_OF_A_FORK and self.anonymous > _WORTH_A_WALK
 
 
 class Children:
@@ -115,8 +112,6 @@ class Children:
         if not any(child.is_fork or child.shared_memory for child in children.values()):
             self._corrections = {}
             return False
-        if any(child.may_be_vfork for child in children.values()):
-            return False
         if now >= self._walk_at:
             return True
         if now < self._walk_at - _WALK_EARLY_BY:
@@ -129,6 +124,8 @@ class Children:
 
     def _walk(self, children: dict[int, _Process]) -> None:
         """A proportional size divides each page among the processes that map it, so the sizes add up."""
+        if any(_is_vfork(pid, child) for pid, child in children.items()):
+            return  # Until it runs its program, a walk would find its parent's pages in it a second time.
         walked = {pid: _sizes(f"/proc/{pid}/smaps_rollup") for pid in (self._parent, *children)}
         parent = _read(self._parent)
         # Linux before 5.3 has no Pss_Anon, and nor has a process that has ended or is another user's.
@@ -149,6 +146,15 @@ class Children:
         self._at_last_walk = children
 
 
+def _is_vfork(pid: int, child: _Process) -> bool:
+    """Such a child has all of its parent's file pages at once. A fork gets them only by page faults."""
+    if not child.is_fork or child.faults >= _LEAST_FAULTS_OF_A_FORK:
+        return False
+    # The parent's other threads can change the size, so its reading stands between two of the child's.
+    parent, again = _read(child.parent), _read(pid) or child
+    return parent is not None and max(child.from_files, again.from_files) >= parent.from_files
+
+
 def _forks(children: Mapping[int, _Process]) -> set[int]:
     return {pid for pid, child in children.items() if child.is_fork}
 
@@ -167,9 +173,9 @@ def _read(pid: int) -> _Process | None:
     if "RssAnon" not in sizes:
         # gVisor gives neither the parts of a size nor the flag of a fork.
         is_fork = processes.arguments(pid) == processes.arguments(stat.parent)
-        return _Process(stat.parent, is_fork, sizes["VmRSS"], shared_memory=0, faults=0)
+        return _Process(stat.parent, is_fork, sizes["VmRSS"], shared_memory=0, from_files=0, faults=0)
     faults = processes.minor_faults(pid)
-    return _Process(stat.parent, stat.is_fork, sizes["RssAnon"], sizes["RssShmem"], faults)
+    return _Process(stat.parent, stat.is_fork, sizes["RssAnon"], sizes["RssShmem"], sizes["RssFile"], faults)
 
 
 def _sizes(file: str) -> dict[str, int]:
