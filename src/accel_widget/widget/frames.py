@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 from accel_widget.holders.process_info import ProcessInfo
 from accel_widget.holders.survey import Watcher
+from accel_widget.pinning.active import mask_of
 from accel_widget.probe.supervisor import ProbeResults
 from accel_widget.session.kernel import Session
 from accel_widget.state import MachineState
@@ -112,7 +113,7 @@ def _inputs(session: Session, probes: ProbeResults) -> object:
     pools = session.frameworks.pools(busy=session.supervisor.busy)
     claims = session.pins.store.last_changes()
     # A thread or a button can set one between cells.
-    masks = [os.environ.get(name) for report in probes.reports for name in VENDORS[report.vendor].variables]
+    masks = [mask_of(VENDORS[report.vendor], os.environ) for report in probes.reports]
     return devices, findings, probes.late, probes.starting, pools, session.changes, claims, masks
 
 
