@@ -66,17 +66,17 @@ def test_a_call_that_holds_the_lock_from_the_first_moment_is_sampled(machine, st
 def test_counters_give_a_peak_that_no_sample_saw_and_nothing_is_reset(torch_kernel):
     kernel, spike = torch_kernel, "x = gib(40); del x; torch.cuda.empty_cache()"
     kernel.run("model = gib(16)")
-    for _ in range(2):
+    # A sample that fell into the second spike would prove its peak.
+    for code in (spike, "%config Accel.interval = 60", spike):
         time.sleep(0.4)
-        kernel.run(spike)
+        kernel.run(code)
     time.sleep(0.4)
-    model, first, again = (
+    model, first, _, again = (
         (row["peak"], row["peak_exact"], row["peak_tensors"], row["kept"]) for row in rows(kernel)
     )
     assert model == (16 * GIB + CONTEXT, True, 16 * GIB, 16 * GIB + CONTEXT)
     assert first == (56 * GIB + CONTEXT, True, 56 * GIB, 0)
-    # The counter did not move, so this peak is exact only if a reading happened to fall into the spike.
-    assert again in [(56 * GIB + CONTEXT, is_exact, 56 * GIB, 0) for is_exact in (False, True)]
+    assert again == (56 * GIB + CONTEXT, False, 56 * GIB, 0)  # The counter did not move, so it is a bound.
     assert kernel.value("torch.cuda.max_memory_allocated(0)") == 56 * GIB
 
 
