@@ -46,6 +46,10 @@ class Sample(NamedTuple):
     runtime: int | None = None
     # False where the pool changed in size about then, so that `own` and `free` may not add up.
     is_steady: bool = True
+    # The host's alone: how many children there are, and the size of /dev/shm with what is free there.
+    workers: int = 0
+    shm_total: int | None = None
+    shm_free: int | None = None
 
 
 class Pass(NamedTuple):

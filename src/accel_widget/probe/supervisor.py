@@ -250,6 +250,7 @@ class Supervisor:
         if (sample := self._host_sample) and sample.ended >= oldest:
             load = None if sample.utilization is None else round(sample.utilization)
             host = describe_host(Memory(sample.total, sample.used, sample.free), load)
+            host = host._replace(own=sample.own, children=sample.children, workers=sample.workers)
         else:
             host = read_host(live=True)
         return ProbeResults(time.time(), host, reports, late, *self._starting())

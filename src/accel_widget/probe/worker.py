@@ -24,7 +24,7 @@ from accel_widget.probe.samples import HOST, Backlog, Sample, samples_of
 from accel_widget.probe.wire import COMMANDS_FIRST, CREDIT, GREETING, MORE, encode_report, next_beat, readable
 from accel_widget.system import recent
 from accel_widget.system.footprint import Children, resident
-from accel_widget.system.host import CpuLoad, host_memory
+from accel_widget.system.host import CpuLoad, host_memory, shared_memory
 from accel_widget.text.outside import outside
 from accel_widget.vendors import VENDORS, Vendor
 from accel_widget.vendors.readings import DriverReport, NoBindingsError
@@ -147,6 +147,7 @@ class _Worker:
                 resident(self._kernel, is_lasting=True),
                 self._children.memory(),
             )
+            shm_total, shm_free = shared_memory()
             own = None if kernel is None else kernel + children
             sample = Sample(
                 HOST,
@@ -161,6 +162,9 @@ class _Worker:
                 has_others=True,
                 utilization=self._cpu_load.read(),
                 needed=own,
+                workers=self._children.count,
+                shm_total=shm_total,
+                shm_free=shm_free,
             )
             return [sample]
         return []

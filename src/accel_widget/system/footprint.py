@@ -70,6 +70,11 @@ class Children:
         self._corrections: dict[int, int] = {}
         self._at_last_walk: dict[int, _Process] = {}
 
+    @property
+    def count(self) -> int:
+        """As `memory` last found them."""
+        return len(self._pids)
+
     def memory(self) -> int:
         """What they add to the parent's resident size. A page that several share counts once."""
         now = time.monotonic()

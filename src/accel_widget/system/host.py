@@ -17,9 +17,28 @@ from accel_widget.system import recent
 if sys.platform != "linux":
     import psutil
 
-# Where each version of cgroups is mounted, its limit and usage files, and its reclaimable cache.
-_V2 = ("/sys/fs/cgroup", "memory.max", "memory.current", "inactive_file")
-_V1 = ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")
+
+class _Layout(NamedTuple):
+    """Of one version of cgroups."""
+
+    mount: str
+    limit: str
+    usage: str
+    # The lines of memory.stat that Linux reclaims before it kills. A file that is read twice is "active".
+    cache: str
+    kills: str
+
+
+_V2 = _Layout(
+    "/sys/fs/cgroup", "memory.max", "memory.current", "(?:in)?active_file|slab_reclaimable", "memory.events"
+)
+_V1 = _Layout(
+    "/sys/fs/cgroup/memory",
+    "memory.limit_in_bytes",
+    "memory.usage_in_bytes",
+    "total_(?:in)?active_file",
+    "memory.oom_control",
+)
 _LIMITS_SECONDS = 10
 _MEMINFO = re.compile(r"MemTotal: +(\d+) kB.*?MemAvailable: +(\d+) kB", re.S)
 
@@ -43,40 +62,76 @@ def system_memory() -> Memory:
 
 class _Limit(NamedTuple):
     size: int
-    usage: str
-    statistics: str
-    cache_key: str
+    folder: str
+    layout: _Layout
 
 
 def host_memory(*, live: bool = False) -> Memory:
     """The machine's RAM, or the tightest limit. For a `live` frame, the limit may be some seconds old."""
-    limits = _recent_limits(int(time.monotonic() // _LIMITS_SECONDS)) if live else _limits()
+    limits = _recent_limits() if live else _limits()
     machine = system_memory()
     tightest = min(limits, key=lambda limit: limit.size, default=None)
     if tightest is None or tightest.size >= (machine.total or 0):
         return machine
-    limit, usage = tightest.size, system.number(tightest.usage)
+    limit, folder, layout = tightest
+    usage = system.number(f"{folder}/{layout.usage}")
     if usage is None:
         return Memory(limit)
-    cache = re.search(rf"^{tightest.cache_key} (\d+)", system.text(tightest.statistics) or "", re.M)
-    used = min(max(usage - (int(cache[1]) if cache else 0), 0), limit)
+    cache = re.findall(rf"^(?:{layout.cache}) (\d+)", system.text(f"{folder}/memory.stat") or "", re.M)
+    used = min(max(usage - sum(map(int, cache)), 0), limit)
     return Memory(limit, used, min(limit - used, machine.free or 0))
+
+
+def is_limit(total: int | None) -> bool:
+    """Whether a total from `host_memory` is a container's or a job's limit, and not the machine's RAM."""
+    return any(limit.size == total for limit in _recent_limits())
+
+
+def shared_memory() -> tuple[int | None, int | None]:
+    """The size of /dev/shm, through which a DataLoader's workers pass their batches, and what is free."""
+    if sys.platform == "linux":
+        with log.suppress(OSError):
+            facts = os.statvfs(system.path("/dev/shm"))
+            return facts.f_blocks * facts.f_frsize, facts.f_bavail * facts.f_frsize
+    return None, None
+
+
+class Kills(NamedTuple):
+    """How many processes Linux has killed for want of RAM."""
+
+    number: int
+    # The file that says so. A process's own group counts its kill, whichever limit was reached.
+    source: str
+
+
+def out_of_memory_kills() -> Kills | None:
+    """In this process's control group, or else on the whole machine."""
+    files = [f"{folder}/{layout.kills}" for folder, layout in _control_groups()]
+    for file in (*files, str(system.path("/proc/vmstat"))):
+        if found := re.search(r"^oom_kill (\d+)", system.text(file) or "", re.M):
+            return Kills(int(found[1]), file)
+    return None
 
 
 def _limits() -> list[_Limit]:
     return [
-        _Limit(size, f"{folder}/{usage_file}", f"{folder}/memory.stat", cache_key)
-        for folder, (_, limit_file, usage_file, cache_key) in _control_groups()
-        if (size := system.number(f"{folder}/{limit_file}")) is not None
+        _Limit(size, folder, layout)
+        for folder, layout in _control_groups()
+        if (size := system.number(f"{folder}/{layout.limit}")) is not None
     ]
 
 
+def _recent_limits() -> list[_Limit]:
+    return _limits_in(int(time.monotonic() // _LIMITS_SECONDS))
+
+
 @functools.lru_cache(1)
-def _recent_limits(_period: int) -> list[_Limit]:
+def _limits_in(_period: int) -> list[_Limit]:
     return _limits()
 
 
-def _control_groups() -> Iterator[tuple[str, tuple[str, str, str, str]]]:
+def _control_groups() -> Iterator[tuple[str, _Layout]]:
+    """The innermost first."""
     for controllers, group in re.findall(
         r"^\d+:(.*?):(/.*)", system.text(system.path("/proc/self/cgroup")) or "", re.M
     ):
@@ -85,7 +140,7 @@ def _control_groups() -> Iterator[tuple[str, tuple[str, str, str, str]]]:
             # A container may have its own group mounted as the root, so try every level.
             parts = group.rstrip("/").split("/")
             for depth in range(len(parts), 0, -1):
-                yield f"{system.path(layout[0])}{'/'.join(parts[:depth])}", layout
+                yield f"{system.path(layout.mount)}{'/'.join(parts[:depth])}", layout
 
 
 # In seconds of all threads together. The counters move in steps of 10 ms.

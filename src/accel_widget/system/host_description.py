@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from accel_widget import system
 from accel_widget.model import Memory
-from accel_widget.system.host import host_memory
+from accel_widget.system.host import host_memory, is_limit
 from accel_widget.text.outside import printable
 
 
@@ -21,6 +21,13 @@ class Host(NamedTuple):
     memory: Memory
     # In percent of all its threads. It takes two readings, so a single snapshot has none.
     load: int | None = None
+    # Whether `memory` is a container's or a job's limit.
+    is_limit: bool = False
+    # The RAM of the kernel with its children, that of the children alone, and their number. Only a sample
+    # has these.
+    own: int | None = None
+    children: int = 0
+    workers: int = 0
 
 
 def read_host(*, live: bool = False) -> Host:
@@ -28,7 +35,7 @@ def read_host(*, live: bool = False) -> Host:
 
 
 def describe_host(memory: Memory, load: int | None = None) -> Host:
-    return Host(printable(platform.node()), _processor(), _threads(), memory, load)
+    return Host(printable(platform.node()), _processor(), _threads(), memory, load, is_limit(memory.total))
 
 
 def machine_id() -> str:

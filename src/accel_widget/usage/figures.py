@@ -9,6 +9,7 @@ from accel_widget.text.advice import Message
 from accel_widget.wording import MIB
 
 HOST = samples.HOST
+SHARED_MEMORY = "/dev/shm"
 # A driver's load and power are means over as much as a second, so they say nothing of a shorter cell.
 SHORTEST_FOR_LOAD = 2.0
 # A change of memory that is worth a line.
@@ -23,6 +24,19 @@ class Verdict(NamedTuple):
     label: str
     # What happened, and the next step. What to type stands in backticks.
     advice: Message
+
+
+class Shortage(NamedTuple):
+    """Memory that is nearly full, or that steady growth will soon fill."""
+
+    # A device's id, HOST or SHARED_MEMORY.
+    device: str
+    # As in "RAM will be full in about 3 minutes", and the rest, from its punctuation on.
+    headline: str
+    rest: str
+    # Bytes a second. None for one that is nearly full, but not growing.
+    growth: float | None = None
+    seconds_left: float | None = None
 
 
 class DeviceUsage(NamedTuple):

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from accel_widget.usage.figures import NOTICEABLE, DeviceUsage, Usage, Verdict
+from accel_widget.usage.figures import NOTICEABLE, DeviceUsage, Shortage, Usage, Verdict
 
 Row = dict[str, Any]
 
@@ -156,6 +156,8 @@ class UsageRecord:
         # Cells that run, or still await their last samples.
         self.open_cells: list[Usage] = []
         self.cells_added = 0
+        # Those of this moment. The tuple is replaced whole, so it can be read without the lock.
+        self.shortages: tuple[Shortage, ...] = ()
         # Cells with only commands of ours are no part of the history, but `%accel free` gives memory back.
         self._commands: deque[Usage] = deque(maxlen=_MOST_COMMANDS)
         self._rows = 0
