@@ -1,3 +1,4 @@
+import os
 import shutil
 import signal
 import sys
@@ -19,9 +20,13 @@ from rig.install import pip
 from rig.kernel import Kernel
 from rig.machine import Machine, compile_libraries
 from rig.real_torch import CONTAINERS, Gpu, compile_runtime
+from rig.server import Server
 
 # A shell starts a background job with SIGINT ignored, and the commands that we test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# Nothing that runs in this process, or inherits its environment, may reach the developer's own history.
+os.environ["XDG_STATE_HOME"] = os.path.join(tempfile.gettempdir(), f"accel-widget-tests-{os.getpid()}")
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, max_examples=300, database=None)
 settings.load_profile("repeatable")
@@ -77,6 +82,13 @@ def start_kernel(machine):
     yield start
     for kernel in kernels:
         kernel.close()
+
+
+@pytest.fixture
+def server(machine):
+    server = Server(machine)
+    yield server
+    server.close()
 
 
 # A real GPU serves one test at a time.

@@ -15,6 +15,7 @@ from accel_widget.system.installation import explaining_changes as _explaining_c
 
 if TYPE_CHECKING:
     from datetime import timedelta
+    from pathlib import Path
 
     from accel_widget.model import Device, Finding, Holder, Memory, Pin, PinError, Snapshot
     from accel_widget.pinning.request import Devices
@@ -140,12 +141,21 @@ def measure() -> Measurement:
     return Measurement()
 
 
-def history() -> History:
-    """What each cell cost, in `.cells`, and the timeline, in `.samples`. Both are lists of flat dicts."""
+def history(run: str | Path | None = None) -> History:
+    """What each cell cost, in `.cells`, and the timeline, in `.samples`. Both are lists of flat dicts.
+
+    `run` is "previous", a notebook's or a script's name, or a run's id. Without it, this is the present run.
+    Raises LookupError if no such run is recorded.
+    """
     with _explaining_changes():
+        from accel_widget.text.reply import MistakeError
         from accel_widget.usage.record import history_of
 
-        return history_of(_session().settled_record())
+        try:
+            record, _ = _session().record_of(None if run is None else str(run))
+        except MistakeError as error:
+            raise LookupError(str(error)) from None
+        return history_of(record)
 
 
 def diagnose() -> accel_widget.Snapshot:
@@ -153,7 +163,8 @@ def diagnose() -> accel_widget.Snapshot:
     with _explaining_changes():
         from accel_widget.failures import kernel_findings
 
-        return kernel_findings.diagnose(_session().refresh(wait_for_hung_driver=True), lambda _: None)
+        own = _session()
+        return kernel_findings.diagnose(own.refresh(wait_for_hung_driver=True), own.run, lambda _: None)
 
 
 def best_device() -> str:

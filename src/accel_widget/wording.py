@@ -37,6 +37,18 @@ def age(seconds: float) -> str:
     return f"{max(seconds, 0):.0f} s"
 
 
+def in_words(seconds: float) -> str:
+    """As in 19 minutes, for a sentence."""
+    if seconds < 1:
+        return "less than a second"
+    count, unit = round(seconds), "second"
+    if seconds >= 2 * 3600:
+        count, unit = round(seconds / 3600), "hour"
+    elif seconds >= 60:
+        count, unit = round(seconds / 60), "minute"
+    return f"{count} {unit}{'' if count == 1 else 's'}"
+
+
 def rough_age(seconds: float) -> str:
     """Seconds would be wrong by the time that anyone read them."""
     return age(seconds) if seconds >= 60 else "<1 min"

@@ -90,7 +90,7 @@ from accel_widget.probe.launch import Launch
 from accel_widget.probe.process import ProbeProcess, ProbeRequest
 from accel_widget.vendors import VENDORS
 signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-probe = ProbeProcess(Launch(VENDORS["nvidia"]))
+probe = ProbeProcess(Launch("nvidia"))
 probe.launch._popen.kill(); probe.launch._popen.wait()
 probe.ask(ProbeRequest(1, {}, 5, True, {}))
 probe.end(); print("alive")"""

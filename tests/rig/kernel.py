@@ -56,14 +56,21 @@ def _with_view(frame, view):
     return frame | {"view": view | {"ram": frame["activity"]["ram"]}}
 
 
-def probes_of(pid):
-    def is_probe(process):
-        try:
-            return any(part.endswith("boot.py") for part in process.cmdline())
-        except psutil.Error:
-            return False
+def role_of(process):
+    """Of a child of ours: a probe's vendor, or a module such as runs.writer."""
+    with contextlib.suppress(psutil.Error):
+        match process.cmdline():
+            case [_, "-S", boot, role, *_] if boot.endswith("boot.py"):
+                return role
+    return None
 
-    return [child for child in psutil.Process(pid).children() if is_probe(child)]
+
+def probes_of(pid):
+    return [child for child in psutil.Process(pid).children() if role_of(child) not in (None, "runs.writer")]
+
+
+def writer_of(pid):
+    return next((child for child in psutil.Process(pid).children() if role_of(child) == "runs.writer"), None)
 
 
 def is_gone(process):
@@ -84,7 +91,10 @@ class Kernel:
         self.manager.start_kernel(
             env={**machine.env, **env}, cwd=str(machine.notebooks), extra_arguments=list(arguments)
         )
-        self.client = self.manager.client()
+        self.connect(self.manager.client())
+
+    def connect(self, client):
+        self.client = client
         self.client.start_channels()
         self.client.wait_for_ready(60)
         # Every frame that has arrived, as (widget, frame).

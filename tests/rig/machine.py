@@ -80,6 +80,27 @@ class Machine:
         link.unlink(missing_ok=True)
         link.symlink_to("pid:[4026532999]" if contained else "pid:[4026531836]")
 
+    def limit_ram(self, limit, used, *, kills=0, version=2):
+        """A container's control group. Its files are replaced whole, since a probe may be reading them."""
+        self.write("/proc/self/cgroup", "0::/\n" if version == 2 else "4:memory:/docker/abc\n")
+        names = ("memory.max", "memory.current", "memory.events")
+        if version == 1:
+            names = (
+                "memory/memory.limit_in_bytes",
+                "memory/memory.usage_in_bytes",
+                "memory/memory.oom_control",
+            )
+        for name, text in zip(names, (limit, used, f"oom_kill_disable 0\noom_kill {kills}"), strict=True):
+            self.write(f"/sys/fs/cgroup/{name}.next", f"{text}\n").replace(self.root / "sys/fs/cgroup" / name)
+
+    @property
+    def runs_folder(self):
+        return self.root.parent / ".local/state/accel-widget/runs"
+
+    def history(self, *arguments, **env):
+        """The document of `accel-widget history`."""
+        return json.loads(self.python("-m", "accel_widget", "history", *arguments, "--json", **env))
+
     def set(self, scope, **values):
         """Change what the drivers say, even while they run. None removes a value."""
         self.values.update({f"{scope}.{key}": value for key, value in values.items()})

@@ -21,18 +21,23 @@ from typing import NoReturn
 from accel_widget import log
 from accel_widget.cli.dispatch import add_options
 from accel_widget.commands.table import IN_SHELL
+from accel_widget.masking import shown_commands, split_command
 from accel_widget.model import PinError
 from accel_widget.pinning.request import REST_OF_A_VALUE, parse
 from accel_widget.pinning.store import Store
-from accel_widget.probe.launch import EarlyProbes
+from accel_widget.probe.launch import EarlyProbes, Launch
+from accel_widget.runs.folder import as_line
 from accel_widget.session.kernel import session
 from accel_widget.system.processes import launch_environment, script
+from accel_widget.system.waiting import readable
 from accel_widget.text.advice import Advice, accel, terminal
 from accel_widget.text.outside import printable
 
 # As env and timeout have it, so that a script can tell our failure from its command's.
 _REFUSED = 125
 _LONGEST_NAME = 60
+# Seconds for the recorder's first reading.
+_RECORDER_WAIT = 3.0
 _RUN = IN_SHELL["run"]
 _USAGE = f"accel-widget run [DEVICES] {' '.join(f'[{option}]' for option in _RUN.options)} -- PROGRAM ..."
 # A keyword, numbers or UUIDs, as far as they can be told from a program's name.
@@ -73,7 +78,11 @@ def run(argv: Sequence[str], probes: EarlyProbes) -> int:
         _check_words(ours, command)
         options = _parser().parse_intermixed_args(ours)
         path = _find_program(command[0])  # Now, and not after an hour's wait.
-        become(path, command, _pinned_environment(options, command, probes, messages))
+        is_recorded = session().settings.record
+        environment = _pinned_environment(options, command, probes, messages)
+        if is_recorded:
+            _start_recorder(command)
+        become(path, command, environment)
     except (PinError, CommandError) as error:
         log.swallowed()
         messages.say(str(error) if isinstance(error, PinError) else printable(str(error)))
@@ -165,6 +174,20 @@ def _pinned_environment(
     removed = before.keys() - os.environ.keys()
     kept = {name: value for name, value in launch_environment().items() if name not in removed}
     return kept | dict(os.environ.items() - before.items())
+
+
+def _start_recorder(command: Sequence[str]) -> None:
+    """See session/job.py. The command runs whatever comes of this."""
+    # A container's first process adopts every orphan, so the recorder would be the command's child.
+    if sys.platform == "win32" or os.getpid() == 1:
+        return
+    with log.suppress(OSError):
+        recorder = Launch("session.job")
+        shown = shown_commands([split_command(command, ".")])[0]
+        recorder.requests.write(as_line([short_name(command), shown]))
+        recorder.wait()  # Its first process only forks the second.
+        readable([recorder.answers.fileno()], _RECORDER_WAIT)
+        recorder.close_pipes()
 
 
 def _require_claims(store: Store) -> None:

@@ -23,7 +23,7 @@ from accel_widget.wording import count_cards, count_devices
 def doctor(*, json: bool = False, report: bool = False) -> int:
     aside = sys.stderr if json or report else sys.stdout
     machine = session().refresh(wait_for_hung_driver=True)
-    snapshot = diagnose(machine, lambda step: print(step, file=aside, flush=True))
+    snapshot = diagnose(machine, session().run, lambda step: print(step, file=aside, flush=True))
     if json:
         print(snapshot_as_json(snapshot))
     elif report:

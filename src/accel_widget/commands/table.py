@@ -12,6 +12,8 @@ import importlib
 from collections.abc import Callable
 from typing import NamedTuple
 
+from accel_widget.text.commands import SHORT_FLAGS
+
 
 class Option(NamedTuple):
     flag: str
@@ -21,9 +23,8 @@ class Option(NamedTuple):
 
     @property
     def keyword(self) -> str:
-        if self.flag == "-n":
-            return "count"
-        return self.flag.removeprefix("--").replace("-", "_")
+        short = (name for name, flag in SHORT_FLAGS.items() if flag == self.flag)
+        return next(short, self.flag.removeprefix("--").replace("-", "_"))
 
     def __str__(self) -> str:
         return f"{self.flag} {self.example}".strip()
@@ -138,10 +139,21 @@ _TABLE = (
     ),
     Command(
         "history",
-        "What each cell cost, and a timeline",
+        "What each cell cost, and a timeline, in this run or another",
         "commands.history:history",
-        (_JSON, Option("--csv", "Print the samples")),
-        takes_one_option=True,
+        (
+            _JSON,
+            Option("--csv", "Print the samples"),
+            Option("-o", "Write the JSON or the CSV to this file", "run.json"),
+            Option("--list", "List the recorded runs, as a terminal does without RUN"),
+            Option("--clear", "Delete the runs that have ended"),
+        ),
+        "[RUN]",
+        in_shell=True,
+        examples=(
+            ("previous", "This notebook's run before this one"),
+            ("a.ipynb", "The latest run of a notebook or a script; also an id from --list"),
+        ),
         remarks=(
             "To see at once what a cell cost, make %%accel its first line.",
             "Cells are recorded while the extension is loaded, unless you set %config Accel.record = False",

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 from accel_widget import log
 from accel_widget.probe.launch import import_paths
-from accel_widget.probe.wire import readable
+from accel_widget.system.waiting import readable
 
 _BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot.py")
 LONGEST_QUOTE = 300

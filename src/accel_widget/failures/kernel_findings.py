@@ -10,13 +10,14 @@ from itertools import takewhile
 
 from accel_widget.doctor import checks, errors, redaction, wheels
 from accel_widget.doctor.examine import Diagnosis, examine
-from accel_widget.failures import causes, past_errors, room, workers
+from accel_widget.failures import causes, last_kernel, past_errors, room, workers
 from accel_widget.failures.note import Note
 from accel_widget.failures.past_cells import Failure, PastCells, past_cells
 from accel_widget.frameworks.contract import ASK_THE_DOCTOR
 from accel_widget.frameworks.torch_build import context_error, installed_companions, torch_build
 from accel_widget.masking import LEFT_OUT
 from accel_widget.model import Finding
+from accel_widget.runs.own import OwnRun
 from accel_widget.state import MachineState
 from accel_widget.system import packages
 from accel_widget.text.advice import Advice, Message, accel, joined
@@ -29,10 +30,10 @@ _NOTHING_TO_TRY = (
 )
 
 
-def diagnose(machine: MachineState, progress: Callable[[str], None]) -> Diagnosis:
+def diagnose(machine: MachineState, own: OwnRun, progress: Callable[[str], None]) -> Diagnosis:
     """The doctor's examination, with all that this kernel's cells add to it."""
     past = past_cells()
-    diagnosis = examine(machine, progress, checks.gather(findings(past, machine)))
+    diagnosis = examine(machine, progress, checks.gather(findings(past, machine), last_kernel.findings(own)))
     return replace(diagnosis, findings=tuple(map(past.with_start, diagnosis.findings)))
 
 

@@ -14,6 +14,7 @@ from IPython.core.magic import Magics, line_magic, magics_class, needs_local_sco
 from accel_widget.commands.help import no_such_command, overview
 from accel_widget.commands.table import IN_NOTEBOOK, Command, Option
 from accel_widget.ipython import cell_magic, completion
+from accel_widget.ipython.death_notice import DeathNotice
 from accel_widget.ipython.error_notes import ErrorNotes
 from accel_widget.model import Device, Holder, PinError
 from accel_widget.pinning.request import REST_OF_A_VALUE, spell
@@ -59,7 +60,8 @@ class AccelMagics(Magics):
             options[option.keyword] = _expand(value, names, _spell_value) if option.example else True
         arguments = []
         if argument:
-            arguments.append(_expand(argument, names, _spell_pid if command.name == "stop" else spell))
+            spelling = {"stop": _spell_pid, "history": _spell_value}.get(command.name, spell)
+            arguments.append(_expand(argument, names, spelling))
         with installation.explaining_changes(PinError if "pin" in command.name else MistakeError):
             command.load()(*arguments, **options)
 
@@ -80,6 +82,7 @@ def load(shell: Any, probes: EarlyProbes) -> None:
     shell.register_magics(magics)
     cell_magic.register(shell)
     completion.attach(shell)
+    hooks_of(session()).tell_of_last_kernel = DeathNotice()
     hooks_of(session()).attach(shell, probes)
     magics.notes.attach()  # Its hooks come last, so that the time to write a note is not the cell's.
 

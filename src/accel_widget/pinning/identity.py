@@ -69,9 +69,18 @@ def launcher() -> Launcher | None:
     return Launcher(int(pid), birth, str(running_shell().kernel.parent.abs_connection_file))
 
 
-def notebook_name() -> str | None:
+def is_in_vs_code() -> bool:
+    return re.fullmatch(_VS_CODE_KERNEL, os.path.basename(_connection_file())) is not None
+
+
+def notebook_path() -> str | None:
     path = _vs_code_notebook() or os.environ.get("JPY_SESSION_NAME", "")
-    return printable(os.path.basename(path)) if path.endswith(".ipynb") else None
+    return path if path.endswith(".ipynb") else None
+
+
+def notebook_name() -> str | None:
+    path = notebook_path()
+    return path and printable(os.path.basename(path))
 
 
 class DeviceIdentity(NamedTuple):

@@ -1,11 +1,12 @@
-"""The probe's first lines. Run by path, so that nothing in the notebook's folder is imported.
+"""The first lines of our children. Run by path, so that nothing in the notebook's folder is imported.
 
-Arguments: the vendor's name, the kernel's PID, its host, then the kernel's import paths.
+Arguments: a probe's vendor or another child's module, the kernel's PID, its host, then its import paths.
 """
 
 import gc
 import os
 import sys
+from importlib import import_module
 from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
 
@@ -14,7 +15,7 @@ def main() -> None:
     # Vendor libraries print to stdout, so the answers move to a descriptor of their own.
     answers = os.dup(1)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-    gc.disable()  # Imports make no garbage. The probe's loop turns it on again.
+    gc.disable()  # Imports make no garbage. The child's loop turns it on again.
 
     here = os.path.dirname(os.path.realpath(__file__))
     others = [entry for entry in sys.path if os.path.realpath(entry) != here] + sys.argv[4:]
@@ -30,9 +31,9 @@ def main() -> None:
 
     declare_host(sys.argv[3])  # type: ignore[arg-type]
 
-    from accel_widget.probe.worker import serve
-
-    serve(sys.argv[1], int(sys.argv[2]), answers)
+    role = sys.argv[1]
+    module = import_module(f"accel_widget.{role if '.' in role else 'probe.worker'}")
+    module.serve(role, int(sys.argv[2]), answers)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Starts and ends a probe's process. It imports little, since the first answer waits for it."""
+"""Starts and ends a probe, or another child of ours. It imports little, as the first answer waits for it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import IO
 from accel_widget import log
 from accel_widget.system import installation
 from accel_widget.text.host import current_host
-from accel_widget.vendors import VENDORS, Vendor
+from accel_widget.vendors import VENDORS
 
 _BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot.py")
 _KEPT_PYTHON_VARIABLES = ("PYTHONHOME", "PYTHONPYCACHEPREFIX", "PYTHONDONTWRITEBYTECODE")
@@ -60,18 +60,28 @@ def import_paths() -> list[str]:
     ]
 
 
-def _command(vendor: Vendor) -> tuple[list[str], dict[str, str]]:
+_watched: int | None = None
+
+
+def watch_instead(pid: int) -> None:
+    """Have this process's probes take that one for the kernel, as a job's recorder does."""
+    global _watched
+    _watched = pid
+
+
+def _command(role: str) -> tuple[list[str], dict[str, str]]:
+    masks = VENDORS[role].variables if role in VENDORS else ()
     environment = {
         name: value
         for name, value in os.environ.copy().items()
-        if name not in vendor.variables and (not name.startswith("PYTHON") or name in _KEPT_PYTHON_VARIABLES)
+        if name not in masks and (not name.startswith("PYTHON") or name in _KEPT_PYTHON_VARIABLES)
     }
     return [
         sys.executable,
         "-S",
         _BOOT,
-        vendor.name,
-        str(os.getpid()),
+        role,
+        str(_watched or os.getpid()),
         current_host(),
         *import_paths(),
     ], environment
@@ -86,12 +96,27 @@ def _folder_times() -> dict[str, int]:
     return times
 
 
+@contextlib.contextmanager
+def _signals_blocked() -> Iterator[None]:
+    """A child inherits that, and so outlasts an Interrupt or a shutdown that comes while it starts."""
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 class Launch:
-    def __init__(self, vendor: Vendor) -> None:
-        self.vendor = vendor
-        command, environment = _command(vendor)
+    def __init__(self, role: str, *, stays_in_our_group: bool = False) -> None:
+        """`role` is a vendor's name, or a module that has `serve`, as in "runs.writer"."""
+        self.role = role
+        command, environment = _command(role)
         self._launched_with = command, environment, _folder_times()
-        with _launch_lock:
+        with _launch_lock, _signals_blocked() if stays_in_our_group else contextlib.nullcontext():
             # We keep the reading end too: a write to a dead probe then raises no SIGPIPE, which would kill
             # a kernel whose user has set that signal to its default.
             reading, writing = os.pipe()
@@ -106,11 +131,11 @@ class Launch:
                     bufsize=0,
                     env=environment,
                     # Interrupt goes to the kernel's whole process group.
-                    start_new_session=True,
+                    start_new_session=not stays_in_our_group,
                     creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
                 )
             except OSError:
-                self._close_pipes()
+                self.close_pipes()
                 raise
             assert self._popen.stdout is not None
             assert self._popen.stderr is not None
@@ -121,12 +146,15 @@ class Launch:
     @property
     def is_outdated(self) -> bool:
         """Whether it would be started otherwise now, as after a %env or an install."""
-        return self._launched_with != (*_command(self.vendor), _folder_times()) or installation.has_changed()
+        return self._launched_with != (*_command(self.role), _folder_times()) or installation.has_changed()
 
     @property
     def status(self) -> int | None:
         """None while it lives, which after `end` means that it is stuck in the driver."""
         return self._popen.poll()
+
+    def wait(self) -> None:
+        self._popen.wait()
 
     def end(self) -> None:
         if self.answers.closed:
@@ -136,11 +164,11 @@ class Launch:
                 self._popen.kill()
             else:
                 os.killpg(self._popen.pid, signal.SIGKILL)
-        self._close_pipes()
+        self.close_pipes()
         with log.suppress(subprocess.TimeoutExpired):
             self._popen.wait(0.5)
 
-    def _close_pipes(self) -> None:
+    def close_pipes(self) -> None:
         for pipe in self._pipes:
             pipe.close()
             _open_pipes.discard(pipe)
@@ -162,7 +190,7 @@ def early_probes() -> Iterator[EarlyProbes]:
             if vendor.present():
                 probes[name] = None
                 with log.suppress(OSError):
-                    probes[name] = Launch(vendor)
+                    probes[name] = Launch(name)
         yield probes
     finally:
         for launch in filter(None, probes.values()):

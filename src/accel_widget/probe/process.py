@@ -13,7 +13,8 @@ from accel_widget import log
 from accel_widget.probe.faults import Cause
 from accel_widget.probe.launch import Launch
 from accel_widget.probe.samples import Pass, Sample
-from accel_widget.probe.wire import CREDIT, GREETING, MORE, decode_report, next_beat, readable
+from accel_widget.probe.wire import CREDIT, GREETING, MORE, decode_report, next_beat
+from accel_widget.system.waiting import readable
 from accel_widget.text.outside import printable
 from accel_widget.vendors.readings import DriverReport
 
@@ -45,6 +46,8 @@ class ProbeRequest(NamedTuple):
     every: float | None = None
     # Whether to sample the host too.
     host: bool = False
+    # The run's file, for the samples that the kernel does not read.
+    spill: str | None = None
 
 
 class ProbeProcess:
@@ -89,7 +92,7 @@ class ProbeProcess:
         elif text := data.decode(errors="replace").strip():
             self.last_words = text.rpartition("\n")[2][:200]
             lines = "\n".join(map(printable, text.splitlines()))
-            log.debug(f"The {self.launch.vendor.name} probe says:\n{lines}")
+            log.debug(f"The {self.launch.role} probe says:\n{lines}")
 
     def ask(self, request: ProbeRequest) -> None:
         """Where the probe has just made this very pass unasked, that is the answer, and it is not woken."""
@@ -183,5 +186,6 @@ def _as_line(request: ProbeRequest) -> dict[str, Any]:
         "options": request.options,
         "every": request.every,
         "host": request.host,
+        "spill": request.spill,
         "debug": log.is_enabled(),
     }

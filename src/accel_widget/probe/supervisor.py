@@ -16,9 +16,10 @@ from accel_widget.probe import faults
 from accel_widget.probe.launch import EarlyProbes
 from accel_widget.probe.samples import HOST, Interpret, Sample, as_read
 from accel_widget.probe.vendor_probes import BOOT_ALLOWANCE, START_ALLOWANCE, VendorProbes
-from accel_widget.probe.wire import COMMANDS_FIRST, next_beat, readable
+from accel_widget.probe.wire import COMMANDS_FIRST, next_beat
 from accel_widget.system.host_description import Host, describe_host, read_host
 from accel_widget.system.threads import leave_signals_to_the_user
+from accel_widget.system.waiting import readable
 from accel_widget.vendors import VENDORS, Vendor
 from accel_widget.vendors.readings import DriverReport
 
@@ -88,6 +89,13 @@ class SampleSink(Protocol):
     @property
     def follows_a_child(self) -> bool:
         """Whether sampling must go on through the pause, in silence."""
+
+    @property
+    def file(self) -> str | None:
+        """Where a probe is to write the samples that this process does not read."""
+
+    def rest(self) -> None:
+        """No more samples will come until the next cell or command."""
 
     def tick(self) -> None:
         """Called at each interval."""
@@ -383,6 +391,7 @@ class Supervisor:
                 child.samples.clear()
             with log.suppress(Exception):
                 self._recorder.take((), time.monotonic())
+                self._recorder.rest()
             self._reading = False
             if not self._is_silent:  # Or else the listeners have heard of the pause already.
                 self._tell()
@@ -446,6 +455,7 @@ class Supervisor:
         self._every = self._timing.interval if sampling else None
         for child in children:
             child.every, child.samples_host = self._every, sampling and child is children[0]
+            child.spill = self._recorder.file
 
     def _next_tick(self) -> float:
         return self._schedule.next_tick(self._timing.interval) if self._is_ticking() else math.inf

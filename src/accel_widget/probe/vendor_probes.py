@@ -19,8 +19,8 @@ from accel_widget.probe.faults import Cause, Fault
 from accel_widget.probe.launch import Launch
 from accel_widget.probe.process import ProbeProcess, ProbeRequest, State
 from accel_widget.probe.samples import Interpret, Sample, as_read
-from accel_widget.probe.wire import readable
 from accel_widget.system import installation
+from accel_widget.system.waiting import readable
 from accel_widget.vendors import Vendor
 from accel_widget.vendors.readings import DriverReport
 
@@ -54,6 +54,7 @@ class VendorProbes:
         # For the next requests: see ProbeRequest.
         self.every: float | None = None
         self.samples_host = False
+        self.spill: str | None = None
         self.overdue = False  # From a probe's State.OVERDUE until a whole pass is read or the driver fails.
         self._settings = settings
         self._timeout = 0.0
@@ -329,7 +330,9 @@ class VendorProbes:
         options = {name: getattr(self._settings, name) for name in self.vendor.settings}
         options |= {name: os.environ.get(name) for name in self.vendor.layout_variables}
         fresh = self.served < self._commanded
-        return ProbeRequest(self._wanted, skip, self._timeout, fresh, options, self.every, self.samples_host)
+        return ProbeRequest(
+            self._wanted, skip, self._timeout, fresh, options, self.every, self.samples_host, self.spill
+        )
 
     def _end(self, process: ProbeProcess) -> None:
         process.end()
@@ -361,7 +364,7 @@ def _start(vendor: Vendor) -> ProbeProcess | Cause:
     if installation.has_changed():
         return faults.UPGRADED
     try:
-        return ProbeProcess(Launch(vendor))
+        return ProbeProcess(Launch(vendor.name))
     except OSError as error:
         log.swallowed()
         return faults.no_start(error)

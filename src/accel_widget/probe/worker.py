@@ -9,7 +9,6 @@ import gc
 import importlib
 import json
 import os
-import select
 import signal
 import sys
 import threading
@@ -20,18 +19,18 @@ from typing import Any, NoReturn
 from accel_widget import log
 from accel_widget.model import Finding, Holder
 from accel_widget.probe.holders import Holders
-from accel_widget.probe.samples import HOST, Backlog, Sample, samples_of
-from accel_widget.probe.wire import COMMANDS_FIRST, CREDIT, GREETING, MORE, encode_report, next_beat, readable
+from accel_widget.probe.samples import HOST, Backlog, Pass, Sample, samples_of
+from accel_widget.probe.spill import Spill, has_unread
+from accel_widget.probe.wire import COMMANDS_FIRST, CREDIT, GREETING, MORE, encode_report, next_beat
 from accel_widget.system import recent
 from accel_widget.system.footprint import Children, resident
 from accel_widget.system.host import CpuLoad, host_memory, shared_memory
+from accel_widget.system.waiting import Watched, readable
 from accel_widget.text.outside import outside
 from accel_widget.vendors import VENDORS, Vendor
 from accel_widget.vendors.readings import DriverReport, NoBindingsError
 
-if sys.platform == "win32":
-    import psutil
-else:
+if sys.platform != "win32":
     import resource
 
 _encode = json.JSONEncoder(default=vars, separators=(",", ":")).encode
@@ -45,6 +44,10 @@ class _Channel:
         self.credit = 0
         # The line break ends whatever a preloaded library printed before boot.py took the channel.
         self._write(b"\n" + GREETING)
+
+    @property
+    def is_unread(self) -> bool:
+        return self.credit <= 0 or has_unread(self._descriptor)
 
     def announce(self, index: int | None) -> None:
         self._send(f'"device":{"null" if index is None else index}')
@@ -87,7 +90,9 @@ class _Worker:
         self._name, self._kernel = name, kernel
         self._channel = _Channel(answers)
         self._holders = Holders(kernel)
-        self._backlog = Backlog()
+        self._backlog, self._spill = Backlog(), Spill()
+        # The last pass, unless it has been spilled.
+        self._last: Pass | None = None
         self._cpu_load, self._children = CpuLoad(), Children(kernel)
 
     def run(self) -> None:
@@ -116,6 +121,7 @@ class _Worker:
     def _make_pass(self, request: Mapping[str, Any], *, is_asked: bool) -> float:
         """Returns when it ended. It writes nothing to a kernel that has stopped reading, lest it block."""
         channel = self._channel if self._channel.credit > 0 else None
+        must_spill = not is_asked and request["spill"] and self._channel.is_unread
         if channel:
             channel.announce(None)  # Tells a silent driver from a probe that was stopped.
         live = not (is_asked and request["fresh"])
@@ -128,6 +134,15 @@ class _Worker:
             channel.report(report, asked=is_asked, times=(began, ended), samples=self._backlog.take() + host)
         else:
             self._backlog.add(samples_of(report, began, ended, self._kernel) + host)
+        earlier, self._last = self._last, Pass(report, began, ended, host)
+        if must_spill:
+            samples = []
+            for found in filter(None, (earlier, self._last)):
+                samples += (
+                    samples_of(found.report, found.began, found.ended, self._kernel) + found.other_samples
+                )
+            self._spill.write(request["spill"], samples, request["every"])
+            self._last = None
         gc.enable()
         return ended
 
@@ -212,19 +227,7 @@ def _failure(vendor: Vendor, error: Exception) -> Finding:
 
 def _watch(kernel: int) -> None:
     """End with the kernel. The end of stdin is not enough: its forked workers may hold the pipe open."""
-    if sys.platform == "win32":
-        while psutil.pid_exists(kernel):
-            time.sleep(0.5)
-    else:
-        parent = os.getppid()
-        with log.suppress(AttributeError, OSError):  # Only Linux 5.3 and later can wait without waking.
-            select.select([os.pidfd_open(kernel)], [], [])
-        try:
-            while os.getppid() == parent:
-                os.kill(kernel, 0)  # For a kernel that died before we first looked.
-                time.sleep(0.5)
-        except OSError:
-            log.swallowed()
+    Watched(kernel).wait()
     _leave()
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import contextvars
 import functools
 import inspect
 import math
@@ -31,8 +32,8 @@ from accel_widget.session.config import Accel
 from accel_widget.session.kernel import Session
 from accel_widget.session.meter import SAME_MOMENT
 from accel_widget.text.reply import Reply
-from accel_widget.usage.cell_name import is_measured
-from accel_widget.usage.figures import Usage
+from accel_widget.usage.cell_name import is_measured, turns_recording_off
+from accel_widget.usage.figures import Shortage, Usage
 from accel_widget.usage.window import Window
 from accel_widget.vendors.readings import DriverReport
 
@@ -46,6 +47,8 @@ class Hooks:
         # Told on the main thread, around each cell, whether one is running.
         self.listeners: set[Callable[[bool], None]] = set()
         self.show_usage: Callable[[Usage], None] = lambda usage: None
+        # Called before this kernel's run starts, and before each cell that the user sees.
+        self.tell_of_last_kernel: Callable[[], None] = lambda: None
         # Called in turn around each cell, with IPython's `info` and `result`. A front end adds its own.
         self.before_cell: list[Callable[[Any], None]] = [self._before_cell]
         self.after_cell: list[Callable[[Any], None]] = [self._after_cell]
@@ -78,6 +81,9 @@ class Hooks:
         self._events.register()
         self._session.recorder.has_cells = True
         self._session.adopt(probes)
+        shell.observe(self._on_exit, "exit_now")
+        if is_inside_cell():
+            self.tell_of_last_kernel()
         # The cell that is running now, if any, began before the hooks were there.
         self._on_cell(busy=is_inside_cell())
         with log.suppress(Exception):
@@ -90,6 +96,7 @@ class Hooks:
     def detach(self) -> None:
         if self._events is not None:
             self._events.unregister()
+            self._shell.unobserve(self._on_exit, "exit_now")
             self._shell.configurables.remove(self._config)
             self._shell = self._events = None
         self._cells.end(None, None)
@@ -97,6 +104,12 @@ class Hooks:
         self._session.attribution.resume()
         self._session.supervisor.stop()
         self._session.supervisor.busy = False
+        self._session.run.close(is_final=True)
+
+    def _on_exit(self, _change: object) -> None:
+        """ipykernel's control thread tells of a shutdown or a restart, even while a cell runs."""
+        if self._shell.exit_now:
+            self._session.run.close(is_final=True)
 
     def require_idle(self) -> None:
         """A click that comes over a subshell, or during an `await`, can find a cell running."""
@@ -154,6 +167,8 @@ class Hooks:
                     self._may_restore = False
                     self._say()
         if not is_inside_cell():  # %run and %%capture run cells within a cell.
+            if getattr(info, "store_history", True):
+                self.tell_of_last_kernel()
             with log.suppress(Exception):
                 self._cells.begin(info)
 
@@ -182,6 +197,8 @@ class Hooks:
                 try:
                     if not busy and (usage := self._cells.end(result, pools)):
                         self.show_usage(usage)
+                    if not self._session.settings.record:
+                        self._session.run.close(is_final=False)
                 finally:  # Interrupt, in the wait for a sample, must not leave the kernel looking busy.
                     supervisor.touch(busy=busy)
                     for listener in list(self.listeners):
@@ -238,6 +255,7 @@ class CellRecording:
         if is_running and self._session.settings.record:
             text = shell.history_manager.input_hist_raw[-1]
             self._running = self._session.meter.begin_cell(None, text, None)
+            self._announce(self._running, text, is_seen=True)
 
     def begin(self, info: Any) -> None:
         if self._is_another_threads():
@@ -251,6 +269,14 @@ class CellRecording:
             count = self._next_count if info.store_history else None
             cell_id = getattr(info, "cell_id", None)
             self._running = self._session.meter.begin_cell(count, info.raw_cell, cell_id, exact=exact)
+            self._announce(self._running, info.raw_cell, is_seen=info.store_history)
+
+    def _announce(self, window: Window, text: str, *, is_seen: bool) -> None:
+        """`is_seen` is false for a cell of the front end's own."""
+        window.warn = _warning_in_this_cell()
+        if is_seen and self._session.settings.record and not (window.is_command or turns_recording_off(text)):
+            self._session.run.open()
+        self._session.recorder.announce(window)
 
     def end(self, result: Any, pools: Mapping[str, Pool] | None) -> Usage | None:
         """Returns the figures of a `%%accel` cell."""
@@ -270,11 +296,23 @@ class CellRecording:
         self._session.meter.end_cell(
             window, pools, result and (result.error_before_exec or result.error_in_exec)
         )
+        self._session.recorder.announce(window)
         return self._session.meter.result(window) if window.was_asked_for and result is not None else None
 
     def _is_another_threads(self) -> bool:
         """A subshell can run a cell beside the notebook's."""
         return self._running is not None and self._running.thread != threading.get_ident()
+
+
+def _warning_in_this_cell() -> Callable[[Shortage], None]:
+    """ipykernel tells by the context where a thread's output goes, and the cell may redirect stderr."""
+    context, stream = contextvars.copy_context(), sys.stderr
+
+    def warn(shortage: Shortage) -> None:
+        # A progress bar leaves its line open.
+        context.run(stream.write, f"\naccel_widget: {shortage.headline}{shortage.rest}\n")
+
+    return warn
 
 
 class CellEvents:

@@ -25,6 +25,7 @@ from accel_widget.pinning.request import AutoRequest, parse
 from accel_widget.pinning.store import Store, folders_for
 from accel_widget.probe.launch import EarlyProbes
 from accel_widget.probe.supervisor import ProbeResults, Supervisor
+from accel_widget.runs.own import OwnRun
 from accel_widget.session.attribution import Attribution
 from accel_widget.session.meter import Meter
 from accel_widget.session.settings import Settings
@@ -44,6 +45,7 @@ from accel_widget.vendors.readings import DriverReport
 if TYPE_CHECKING:
     from accel_widget.cluster.watcher import ClusterWatcher
     from accel_widget.memory.release import Released
+    from accel_widget.runs.catalogue import Listed
 
 
 class Session:
@@ -58,6 +60,8 @@ class Session:
         self.settings = Settings()
         self.recorder = Recorder(self.settings, self._hidden_devices)
         self.record = self.recorder.record
+        self.run = OwnRun(self.record)
+        self.recorder.journal = self.run.journal
         self.pins = Pins(
             ActivePins(os.environ, launch if at_fork is None else at_fork),
             Store(folders_for(launch), forked=at_fork is not None),
@@ -84,10 +88,15 @@ class Session:
         if self._cluster is not None:
             self._cluster.stop()
 
-    def settled_record(self) -> UsageRecord:
-        """The record, once the cells that have ended are in it."""
+    def record_of(self, run: str | None) -> tuple[UsageRecord, Listed | None]:
+        """The whole record of a run, and that run unless it is this one. Raises MistakeError."""
+        from accel_widget.runs import catalogue
+
+        if run is not None and (path := catalogue.find(run, self.run)) != self.run.outbox.path:
+            listed = catalogue.load_or_explain(path)
+            return listed.run.record, listed
         self.meter.settle()
-        return self.record
+        return catalogue.own_record(self.run, self.record), None
 
     def _claimants(self) -> Iterator[Kernel]:
         for record in self.pins.store.others():
@@ -216,6 +225,7 @@ def _after_fork() -> None:
 @atexit.register
 def _at_exit() -> None:
     if own := _sessions.get(os.getpid()):
+        own.run.close(is_final=True)
         own.leave_cluster()
         own.supervisor.stop()
 

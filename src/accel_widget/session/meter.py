@@ -21,7 +21,13 @@ from accel_widget.probe.supervisor import Supervisor
 from accel_widget.session.attribution import Attribution, has_framework
 from accel_widget.session.settings import Settings
 from accel_widget.system.footprint import own_resident_and_peak
-from accel_widget.usage.cell_name import cell_name, is_only_our_commands, launches_programs, without_magic
+from accel_widget.usage.cell_name import (
+    cell_name,
+    is_only_our_commands,
+    launches_programs,
+    lines_above_the_code,
+    without_magic,
+)
 from accel_widget.usage.counters import Checkpoint, has_higher_peak
 from accel_widget.usage.figures import HOST, Status, Usage
 from accel_widget.usage.recorder import Recorder
@@ -67,7 +73,7 @@ class Meter:
         identity = hash((cell_id, without_magic(text)))
         window = self._recorder.begin_cell(start, count, cell_name(text), identity, exact=exact)
         window.reset, window.is_command = reset, not exact and is_only_our_commands(text)
-        window.launches = launches_programs(text)
+        window.launches, window.lines_above = launches_programs(text), lines_above_the_code(text)
         if exact:
             self._start_measuring(window, census)
         return window

@@ -96,21 +96,13 @@ def shared_memory() -> tuple[int | None, int | None]:
     return None, None
 
 
-class Kills(NamedTuple):
-    """How many processes Linux has killed for want of RAM."""
+def kill_counters() -> list[str]:
+    """The files that may count Linux's kills for want of RAM, the nearest first.
 
-    number: int
-    # The file that says so. A process's own group counts its kill, whichever limit was reached.
-    source: str
-
-
-def out_of_memory_kills() -> Kills | None:
-    """In this process's control group, or else on the whole machine."""
+    A process's own group counts its kill, whichever limit was reached. The last is the whole machine's.
+    """
     files = [f"{folder}/{layout.kills}" for folder, layout in _control_groups()]
-    for file in (*files, str(system.path("/proc/vmstat"))):
-        if found := re.search(r"^oom_kill (\d+)", system.text(file) or "", re.M):
-            return Kills(int(found[1]), file)
-    return None
+    return [*files, str(system.path("/proc/vmstat"))]
 
 
 def _limits() -> list[_Limit]:

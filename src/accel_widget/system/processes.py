@@ -109,6 +109,7 @@ def _children(pid: int) -> list[int]:
 
 
 def is_probe(pid: int) -> bool:
+    """Or another child of ours, such as the writer of a run."""
     return any(argument.endswith(_PROBE) for argument in arguments(pid))
 
 

@@ -28,12 +28,14 @@ _FUNCTIONS = {
     "free": "release_memory",
     "info": "snapshot",
     "doctor": "diagnose",
+    "history": "history",
     "cluster": "cluster_snapshots",
 }
 # These act on a process that lives on, so `accel-widget` does not have them.
 _NOT_IN_A_SHELL = ("unpin", "free", "cluster")
 # No function prints these forms.
-_PRINTED_FORMS = ("json", "report")
+_PRINTED_FORMS = ("json", "report", "list", "output")
+SHORT_FLAGS = {"count": "-n", "output": "-o"}
 # %env fills in {name} and $name, and strips the value.
 _PLAIN_VALUE = r"[A-Za-z0-9_,.:;/*=+-]*"
 _UV_PROJECT = "uv run undoes this unless pyproject.toml asks for the same"
@@ -146,7 +148,7 @@ def _has_no_function(action: Action) -> bool:
 def _flags(action: Action) -> list[str]:
     words = []
     for name, value in action.options:
-        words.append("-n" if name == "count" else f"--{name.replace('_', '-')}")
+        words.append(SHORT_FLAGS.get(name) or f"--{name.replace('_', '-')}")
         if value is not True:
             words.append(str(value))
     return words

@@ -18,6 +18,7 @@ _COMMAND = (
     "background-color:rgba(125,136,150,0.18);-webkit-user-select:all;user-select:all"
 )
 _CALLOUT = f"border-left:3px solid {AMBER};padding:2px 10px;margin:4px 0"
+_ALERT = f"{_CALLOUT.replace(AMBER, RED)};line-height:1.6"
 
 
 def bundle(blocks: Sequence[Block]) -> dict[str, str]:
@@ -47,6 +48,8 @@ def _block(block: Block) -> str:
     spelled = block if isinstance(block, dict) else paragraph(block)
     if spelled["style"] == "callout":
         return f'<div role="note" style="{_CALLOUT}">{_content(spelled)}</div>'
+    if spelled["style"] == "alert":
+        return f'<div role="note" style="{_ALERT}">{_content(spelled)}</div>'
     if spelled["style"] == "small":
         return f'<div style="color:{GREY}"><small>{_content(spelled)}</small></div>'
     return f"<p>{_content(spelled)}</p>"
@@ -55,7 +58,7 @@ def _block(block: Block) -> str:
 def _content(spelled: Paragraph) -> str:
     """A page that strips all styles still has each command on its own line."""
     words = escape(spelled["text"])
-    if spelled["style"] in ("step", "callout"):
+    if spelled["style"] in ("step", "callout", "alert"):
         words = re.sub(r"`([^`]+)`", r"<code>\1</code>", words)
     if spelled["lead"]:
         words = f"<b>{escape(spelled['lead'])}</b> {words}".rstrip()

@@ -9,8 +9,8 @@ from accel_widget.text.advice import Message, as_advice
 from accel_widget.text.commands import spell
 from accel_widget.text.outside import printable, width
 
-# "step" and "callout" are our own words, in which backticks mark code. A "fact" belongs to the line above.
-Style = Literal["plain", "heading", "fact", "step", "callout", "small", "info", "warning", "error"]
+# In a "step", a "callout" and an "alert", backticks mark code. A "fact" belongs to the line above.
+Style = Literal["plain", "heading", "fact", "step", "callout", "alert", "small", "info", "warning", "error"]
 _SEVERITIES = ("info", "warning", "error")
 
 

@@ -187,6 +187,17 @@ def is_only_our_commands(cell: str) -> bool:
     return "accel" in cell and all(_OUR_LINE.fullmatch(line) for line in cell.splitlines())
 
 
+def turns_recording_off(cell: str) -> bool:
+    return "Accel.record" in cell and re.search(r"Accel\.record\s*=\s*(?:False|0)", cell) is not None
+
+
+def lines_above_the_code(cell: str) -> int | None:
+    """IPython drops a cell's first empty lines. None where a cell magic runs the code, as its line 1."""
+    if without_magic(cell).lstrip().startswith("%%"):
+        return None
+    return cell[: len(cell) - len(cell.lstrip())].count("\n")
+
+
 def launches_programs(cell: str) -> bool:
     return bool(_LAUNCH.search(cell))
 

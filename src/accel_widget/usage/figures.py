@@ -15,7 +15,7 @@ SHORTEST_FOR_LOAD = 2.0
 # A change of memory that is worth a line.
 NOTICEABLE = 64 * MIB
 
-Status = Literal["ok", "error", "out-of-memory", "interrupted"]
+Status = Literal["ok", "error", "out-of-memory", "interrupted", "running", "died"]
 
 
 class Verdict(NamedTuple):
@@ -91,13 +91,19 @@ class Usage(NamedTuple):
     is_running: bool = False
     # The frameworks whose peak counters were reset for it.
     reset: tuple[str, ...] = ()
-    status: Status = "ok"
+    # None for a job whose exit status could not be learnt.
+    status: Status | None = "ok"
     was_asked_for: bool = False
 
     @property
+    def has_taken_memory(self) -> bool:
+        """Or given some back."""
+        return any(abs(used.kept_tensors or used.kept or 0) >= NOTICEABLE for used in self.devices)
+
+    @property
     def matters(self) -> bool:
-        """Whether it was measured, ran out of memory, took time, moved memory or has a verdict."""
-        if self.was_asked_for or self.status == "out-of-memory":
+        """Whether it was measured, ran out, never ended, took time, moved memory or has a verdict."""
+        if self.was_asked_for or self.status in ("out-of-memory", "running", "died"):
             return True
         is_long = self.seconds >= SHORTEST_FOR_LOAD
         return is_long or any(device.moved_memory or device.verdicts for device in self.devices)

@@ -1,7 +1,11 @@
-"""All that has been recorded in this session, in bounded room, and the rows in which users get it."""
+"""A run's samples and cells, in bounded room, and the rows in which users get them.
+
+A whole record is read from its file, by runs/. A kernel itself keeps only an outline, for the live cards.
+"""
 
 from __future__ import annotations
 
+import copy
 import heapq
 import itertools
 import math
@@ -60,6 +64,11 @@ class Timeline:
             points = thinned(_unpack(self._packed[: older * _PACKED.size]), older // 2)
             self._packed[: older * _PACKED.size] = b"".join(map(_pack, points))
 
+    def copy(self) -> Timeline:
+        other = copy.copy(self)
+        other._packed = self._packed.copy()
+        return other
+
     def points(self, last: int | None = None) -> list[Point]:
         if last == 1:  # As for every frame.
             return self._newest
@@ -105,23 +114,30 @@ def _merged(points: Sequence[Point]) -> Point:
         max(points, key=lambda point: (point.needed or 0, point.own or 0, point.used or 0)).cell,
         max((point.used for point in points if point.used is not None), default=None),
         max((point.own for point in points if point.own is not None), default=None),
-        _mean((point.utilization, point.time - point.start) for point in points),
-        _mean((point.power, point.time - point.start) for point in points),
+        mean((point.utilization, point.time - point.start) for point in points),
+        mean((point.power, point.time - point.start) for point in points),
         max((point.temperature for point in points if point.temperature is not None), default=None),
         max((point.needed for point in points if point.needed is not None), default=None),
     )
 
 
-def _mean(weighted: Iterable[tuple[float | None, float]]) -> float | None:
+def mean(weighted: Iterable[tuple[float | None, float]]) -> float | None:
     known = [(value, max(seconds, 1e-3)) for value, seconds in weighted if value is not None]
     seconds = sum(seconds for _, seconds in known)
     return sum(value * weight for value, weight in known) / seconds if known else None
 
 
-# For one device, and for all together.
-_MOST_POINTS, _MOST_POINTS_IN_ALL = 4000, 40_000
-# Rows, of which a cell has one for each device.
-_MOST_ROWS = 5000
+class Bounds(NamedTuple):
+    # For one device, and for all together.
+    points: int
+    points_in_all: int
+    # A cell has one for each device.
+    rows: int
+
+
+WHOLE = Bounds(4000, 40_000, 5000)
+# As much as the live cards draw.
+OUTLINE = Bounds(500, 5000, 600)
 _MOST_COMMANDS = 100
 
 
@@ -147,8 +163,9 @@ class Highlights(NamedTuple):
 class UsageRecord:
     """Hold `lock` to read it or to change it, since the reader thread adds to it."""
 
-    def __init__(self) -> None:
+    def __init__(self, bounds: Bounds = WHOLE) -> None:
         self.lock = threading.RLock()
+        self._bounds = bounds
         # Both by device id.
         self.timelines: dict[str, Timeline] = {}
         self.highlights: dict[str, Highlights] = {}
@@ -166,7 +183,8 @@ class UsageRecord:
         if (timeline := self.timelines.get(device)) is None:
             timeline = self.timelines[device] = Timeline()
         timeline.total = total or timeline.total
-        timeline.add(point, min(_MOST_POINTS, max(_MOST_POINTS_IN_ALL // len(self.timelines), 100)))
+        its_share = max(self._bounds.points_in_all // len(self.timelines), 100)
+        timeline.add(point, min(self._bounds.points, its_share))
         known = self.highlights.get(device, _NONE)
         if point.needed and point.needed > known.peak + (NOTICEABLE if known.peak_exact else 0):
             self.highlights[device] = known._replace(
@@ -183,7 +201,7 @@ class UsageRecord:
         self._rows += max(len(cell.devices), 1)
         if cell.matters:
             self._add_highlights(cell)
-        if self._rows > _MOST_ROWS:
+        if self._rows > self._bounds.rows:
             self._drop_cells()
 
     def takers(self, device: str) -> list[tuple[Usage, int]]:
@@ -223,7 +241,10 @@ class UsageRecord:
         return known.with_peak_of(*max(rows, key=lambda row: row[1].peak or 0))
 
     def _drop_cells(self) -> None:
-        """Drop a quarter: old cells that did not matter first, and never one that has a device's peak."""
+        """Drop a quarter: old cells that did not matter first, and never one that has a device's peak.
+
+        Those that took memory go last, since `takers` needs them.
+        """
         peaks = {
             used.device: (used.peak, cell.started)
             for cell, used in sorted(
@@ -234,8 +255,8 @@ class UsageRecord:
         highest = {started for _, started in peaks.values()}
         older = [cell for cell in self.cells[: len(self.cells) * 3 // 4] if cell.started not in highest]
         dropped = set()
-        for cell in sorted(older, key=lambda cell: cell.matters):
-            if self._rows <= _MOST_ROWS * 3 // 4:
+        for cell in sorted(older, key=lambda cell: (cell.matters, cell.has_taken_memory)):
+            if self._rows <= self._bounds.rows * 3 // 4:
                 break
             dropped.add(id(cell))
             self._rows -= max(len(cell.devices), 1)

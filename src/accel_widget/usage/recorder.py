@@ -1,20 +1,20 @@
-"""Books each sample to the cells and the measurements that were running, and keeps the record."""
+"""Books each sample to the cells and the measurements that were running, and tells the journal."""
 
 from __future__ import annotations
 
 import math
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from types import FrameType
-from typing import Literal, Protocol
+from typing import Protocol
 
 from accel_widget import interrupts
 from accel_widget.frameworks.contract import Pool
 from accel_widget.probe.samples import HOST, Sample
-from accel_widget.system.threads import frames_of_other_threads
 from accel_widget.usage.counters import Checkpoint, Repeats
-from accel_widget.usage.figures import NOTICEABLE, DeviceUsage
-from accel_widget.usage.record import Point, UsageRecord
+from accel_widget.usage.figures import NOTICEABLE, DeviceUsage, Shortage, Usage
+from accel_widget.usage.record import OUTLINE, Highlights, Point, UsageRecord
+from accel_widget.usage.shortages import Running, Shortages
+from accel_widget.usage.stack import look_at
 from accel_widget.usage.summary import Levels, summarise
 from accel_widget.usage.verdicts import Growth, verdicts
 from accel_widget.usage.window import Window
@@ -33,10 +33,24 @@ class RecordSettings(Protocol):
     def interval(self) -> float: ...
 
 
+class Journal(Protocol):
+    """See runs/journal.py."""
+
+    @property
+    def file(self) -> str: ...
+    def add_points(self, points: Sequence[tuple[str, int | None, Point]]) -> None: ...
+    def add_open_cell(self, cell: Usage) -> None: ...
+    def add_cell(self, cell: Usage) -> None: ...
+    def end_batch(self, highlights: Mapping[str, Highlights], line: int | None) -> None: ...
+    def pause(self) -> None: ...
+
+
 class Recorder:
     def __init__(self, settings: RecordSettings, hidden: Callable[[], Collection[str]] = tuple) -> None:
         """`hidden` gives the devices that this kernel cannot use. The reader thread calls it."""
-        self.record = UsageRecord()
+        # For the live cards and for notes. The history is what the journal has written.
+        self.record = UsageRecord(OUTLINE)
+        self.journal: Journal | None = None
         self.has_cells = False  # Whether hooks tell of them.
         self._settings, self._hidden = settings, hidden
         self._windows: list[Window] = []
@@ -47,12 +61,18 @@ class Recorder:
         self._levels = Levels()
         self._growth = Growth()
         self._repeats = Repeats()
+        self._shortages = Shortages()
+        self._detected: tuple[Shortage, ...] = ()
         self._ids: Mapping[str, str] = {}
         self._children_grew_at = -math.inf
 
     @property
     def wants_samples(self) -> bool:
         return self.is_measuring or (self.has_cells and self._settings.record)
+
+    @property
+    def file(self) -> str | None:
+        return self.journal.file if self.journal and self.has_cells and self._settings.record else None
 
     @property
     def is_measuring(self) -> bool:
@@ -87,6 +107,13 @@ class Recorder:
                 self._close(self._windows[-_MOST_WAITING].start.time)
             self._list_open_cells()
         return window
+
+    def announce(self, window: Window) -> None:
+        """Of a cell that has begun or ended. The kernel may die before any sample tells of it."""
+        window.is_announced |= window.is_running and self._settings.record and not window.is_command
+        if self.journal and window.is_announced:
+            with self.record.lock:
+                self.journal.add_open_cell(window.outline())
 
     def end_quiet(self, now: float) -> None:
         """A cell begins, recorded or not."""
@@ -142,57 +169,99 @@ class Recorder:
 
     def tick(self) -> None:
         running = [window for window in list(self._windows) if window.is_running]
-        # Waits explain only a device of ours.
-        is_of_use = running and any(s.is_ours is not False for s in self._latest.values() if s.device != HOST)
-        waits = what_they_wait_for({window.thread for window in running}) if is_of_use else {}
+        looks = look_at({window.thread for window in running}) if running else {}
         for window in running:
+            doing, line = looks[window.thread]
             window.looks += 1
-            window.loader_waits += waits.get(window.thread) == "data loader"
-            window.prompt_waits += waits.get(window.thread) == "prompt"
+            window.loader_waits += doing == "data loader"
+            window.prompt_waits += doing == "prompt"
+            if doing == "loading a model":
+                window.loaded_model_at = time.monotonic()
+            if line and window.lines_above is not None:
+                window.line = line + window.lines_above
 
     def take(self, samples: Sequence[Sample], complete_until: float) -> None:
         if not samples and not self.has_waiting_cells:
             return
         epoch = time.time() - time.monotonic()
+        news: list[str] = []
         with self.record.lock:
+            cell = self._running_cell()
+            running = Running(cell.cell, cell.loaded_model_at) if cell else None
+            points = []
             for sample in samples:
-                self._add(sample, epoch)
-            self._close(complete_until)
+                earlier = self._latest.get(sample.device)
+                if earlier and sample.ended <= earlier.ended:  # Two probes read at once during a retry.
+                    continue
+                follows = earlier is not None and self._follows(earlier, sample)
+                point = self._add(earlier, sample, epoch, follows=follows)
+                news += self._shortages.add(sample, running, follows=follows)
+                if self._settings.record:
+                    self.record.add_point(sample.device, sample.total, point)
+                    points.append((sample.device, sample.total, point))
+            if points and self.journal:
+                self.journal.add_points(points)
+            self._close(complete_until, has_added=bool(points))
+        self._show(self._shortages.current(time.monotonic()))
+        for shortage in self._detected:
+            if cell and cell.warn and shortage.device in news and shortage.device not in cell.warned_of:
+                cell.warned_of.add(shortage.device)
+                cell.warn(shortage)
 
-    def _add(self, sample: Sample, epoch: float) -> None:
-        earlier = self._latest.get(sample.device)
-        if earlier and sample.ended <= earlier.ended:  # Two probes read at once while a device is retried.
-            return
+    def rest(self) -> None:
+        self._show(())
+        if self.journal:
+            self.journal.pause()
+
+    def _show(self, shortages: tuple[Shortage, ...]) -> None:
+        if shortages != self._detected:
+            self.record.shortages = self._detected = shortages
+
+    def _running_cell(self) -> Window | None:
+        cell = self._last_cell
+        return cell if cell and cell.is_running and not cell.is_command else None
+
+    def _follows(self, earlier: Sample, sample: Sample) -> bool:
+        """Whether no gap lies between the two."""
+        longest = 3 * self._settings.interval + 1 + sample.merged_over + (sample.ended - sample.began)
+        return sample.ended - earlier.ended <= longest
+
+    def _add(self, earlier: Sample | None, sample: Sample, epoch: float, *, follows: bool) -> Point:
         self._latest[sample.device] = sample
         if sample.device == HOST and sample.children > (earlier.children if earlier else 0) + MIB:
             self._children_grew_at = sample.ended
-        longest = 3 * self._settings.interval + 1 + sample.merged_over + (sample.ended - sample.began)
-        follows = earlier is not None and sample.ended - earlier.ended <= longest
         cell = None
         for window in self._windows:
             window.add_sample(earlier, sample, follows=follows)
             if window.is_cell and window.start.time <= sample.began and sample.ended <= window.ended_at:
                 cell = window.cell
-        if self._settings.record:
-            start = earlier.ended if earlier and follows else sample.began
-            figures = sample.used, sample.own, sample.utilization, sample.power, sample.temperature
-            point = Point(epoch + start, epoch + sample.ended, cell, *figures, sample.needed)
-            self.record.add_point(sample.device, sample.total, point)
+        start = earlier.ended if earlier and follows else sample.began
+        figures = sample.used, sample.own, sample.utilization, sample.power, sample.temperature
+        return Point(epoch + start, epoch + sample.ended, cell, *figures, sample.needed)
 
-    def _close(self, until: float) -> None:
+    def _close(self, until: float, *, has_added: bool = False) -> None:
         ended = [w for w in self._windows if w.ended_at <= until and w.is_complete and not w.is_running]
-        if not ended:
-            return
-        closing = set(ended)
-        self._windows = [window for window in self._windows if window not in closing]
-        self._list_open_cells()
-        self._measurements -= sum(window.was_asked_for for window in ended)
+        if ended:
+            closing = set(ended)
+            self._windows = [window for window in self._windows if window not in closing]
+            self._list_open_cells()
+            self._measurements -= sum(window.was_asked_for for window in ended)
         for window in ended:
             window.result = window.outline()._replace(devices=self._devices(window))
             if window.is_command:
                 self.record.add_command(window.result)
             elif window.is_cell and self._settings.record:
-                self.record.add_cell(window.result)
+                self._add_cell(window.result)
+                has_added = True
+        if has_added and self.journal:
+            cell = self._running_cell()
+            self.journal.end_batch(self.record.highlights, cell.line if cell else None)
+
+    def _add_cell(self, cell: Usage) -> None:
+        if cell.matters or cell.has_taken_memory:
+            self.record.add_cell(cell)
+        if self.journal:
+            self.journal.add_cell(cell)
 
     def _list_open_cells(self) -> None:
         """Those that have only just run, one after another, would be too narrow to draw."""
@@ -241,28 +310,3 @@ class Recorder:
 def _importance(usage: DeviceUsage) -> tuple[bool, bool, bool]:
     """A runtime makes a context on its first device, even for work on another."""
     return usage.device == HOST, usage.peak is None, usage.peak_tensors == 0
-
-
-Wait = Literal["data loader", "prompt"]
-
-# By module and function.
-_WAITS: dict[tuple[str, str], Wait] = {
-    ("torch.utils.data.dataloader", "__next__"): "data loader",
-    ("ipykernel.kernelbase", "_input_request"): "prompt",
-}
-_FUNCTIONS = {function for _, function in _WAITS}
-
-
-def what_they_wait_for(threads: Collection[int]) -> dict[int, Wait | None]:
-    """By thread. No frame is kept, since it would keep tensors."""
-    frames = frames_of_other_threads()
-    return {thread: _wait_of(frames.get(thread)) for thread in threads}
-
-
-def _wait_of(frame: FrameType | None) -> Wait | None:
-    while frame:
-        function = frame.f_code.co_name
-        if function in _FUNCTIONS and (wait := _WAITS.get((frame.f_globals.get("__name__", ""), function))):
-            return wait
-        frame = frame.f_back
-    return None

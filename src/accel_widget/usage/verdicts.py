@@ -73,6 +73,8 @@ def _has_worked(window: Window, usage: DeviceUsage, change: PoolChange | None) -
     """Whether the device had work that could go faster, as against a model to load or a prompt to wait at."""
     if (usage.utilization or 0) < 1 or window.prompt_waits > _PROMPT_SHARE * window.looks:
         return False
+    if window.is_job:  # Nothing tells what it did.
+        return False
     kept = usage.kept or 0
     if kept < NOTICEABLE:
         return True

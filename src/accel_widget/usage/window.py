@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from accel_widget.frameworks.contract import Pool, Turnover
 from accel_widget.probe.samples import Sample
 from accel_widget.usage.counters import Checkpoint, PoolChange
-from accel_widget.usage.figures import Status, Usage
+from accel_widget.usage.figures import Shortage, Status, Usage
 
 # A mean needs readings for this much of the time.
 _ENOUGH = 0.5
@@ -192,12 +192,21 @@ class Window:
         self.source = ""
         self.identity = 0  # The same for each run of one cell with one source.
         self.is_command = False  # It has only commands of ours.
+        self.is_announced = False  # The journal knows that it has begun.
+        self.is_job = False  # It is all of a job of `accel-widget run`.
+        # What to add to a line's number as Python counts it. None where a cell magic runs the code.
+        self.lines_above: int | None = 0
+        self.line: int | None = None  # The last that was seen running.
+        # Shows a warning under the cell, from any thread. And the devices that have had one there.
+        self.warn: Callable[[Shortage], None] | None = None
+        self.warned_of: set[str] = set()
         self.launches = False  # Its text starts other programs.
-        self.status: Status = "ok"
+        self.status: Status | None = "ok"
         self.failed_request: int | None = None
         self.reset: tuple[str, ...] = ()
         # How often its thread was looked at, and found waiting for a data loader or at a prompt.
         self.looks = self.loader_waits = self.prompt_waits = 0
+        self.loaded_model_at = start.time  # Or its start.
         self.result: Usage | None = None
 
     @property

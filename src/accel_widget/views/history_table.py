@@ -44,7 +44,7 @@ _COLUMNS = {
 }
 
 
-def cell_table(cells: Sequence[Usage]) -> list[Block]:
+def cell_table(cells: Sequence[Usage], *, with_advice: bool = True) -> list[Block]:
     """With its small print, and the verdicts with their next steps."""
     mattered = [cell for cell in cells if cell.matters]
     if not mattered:
@@ -65,7 +65,11 @@ def cell_table(cells: Sequence[Usage]) -> list[Block]:
         notes.append(f"{_WHOLE} Of the whole device, with any other processes.")
     if any(_UNKNOWN in (row.load, row.energy) for row in rows):
         notes.append(f"{_UNKNOWN} Unknown: not reported, or the cell was too short.")
-    return [_table(rows), *(paragraph(note, "small") for note in notes), *_verdicts(shown)]
+    return [
+        _table(rows),
+        *(paragraph(note, "small") for note in notes),
+        *_verdicts(shown if with_advice else ()),
+    ]
 
 
 def _highest(cells: Sequence[Usage]) -> tuple[Usage | None, DeviceUsage | None]:

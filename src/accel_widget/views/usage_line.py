@@ -19,7 +19,15 @@ _TRACK = "rgba(125,136,150,0.25)"
 _GAUGE_PIXELS, _GAUGE_BLOCKS, _TICK_PIXELS = 140, 12, 3
 # Less than this is no reason to change a batch.
 _LEAST_GAIN = 1.1
-ENDINGS = {"ok": "", "error": "failed", "out-of-memory": "out of memory", "interrupted": "interrupted"}
+ENDINGS = {
+    "ok": "",
+    "error": "failed",
+    "out-of-memory": "out of memory",
+    "interrupted": "interrupted",
+    "running": "running",
+    "died": "died",
+    None: "",
+}
 
 
 def usage_as_text(usage: Usage) -> str:

@@ -18,8 +18,8 @@ from accel_widget.cluster.reading import NodeReading, encode_reading
 from accel_widget.probe import faults
 from accel_widget.probe.samples import Sample
 from accel_widget.probe.supervisor import ProbeResults, Supervisor
-from accel_widget.probe.wire import readable
 from accel_widget.system.host_description import machine_id
+from accel_widget.system.waiting import readable
 from accel_widget.vendors import VENDORS
 
 # Seconds to wait for the first request. Each request says how long to wait for the next.
@@ -40,6 +40,11 @@ class _NoRecord:
     """Nothing is sampled between two requests."""
 
     wants_samples = follows_a_child = is_measuring = False
+
+    file = None
+
+    def rest(self) -> None:
+        pass
 
     def tick(self) -> None:
         pass

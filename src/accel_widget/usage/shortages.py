@@ -1,0 +1,147 @@
+"""Notices that RAM, a device or /dev/shm is nearly full, or that steady growth will soon fill it.
+
+Loading a model looks just like a leak until it levels off. So growth counts only once most of the memory is
+in use, and the less room is left, the sooner.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from accel_widget.probe.samples import Sample
+from accel_widget.text.host import the_kernel
+from accel_widget.usage.figures import HOST, SHARED_MEMORY, Shortage
+from accel_widget.wording import in_words, size
+
+_NEARLY_FULL = 0.95
+# The seconds for which growth must have been steady, each with the share that must be in use by then.
+_SPANS = ((300.0, 0.75), (60.0, 0.75), (20.0, 0.75), (8.0, 0.85))
+_LEAST_IN_USE = min(share for _, share in _SPANS)
+_SOON = 600.0
+# Growth is steady if each of so many parts of a span has added at least this share of the mean.
+_PARTS, _LEAST_STEP = 4, 0.3
+# Seconds. A step of training fills and empties a device, and the warning must not flicker with it.
+_LASTS = 5.0
+_LEAST_SPACING = 0.5
+
+
+class Level(NamedTuple):
+    time: float
+    # The bytes that are not to be had, and this notebook's part of them.
+    used: float
+    own: float
+
+
+def steady_growth(levels: Sequence[Level], span: float) -> Level | None:
+    """In bytes a second over the last `span` seconds. None if it was not steady, or is not known so long."""
+    last = levels[-1]
+    start = last.time - span
+    if levels[0].time > start:
+        return None
+    recent = [level for level in levels if start <= level.time < last.time]
+    parts = itertools.groupby(recent, lambda level: (level.time - start) * _PARTS // span)
+    # The lowest of each part, since a leak often hides under memory that comes and goes.
+    floors = [*(min(part, key=lambda level: level.used) for _, part in parts), last]
+    rise = last.used - floors[0].used
+    steps = [later.used - earlier.used for earlier, later in itertools.pairwise(floors)]
+    if len(steps) < _PARTS or rise <= 0 or min(steps) < _LEAST_STEP * rise / _PARTS:
+        return None
+    first, final = floors[0], floors[-2]
+    seconds = final.time - first.time
+    return Level(1, (final.used - first.used) / seconds, (final.own - first.own) / seconds)
+
+
+class Running(NamedTuple):
+    cell: int | None
+    # Growth counts from then on: the cell's start, or the last time that it was seen to load a model.
+    since: float
+
+
+class Shortages:
+    def __init__(self) -> None:
+        # All by device id.
+        self._levels: dict[str, deque[Level]] = {}
+        self._found: dict[str, tuple[Shortage, float]] = {}
+        # The room that was left when a cell was last told that it is nearly full.
+        self._told_at: dict[str, float] = {}
+
+    def current(self, now: float) -> tuple[Shortage, ...]:
+        return tuple(shortage for shortage, found_at in self._found.values() if now - found_at <= _LASTS)
+
+    def add(self, sample: Sample, running: Running | None, *, follows: bool) -> list[str]:
+        """Returns the devices whose shortage is news to the cell. `follows` is false after a gap."""
+        rooms: list[tuple[str, int | None, int | None, int]] = []
+        if sample.device == HOST:
+            rooms.append((HOST, sample.total, sample.free, sample.own or 0))
+            rooms.append((SHARED_MEMORY, sample.shm_total, sample.shm_free, 0))
+        elif sample.own and sample.needed is not None and sample.free is not None and sample.is_steady:
+            # A framework's cache is room, and so is the pool that JAX or TensorFlow has taken whole.
+            needed = min(sample.needed, sample.own)
+            rooms.append((sample.device, sample.total, sample.free + sample.own - needed, needed))
+        news = []
+        for device, total, room, own in rooms:
+            if not total or room is None:
+                continue
+            levels = self._levels.setdefault(device, deque(maxlen=round(_SPANS[0][0] / _LEAST_SPACING) + 2))
+            if not follows:
+                levels.clear()
+            level = Level(sample.ended, total - room, own)
+            if level.used < _LEAST_IN_USE * total:
+                self._told_at.pop(device, None)
+            elif shortage := _shortage(device, total, [*levels, level], running):
+                self._found[device] = shortage, level.time
+                if running and self._is_news(shortage, room):
+                    news.append(device)
+            if not levels or level.time - levels[-1].time >= _LEAST_SPACING:
+                levels.append(level)
+        return news
+
+    def _is_news(self, shortage: Shortage, room: int) -> bool:
+        """Memory that stays nearly full is not news in every further cell."""
+        if shortage.growth is None and room >= self._told_at.get(shortage.device, float("inf")) / 2:
+            return False
+        self._told_at[shortage.device] = room
+        return True
+
+
+def _shortage(device: str, total: int, levels: list[Level], running: Running | None) -> Shortage | None:
+    used = levels[-1].used
+    room = total - used
+    name = "RAM" if device == HOST else device
+    danger = _danger(device)
+    if running:
+        levels = [level for level in levels if level.time >= running.since] or levels[-1:]
+    growths = (steady_growth(levels, span) for span, share in _SPANS if used >= share * total)
+    if growth := next((growth for growth in growths if growth and room <= _SOON * growth.used), None):
+        seconds = room / growth.used
+        when = f"about {in_words(seconds)}" if seconds >= 60 else "less than a minute"
+        rest = (
+            f", and {danger}. {_who_adds(device, growth, running)} {size(round(growth.used * 60))} a minute."
+        )
+        return Shortage(device, f"{name} will be full in {when}", rest, growth.used, seconds)
+    if used >= _NEARLY_FULL * total:
+        return Shortage(
+            device, f"{name} is nearly full", f", and {danger}. {size(round(room))} of {size(total)} is left."
+        )
+    return None
+
+
+def _danger(device: str) -> str:
+    if device == HOST:
+        return f"{the_kernel()} may be killed"
+    if device == SHARED_MEMORY:
+        return "a DataLoader's workers may fail"
+    return "an allocation may fail"
+
+
+def _who_adds(device: str, growth: Level, running: Running | None) -> str:
+    if device == SHARED_MEMORY:
+        return "It grows by"
+    if growth.own < growth.used / 2:
+        return "Something other than this notebook's processes adds"
+    if running is None:
+        return "This notebook adds"
+    return "This cell adds" if running.cell is None else f"Cell [{running.cell}] adds"
