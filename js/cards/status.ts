@@ -30,6 +30,7 @@ const WITHOUT_KERNEL = {
   other: "",
   buttons: [],
   after_restart: null,
+  shortage: undefined,
 };
 
 /** The link's view, less all that ended with its kernel. */
@@ -37,7 +38,18 @@ export function currentView(link: Link): View {
   const view = link.view as View;
   if (link.liveness !== "disconnected") return view;
   const cards = view.cards.map((card) => ({ ...card, ...WITHOUT_KERNEL }));
-  return { ...view, cards, findings: [], joined: null, changes: [], to_copy: [], buttons: [] };
+  const host = { ...view.host, code: null, shortage: undefined };
+  return {
+    ...view,
+    cards,
+    host,
+    shortages: [],
+    findings: [],
+    joined: null,
+    changes: [],
+    to_copy: [],
+    buttons: [],
+  };
 }
 
 const isHeldHere = (card: Card) => card.own || card.shares.some((share) => share.kind === "own");
@@ -57,6 +69,7 @@ export const isMismatch = ({ state }: Pick<Card, "state">) =>
 
 export function stateOf(card: Card): [label: string, colour: string] {
   if (card.late) return [card.starting ? "Starting" : "Waiting", "muted"];
+  if (card.shortage) return [card.shortage.growth === null ? "Nearly full" : "Filling up", "unavailable"];
   if (card.state === "free" && card.remarks.length > 0) return ["Claimed", "busy"];
   if (card.state === "busy" && card.own) return ["Yours", "accent"];
   if (card.state === "busy" && card.shared) return ["Shared", "busy"];
@@ -69,8 +82,9 @@ export const THE_PINNED = "pinned";
 const isWanted = (card: Card) => (card.after_restart ? card.after_restart.state === "pinned" : card.pinned);
 
 /** The one that the user chose, or else this notebook's, or else the first that its code would use. */
-export function selectedCard(view: View, link: Link, chosen: string | null): Card | undefined {
-  const { cards } = view;
+export function selectedCard(view: View, link: Link, chosen: string | null): Card {
+  const { cards, host } = view;
+  if (chosen === host.id) return host;
   const ours = ourCards(view, link);
   return (
     cards.find((card) => (chosen === THE_PINNED ? isWanted(card) : card.id === chosen)) ??
@@ -79,7 +93,8 @@ export function selectedCard(view: View, link: Link, chosen: string | null): Car
     ours[0] ??
     cards.find((card) => card.code) ??
     cards.find((card) => !card.outside) ??
-    cards[0]
+    cards[0] ??
+    host
   );
 }
 

@@ -8,6 +8,7 @@ import { faultOf, isAbout, isMismatch, stateOf } from "../cards/status";
 import { type Child, h, percent } from "../dom";
 import type { Card, Cluster, ClusterNode, ClusterView, RemoteCard, Tallies } from "../link/frame";
 import type { Link } from "../link/link";
+import { NOT_OURS } from "../link/view";
 
 // With up to this many cards, all nodes are open at first. With more, only the first one is.
 const OPEN_CARDS = 32;
@@ -17,18 +18,6 @@ const COLOURS: Record<string, string> = {
   faulty: "unavailable",
   "assigned but idle": "mismatch",
   "in use but not assigned": "mismatch",
-};
-const NOT_OURS = {
-  holders: [],
-  pinned: false,
-  own: false,
-  shared: false,
-  starting: false,
-  buttons: [],
-  after_restart: null,
-  remarks: [],
-  other: "",
-  code: null,
 };
 
 /** What the user has done in one view, of which the kernel knows nothing. */

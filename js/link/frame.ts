@@ -73,6 +73,22 @@ export interface Card {
   other: string;
   code: string | null;
   note: string;
+  shortage?: Shortage | undefined;
+}
+
+/** The id of the RAM's card, timeline and shortage. */
+export const HOST = "cpu";
+
+/** Memory that is nearly full, or that steady growth will soon fill. It mirrors usage/figures.py. */
+export interface Shortage {
+  /** A card's id, or "/dev/shm". */
+  device: string;
+  headline: string;
+  /** It starts with its own punctuation. */
+  rest: string;
+  /** Bytes a second. Null for memory that is nearly full, but not growing. */
+  growth: number | null;
+  seconds_left: number | null;
 }
 
 /** A sentence, and the commands that it announces. It mirrors text/reply.py. */
@@ -133,15 +149,17 @@ export interface ClusterView {
   cluster: Cluster;
 }
 
-/** This machine. */
-export interface View {
+/** This machine, as the kernel sends it when it changes. */
+export interface SentView {
   serial: number;
+  /** The models, as in "8 × H100". The summary has them too, with the versions of their drivers. */
+  models: string[];
   summary: string[];
-  ram: string;
   simulated: boolean;
   empty_message: string | null;
   /** It has the command that shows the cluster. */
   joined: Paragraph | null;
+  /** The accelerators. */
   cards: Card[];
   findings: Finding[];
   magics: string[];
@@ -152,6 +170,14 @@ export interface View {
   buttons: Button[];
 }
 
+/** This machine, with the activity of the last frame. */
+export interface View extends SentView {
+  /** The RAM's card. */
+  host: Card;
+  shortages: Shortage[];
+  ram: string;
+}
+
 export interface Answer {
   id: string;
   tone: Tone;
@@ -160,12 +186,14 @@ export interface Answer {
   confirm?: string | null;
 }
 
-/** What changes in every frame. `Link.view` has the last two in their places. */
+/** What changes in every frame. `Link.view` has it all in its place. */
 export interface Activity {
+  /** As in "CPU 55%". */
   cpu: string | null;
-  ram: string;
-  /** By card: load, temperature and power. A slice has none, and the host has its load and threads. */
+  /** By card: load, temperature and power. A slice has none. */
   metrics: Record<string, string[]>;
+  host: Pick<Card, "name" | "gauge" | "shares" | "note">;
+  shortages: Shortage[];
 }
 
 /**

@@ -5,8 +5,9 @@
 
 import type { AnyModel } from "@anywidget/types";
 import { Delivery } from "./delivery";
-import type { Answer, Button, ClusterView, Frame, Paragraph, TimelineData, View } from "./frame";
+import type { Answer, Button, ClusterView, Frame, Paragraph, SentView, TimelineData, View } from "./frame";
 import { History } from "./history";
+import { withActivity } from "./view";
 
 export type Model = AnyModel<{ _view: string; _frame: string; _timeline: string; _busy: boolean }>;
 
@@ -60,7 +61,7 @@ export class Link {
   private resendAskedAt = 0;
   private answerSerial = 0;
   /** The last that the kernel sent. The cards come just ahead of their frame, and are shown with it. */
-  private readonly sent: { view: View | ClusterView; viewText: string; timelineText: string };
+  private readonly sent: { view: SentView | ClusterView; viewText: string; timelineText: string };
 
   constructor(private readonly model: Model) {
     this.frame = JSON.parse(model.get("_frame"));
@@ -195,15 +196,15 @@ export class Link {
   private showCards(): void {
     const { view } = this.sent;
     const { activity } = this.frame;
-    if ("cluster" in view || "cluster" in this.view || !activity) {
+    if ("cluster" in view) {
       this.view = view;
       return;
     }
-    const pins = ({ magics, changes }: View) => String([magics, changes]);
+    if ("cluster" in this.view || !activity) return;
+    const pins = ({ magics, changes }: SentView) => String([magics, changes]);
     // An answer speaks of a pin that a cell or another view has since changed, unless these are its own cards.
     if (pins(view) !== pins(this.view) && view.serial > this.answerSerial) this.answer = null;
-    const cards = view.cards.map((card) => ({ ...card, metrics: activity.metrics[card.id] ?? [] }));
-    this.view = { ...view, ram: activity.ram, cards };
+    this.view = withActivity(view, activity);
   }
 
   private receive(): void {

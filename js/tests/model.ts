@@ -1,11 +1,23 @@
 // The kernel's end of a widget, played by the test.
 
-import type { Frame as SentFrame, TimelineData, View } from "../link/frame";
+import type { Activity, Frame as SentFrame, TimelineData, SentView as View } from "../link/frame";
 
 /** With the cards, which the kernel sends beside it. */
 export type Frame = SentFrame & { view: View; earlierNews?: TimelineData[] };
 
 export const NOTHING: TimelineData = { serial: 0, points: {}, bands: [], open: [], highlights: {} };
+
+export const ACTIVITY: Activity = {
+  cpu: null,
+  metrics: {},
+  host: {
+    name: "",
+    gauge: { used: null, total: null, figure: "Unknown", unit: "", caption: "memory", text: "unknown" },
+    shares: [],
+    note: "",
+  },
+  shortages: [],
+};
 
 export interface Request {
   kind: string;
@@ -27,12 +39,12 @@ export function frame(fields: Partial<Frame> = {}): Frame {
     snapshotClass: "snapshot",
     answer: null,
     viewSerial: 0,
-    activity: { cpu: null, ram: "", metrics: {} },
+    activity: ACTIVITY,
     news: NOTHING,
     view: {
       serial: 0,
       summary: [],
-      ram: "",
+      models: [],
       simulated: false,
       empty_message: null,
       joined: null,

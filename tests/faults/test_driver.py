@@ -191,7 +191,7 @@ def test_devices_that_appear_and_vanish_are_followed(machine, kernel):
     assert cards(kernel.frame(lambda frame: len(cards(frame, "id")) == 1), "name") == ["L4"]
     assert kernel.click(kernel.widget, "pin", "nvidia:3")["answer"]["tone"] == "error"
     machine.set("nvidia", count=0)
-    assert kernel.frame(lambda frame: cards(frame, "id") == ["cpu"])
+    assert kernel.frame(lambda frame: cards(frame, "id") == [])
 
 
 def test_garbage_on_stdout_changes_nothing_even_from_a_preloaded_library(machine, start_kernel):

@@ -53,7 +53,7 @@ def _with_view(frame, view):
         answer["text"] = as_text(answer["paragraphs"])
     for finding in view["findings"]:
         finding["fix"] = "\n".join([finding["paragraph"]["text"], *finding["paragraph"]["commands"]])
-    return frame | {"view": view | {"ram": frame["activity"]["ram"]}}
+    return frame | {"view": view | {key: frame["activity"][key] for key in ("host", "shortages")}}
 
 
 def probes_of(pid):

@@ -137,7 +137,7 @@ def test_the_host_card_measures_a_busy_cpu(start_kernel):
     kernel = start_kernel()
     kernel.run("%accel")
     kernel.begin("while True: pass")
-    assert cards(kernel.frame(lambda frame: cards(frame, "load")[0]), "id") == ["cpu"]
+    assert cards(kernel.frame(lambda frame: frame["activity"]["cpu"] not in (None, "CPU 0%")), "id") == []
 
 
 @pytest.mark.slow

@@ -73,8 +73,6 @@ def availability(card: Card) -> str:
 
 
 def holder_shares(card: CardFace) -> list[GaugePart]:
-    if card["state"] == "host":
-        return []
     return [share for share in card["shares"] if share["kind"] != "driver"]
 
 

@@ -120,7 +120,7 @@ def build_view(machine: MachineState) -> View:
         simulated=snapshot.simulated,
         empty_message=_empty_message(machine, has_cluster=cluster is not None),
         joined=_about_cluster(cluster.engine) if cluster else None,
-        cards=tuple(cards if cards or machine.probes.unheard else [_host_card(machine)]),
+        cards=tuple(cards if cards or machine.probes.unheard else [host_row(machine.probes.host)]),
         findings=list(map(finding_view, snapshot.findings)),
         magics=tuple(command(shortest_pin(s.pin, s, machine)) for s in states if s.pin is not None),
         to_copy=tuple(
@@ -282,25 +282,15 @@ def _in_code(device: Device, reading: DeviceReading, state: VendorState) -> tupl
     return None, "For launched ranks" if device.pinned else "Hidden from this notebook"
 
 
-def _host_card(machine: MachineState) -> Card:
-    host = machine.probes.host
-    fraction = (host.memory.used or 0) / (host.memory.total or 1)
+def host_row(host: Host) -> Card:
+    """What a table lists on a machine without an accelerator. The widget has widget/ram.py instead."""
     return Card(
-        id="cpu",
+        id=HOST,
         name=host.processor,
         tooltip=host.processor,
         state="host",
         gauge=gauge_of(host.memory),
-        shares=(
-            GaugePart(
-                kind="other",
-                title="RAM in use",
-                detail="",
-                size=size(host.memory.used),
-                fraction=round(fraction, 4),
-                pid=None,
-            ),
-        ),
+        shares=(),
         code="cpu",
         note="",
         pinned=False,
@@ -318,6 +308,7 @@ def _host_card(machine: MachineState) -> Card:
 
 class Activity(TypedDict):
     cpu: str | None
+    # For the title of a table.
     ram: str
     # By card.
     metrics: dict[str, tuple[str, ...]]

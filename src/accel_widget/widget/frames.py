@@ -1,7 +1,7 @@
 """What a live widget is sent. js/link/frame.ts mirrors it.
 
-The cards are sent when they change. Every frame has the activity. The timeline is sent whole at first, and
-then only what is new in it.
+The cards are sent when they change. Every frame has the activity, with RAM and its shortages. The timeline is
+sent whole at first, and then only what is new in it.
 """
 
 from __future__ import annotations
@@ -20,10 +20,11 @@ from accel_widget.probe.supervisor import ProbeResults
 from accel_widget.session.kernel import Session
 from accel_widget.state import MachineState
 from accel_widget.text.reply import paragraph
-from accel_widget.usage.figures import Usage
+from accel_widget.usage.figures import HOST, Usage
 from accel_widget.usage.record import Highlights, Point, UsageRecord, thinned
 from accel_widget.vendors import VENDORS
-from accel_widget.views.machine import Card, activity, build_view
+from accel_widget.views.machine import Card, activity, build_view, host_row
+from accel_widget.widget.ram import ram_card
 from accel_widget.wording import MIB, energy, holder_facts, holder_title, rough_age, short_folder, size
 
 if TYPE_CHECKING:
@@ -73,15 +74,21 @@ class Frames:
             is_old = self._frames_since_built >= _REBUILD_FRAMES or age > _REBUILD_SECONDS
         else:
             is_old = age > _REBUILD_AT_REST_SECONDS
-        # With no report there is only the host's card, which follows its RAM.
-        if is_old or inputs != self._built_from or not probes.reports:
+        if is_old or inputs != self._built_from:
             self._build_view(session.last_state(probes), is_busy=session.supervisor.busy)
             self._built_from = inputs
+        elif HOST in self.holders:  # For `accel-widget watch`, whose only row then follows the RAM.
+            self.view["cards"] = (host_row(probes.host),)
         return self.of(probes)
 
     def of(self, probes: ProbeResults) -> dict[str, Any]:
+        figures = {
+            **activity(probes),
+            "host": ram_card(probes.host),
+            "shortages": [shortage._asdict() for shortage in self._session.record.shortages],
+        }
         news = self.timeline.news()
-        return {"time": probes.time, "viewSerial": self._serial, "activity": activity(probes), "news": news}
+        return {"time": probes.time, "viewSerial": self._serial, "activity": figures, "news": news}
 
     def _build_view(self, machine: MachineState, *, is_busy: bool = False) -> None:
         self.view, self._built_at, self._frames_since_built = build_view(machine), time.monotonic(), 0
@@ -89,12 +96,14 @@ class Frames:
         found, now = self._processes(machine), machine.snapshot.time
         # By card.
         self.holders = {card["id"]: panel_holders(card, found, now) for card in self.view["cards"]}
+        devices = [card for card in self.view["cards"] if card["id"] != HOST]
+        cards = [{**card, "holders": self.holders[card["id"]]} for card in devices]
+        for_the_page = {**self.view, "cards": cards}
         is_resent = is_busy and self._built_at - self._sent_at > _RESEND_SECONDS
-        if (self.view, self.holders) != self._sent or is_resent:
+        if for_the_page != self._sent or is_resent:
             self._serial += 1
-            self._sent, self._sent_at = (self.view, self.holders), self._built_at
-            cards = [{**card, "holders": self.holders[card["id"]]} for card in self.view["cards"]]
-            self.view_json = as_json({**self.view, "cards": cards, "serial": self._serial})
+            self._sent, self._sent_at = for_the_page, self._built_at
+            self.view_json = as_json({**for_the_page, "serial": self._serial})
 
     def _processes(self, machine: MachineState) -> Sequence[ProcessInfo]:
         if not isinstance(self._session, Session):
