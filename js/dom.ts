@@ -3,7 +3,7 @@
 export type Child = Node | string | false | null | undefined;
 type Attributes = Record<string, string | number | false | null>;
 
-const SVG_TAGS = ["svg", "path"];
+const SVG_TAGS = ["svg", "g", "path"];
 
 export function h(tag: string, attributes: Attributes, ...children: Child[]): Element {
   const element = SVG_TAGS.includes(tag)

@@ -1,11 +1,11 @@
-// One device's card. All have the same four lines, so that none moves when another changes.
+// The card of a device or of the RAM. All have the same four lines, so that none moves when another changes.
 
 import { type Child, h } from "../dom";
 import type { Card, Finding } from "../link/frame";
 import type { Link } from "../link/link";
 import { drawButton } from "./button";
 import { drawGauge } from "./gauge";
-import { hasOnlyItsSize, stateOf } from "./status";
+import { hasOnlyItsSize, stateOf, titleOf } from "./status";
 
 const SHORT_STATES = { pinned: "Pinned", hidden: "Hidden", "not pinned": "Unpinned" };
 
@@ -25,16 +25,21 @@ export function drawCard(
   const cause = fault && drawCause(fault);
   const hasFigures = !card.outside && !(cause && card.gauge.used === null);
   const { figure, unit, caption } = card.gauge;
+  const title = titleOf(card);
+  const isRam = card.state === "host";
+  // The RAM's peak is a resident size, which can exceed all that the gauge counts.
+  const peak = isRam ? undefined : link.history.highlights[card.id]?.peak;
   const classes = Object.entries({
     card: true,
     pinned: card.pinned,
+    yours: card.own && !isGone,
     selected: isSelected,
     late: card.late,
     outside: card.outside,
   }).flatMap(([name, applies]) => (applies ? `accel-${name}` : []));
   return h(
     "div",
-    { class: classes.join(" "), role: "group", "aria-label": card.id, "data-key": card.id },
+    { class: classes.join(" "), role: "group", "aria-label": title, "data-key": card.id },
     h(
       "div",
       { class: "accel-line" },
@@ -44,12 +49,12 @@ export function drawCard(
           type: "button",
           class: "accel-select",
           title: card.tooltip,
-          "aria-label": `Show ${card.id}`,
+          "aria-label": `Show ${title}`,
           "aria-pressed": String(isSelected),
           // The arrow keys lead to the others.
           tabindex: isSelected ? 0 : -1,
         },
-        card.id,
+        title,
       ),
       card.pinned ? h("b", { class: "accel-state accel-accent" }, "✓ Pinned") : !card.outside && state,
     ),
@@ -63,7 +68,7 @@ export function drawCard(
           h("span", {}, h("b", {}, figure), unit && ` ${unit}`, h("span", {}, ` ${caption}`)),
           h("span", {}, hasOnlyItsSize(card) ? "use unknown" : card.metrics[0]),
         ),
-      hasFigures ? drawGauge(card, link.history.highlights[card.id]?.peak) : cause,
+      hasFigures ? drawGauge(card, peak) : cause,
     ),
     h(
       "div",
@@ -106,8 +111,17 @@ function remark(card: Card): Child[] {
   if (card.after_restart && willChange(card)) return afterRestartInShort(card.after_restart);
   const code = card.code && h("code", { title: "In your code" }, card.code);
   if (card.outside || card.state === "split" || card.state === "unavailable") return [card.note];
-  if (card.pinned || card.state === "host" || card.shares[0]?.kind === "own") return [code || card.note];
+  if (card.state === "host") return [code, code && " ", card.note || card.name];
+  if (card.pinned || card.shares[0]?.kind === "own") return [code || card.note];
   return [card.other ? h("span", { class: "accel-holder", title: card.other }, card.other) : code];
+}
+
+/** The card of a machine's only device has no Pin button, and so room for its sensors. */
+export function remarkOfOnlyDevice(card: Card): Child[] {
+  if (card.state === "unavailable" || willChange(card)) return remark(card);
+  const code = card.code && h("code", { title: "In your code" }, card.code);
+  const facts = [card.note, card.other, ...card.metrics.slice(1)].filter(Boolean);
+  return [code, code && " ", facts.join(" · ")];
 }
 
 /** The state comes first, since a narrow card cuts off the end. */

@@ -22,7 +22,7 @@ export function listenToControls(
     Object.assign(state, changes);
     if (!signal.aborted) redraw();
   };
-  const device = () => selectedCard(currentView(link), link, state.chosen)?.id ?? "";
+  const device = () => selectedCard(currentView(link), link, state.chosen);
   const dismiss = () => change({ dismissed: link.answer?.id ?? null });
 
   on("click", async (event, element) => {

@@ -1,16 +1,17 @@
 // A device's memory as a bar, with a tick at this notebook's peak.
 
 import { h, percent } from "../dom";
-import type { Card, Highlights } from "../link/frame";
+import { type Card, type Highlights, HOST } from "../link/frame";
 
 export const MIB = 2 ** 20;
 
 export function drawGauge({ id, gauge, shares }: Card, peak: Highlights["peak"] | undefined): Element {
+  const name = id === HOST ? "RAM" : `${id} memory`;
   if (gauge.used === null || gauge.total === null) {
     return h("div", {
       class: "accel-gauge accel-blank",
       role: "img",
-      "aria-label": `${id} memory use unknown`,
+      "aria-label": `${name} use unknown`,
     });
   }
   // A GPU that is split has a figure, but its holders are on its slices.
@@ -22,7 +23,7 @@ export function drawGauge({ id, gauge, shares }: Card, peak: Highlights["peak"] 
       class: "accel-gauge",
       role: "meter",
       title: text,
-      "aria-label": `${id} memory`,
+      "aria-label": name,
       "aria-valuemin": 0,
       "aria-valuemax": gauge.total,
       "aria-valuenow": gauge.used,

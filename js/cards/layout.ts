@@ -1,22 +1,33 @@
 // The whole widget: its header, the cards, notices, the selected device's panel and the footer.
 
 import { h } from "../dom";
-import type { View } from "../link/frame";
+import type { Button, Card, Finding, View } from "../link/frame";
 import type { Link } from "../link/link";
 import { drawButton } from "./button";
-import { drawCard } from "./card";
-import { drawAnswer, drawFinding, drawNotice, drawParagraph } from "./notices";
+import { drawCard, remarkOfOnlyDevice } from "./card";
+import { drawAnswer, drawFinding, drawNotice, drawParagraph, drawShortage } from "./notices";
 import { drawPanel } from "./panel";
-import { countFree, currentView, faultOf, inOrderOfNotice, isAbout, LIVENESS, selectedCard } from "./status";
+import {
+  countFree,
+  currentView,
+  faultOf,
+  inOrderOfNotice,
+  isAbout,
+  LIVENESS,
+  onlyDevice,
+  selectedCard,
+} from "./status";
 
 const CUT_OFF = "This host passes on no updates while a cell runs, so these figures are old.";
 const BEHIND = "An update was lost on its way, so these cards are old.";
 // Up to this many cards stand in rows of four.
 const FEW = 8;
+// Beside up to this many devices, the RAM has a card. With more, it has a line under them.
+const MOST_BESIDE_RAM = 3;
 
 /** What the user has done in one view, of which the kernel knows nothing. */
 export interface ViewState {
-  /** A device's id. */
+  /** A card's id. */
   chosen: string | null;
   /** A time on the timeline. */
   cursor: number | null;
@@ -32,6 +43,15 @@ export function drawWidget(link: Link, state: ViewState): Element {
   const selected = selectedCard(view, link, state.chosen);
   const answer = link.answer?.id === state.dismissed ? null : link.answer;
   const { joined } = view;
+  const only = onlyDevice(view);
+  const isRamBeside = cards.length <= MOST_BESIDE_RAM;
+  const ram = drawCard(view.host, undefined, selected === view.host, link);
+  const panel = drawPanel(selected, findings, link, {
+    cursor: state.cursor,
+    ram: isRamBeside && selected !== view.host ? view.host : null,
+    isBrief: selected === only && cards.length === 1,
+    buttons: only && only.id === state.chosen ? only.buttons.filter(isPinning) : [],
+  });
   const farewell = link.liveness === "disconnected" && view.after_the_end;
   const notices = [
     ...(farewell ? [drawParagraph("warning", farewell)] : []),
@@ -50,27 +70,47 @@ export function drawWidget(link: Link, state: ViewState): Element {
     },
     h(
       "div",
-      { class: `accel-body accel-${cards.length > FEW ? "many" : cards.length > 1 ? "few" : "one"}` },
+      { class: `accel-body accel-${sizeOf(view)}` },
       drawHeader(view, link),
-      cards.length > 0 &&
-        h(
-          "div",
-          { class: "accel-grid", "data-key": "grid" },
-          ...cards.map((card) => drawCard(card, faultOf(card, findings), card === selected, link)),
-        ),
+      h(
+        "div",
+        { class: "accel-grid", "data-key": "grid" },
+        ...cards.map((card) => drawDevice(card, view, findings, card === selected, link)),
+        isRamBeside && ram,
+      ),
+      !isRamBeside && h("div", { class: "accel-ram-line", "data-key": "ram" }, ram),
       h(
         "div",
         { class: "accel-notices", "data-key": "notices" },
+        ...view.shortages.map(drawShortage),
         drawAnswer(
           answer,
           cards.some((card) => card.id === answer?.target),
         ),
         ...notices,
       ),
-      selected && drawPanel(selected, findings, link, state.cursor),
+      panel,
       drawFooter(view, link, state.copied),
     ),
   );
+}
+
+function sizeOf({ cards }: View): string {
+  if (cards.length === 0) return "none";
+  if (cards.length === 1) return "one";
+  if (cards.length <= MOST_BESIDE_RAM) return "row";
+  return cards.length <= FEW ? "few" : "many";
+}
+
+/** With one device, these leave the front. What undoes a pin stays. */
+const isPinning = ({ kind }: Button) => ["pin", "switch", "add", "auto"].includes(kind);
+
+function drawDevice(card: Card, view: View, findings: Finding[], isSelected: boolean, link: Link): Element {
+  const fault = faultOf(card, findings);
+  if (card !== onlyDevice(view)) return drawCard(card, fault, isSelected, link);
+  const buttons = card.buttons.filter((button) => !isPinning(button));
+  const said = view.cards.length === 1 ? remarkOfOnlyDevice(card) : undefined;
+  return drawCard({ ...card, buttons }, fault, isSelected, link, said);
 }
 
 export function liveness(link: Link): [label: string, explanation: string] {
@@ -82,12 +122,13 @@ export function liveness(link: Link): [label: string, explanation: string] {
 function drawHeader(view: View, link: Link): Element {
   const [label, explanation] = liveness(link);
   const count = link.liveness !== "disconnected" && countFree(view);
-  const host = [link.frame.activity?.cpu, view.ram].filter(Boolean).join(" · ");
-  const summary = explanation || view.summary.join(" · ");
+  const alone = view.cards.length === 1 ? view.cards[0] : undefined;
+  const facts = view.summary.filter((fact) => !(alone && view.models.includes(fact)));
+  const summary = explanation || facts.join(" · ");
   return h(
     "header",
     {},
-    h("b", {}, "Accelerators"),
+    h("b", {}, alone?.name ?? "Accelerators"),
     view.simulated && h("b", { class: "accel-simulated", "data-key": "simulated" }, "Simulated"),
     count &&
       h(
@@ -96,13 +137,12 @@ function drawHeader(view: View, link: Link): Element {
         count.text,
       ),
     h("span", { class: "accel-summary", title: summary }, summary),
-    // An explanation takes its room, so that a pause moves no card.
-    h("span", { class: "accel-muted" }, !explanation && host),
     h("span", { class: "accel-liveness", role: "status" }, label),
   );
 }
 
 function drawFooter(view: View, link: Link, copied: boolean): Element {
+  const buttons = view.buttons.filter((button) => !(isPinning(button) && onlyDevice(view)));
   return h(
     "footer",
     {},
@@ -119,6 +159,6 @@ function drawFooter(view: View, link: Link, copied: boolean): Element {
           copied ? "Copied" : "Copy",
         ),
       ),
-    ...view.buttons.map((button) => drawButton(button, button.kind, button.kind, link.pending(button.kind))),
+    ...buttons.map((button) => drawButton(button, button.kind, button.kind, link.pending(button.kind))),
   );
 }

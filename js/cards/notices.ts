@@ -1,7 +1,7 @@
-// Findings, verdicts, and the answer to a click.
+// Findings, shortages, verdicts, and the answer to a click.
 
 import { type Child, copy, h } from "../dom";
-import type { Finding, Paragraph, Tone } from "../link/frame";
+import type { Finding, Paragraph, Shortage, Tone } from "../link/frame";
 import type { Link } from "../link/link";
 import { drawButton, drawCloseButton } from "./button";
 
@@ -22,6 +22,19 @@ export function drawParagraph(tone: Tone, paragraph: Paragraph): Element {
 
 export function drawFinding(finding: Finding): Element {
   return drawParagraph(finding.severity, finding.paragraph);
+}
+
+/** A screen reader hears it as it appears, and again if it starts or stops growing, but not each new figure. */
+export function drawShortage({ device, headline, rest, growth }: Shortage): Element {
+  return h(
+    "p",
+    {
+      class: "accel-finding accel-error",
+      role: "alert",
+      "data-key": `${device} ${growth === null ? "full" : "filling"}`,
+    },
+    h("span", { "aria-live": "off" }, h("b", {}, headline), rest),
+  );
 }
 
 /** The commands that were copied a moment ago, in any view. */

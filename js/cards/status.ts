@@ -16,7 +16,7 @@ const STATES: Record<Card["state"], string> = {
   unavailable: "Unavailable",
   unknown: "State unknown",
   split: "Split",
-  host: "Host",
+  host: "",
   assigned: "Assigned",
   "assigned, idle": "Assigned, idle",
   "not assigned": "Not assigned",
@@ -50,6 +50,16 @@ export function currentView(link: Link): View {
     to_copy: [],
     buttons: [],
   };
+}
+
+export const titleOf = (card: Card) => (card.state === "host" ? "RAM" : card.id);
+
+const usableCards = ({ cards }: View) => cards.filter((card) => !card.outside && card.state !== "split");
+
+/** The device, if this notebook may use exactly one. There is then nothing to choose by pinning. */
+export function onlyDevice(view: View): Card | undefined {
+  const usable = usableCards(view);
+  return usable.length === 1 ? usable[0] : undefined;
 }
 
 const isHeldHere = (card: Card) => card.own || card.shares.some((share) => share.kind === "own");
@@ -126,11 +136,11 @@ export function faultOf(card: Card, findings: Finding[]): Finding | undefined {
 }
 
 /** Of the devices that this notebook may use. A pinned one is not free, whoever has pinned it. */
-export function countFree({ cards }: View): { free: number; text: string } | null {
-  const usable = cards.filter((card) => !card.outside && card.state !== "split" && card.state !== "host");
+export function countFree(view: View): { free: number; text: string } | null {
+  const usable = usableCards(view);
   const free = usable.filter((card) => card.state === "free" && !card.pinned && !card.remarks.length).length;
   const unknown = usable.filter((card) => card.state === "unknown").length;
-  if (unknown === usable.length) return null;
+  if (unknown === usable.length || usable.length === 1) return null;
   // Among many cards, one that has failed can be out of sight.
   const down = usable.filter((card) => card.state === "unavailable").length;
   const parts = [`${free} of ${usable.length} free`];

@@ -3,21 +3,25 @@
 import type { Point } from "../link/frame";
 import { gapBetween, recordedSeconds, thinned } from "../link/history";
 
-const MOST_COLUMNS = 400;
+export const MOST_COLUMNS = 400;
 const SHORTEST_SECONDS = 60;
 // As shares of the recorded time: the most for one gap, and for all.
 const WIDEST_GAP = 0.05;
 const ALL_GAPS = 0.3;
+// Of the width. It is fixed, or the curves would shift with each new estimate of the time left.
+const FUTURE = 0.14;
 
 export class Axis {
   readonly points: Point[];
   readonly start: number;
   readonly end: number;
   readonly gaps: [from: number, to: number][] = [];
+  /** The share of the width, and the seconds, that lie after the end. */
+  readonly future: { width: number; seconds: number };
   private readonly widestGap: number;
   private readonly length: number;
 
-  constructor(all: Point[]) {
+  constructor(all: Point[], hasFuture = false) {
     this.points = thinned(all, MOST_COLUMNS);
     this.points.forEach((point, position) => {
       const seconds = gapBetween(this.points[position - 1], point);
@@ -27,7 +31,10 @@ export class Axis {
     this.start = Math.min(all[0]?.[0] ?? 0, this.end - SHORTEST_SECONDS);
     const share = Math.min(WIDEST_GAP, ALL_GAPS / this.gaps.length);
     this.widestGap = Math.max(recordedSeconds(all), SHORTEST_SECONDS) * share;
-    this.length = this.distance(this.end);
+    const past = this.distance(this.end);
+    const width = hasFuture ? FUTURE : 0;
+    this.length = past / (1 - width);
+    this.future = { width, seconds: this.length - past };
   }
 
   /** From 0 at the left to 1 at the right. */

@@ -1,20 +1,19 @@
-// A device's memory and load over time. The SVG stretches to any width, so its text is HTML laid over it.
+// Memory and load over time. The SVG stretches to any width, so its text is HTML laid over it.
 
-import { MIB } from "../cards/gauge";
+import { currentView, titleOf } from "../cards/status";
 import { h, percent } from "../dom";
-import type { Band, Card, Point } from "../link/frame";
+import { type Band, type Card, HOST, type Point } from "../link/frame";
 import { gapBetween, neededAt } from "../link/history";
 import type { Link } from "../link/link";
-import { Axis } from "./axis";
+import type { Axis } from "./axis";
+import { type Lanes, lanesOf, type MemoryLane, projection, type Range } from "./lanes";
 
-// The SVG's units. Its height is 100, and each curve has the heights of its zero and of its maximum.
+// In the SVG's units. Its height is 100.
 const WIDTH = 1000;
-type Range = [zero: number, full: number];
-const MEMORY: Range = [74, 0];
-const LOAD: Range = [100, 80];
 const NARROWEST_LABEL = 0.055;
 const POINTER_REACH = 0.006;
 const NOT_RECORDING = "The record setting is off.";
+const NO_FIGURES = "The driver gives no figures for it.";
 // As slider keys: how many points each moves the cursor.
 const STEPS: Record<string, number> = {
   ArrowLeft: -1,
@@ -27,17 +26,16 @@ const STEPS: Record<string, number> = {
   End: Infinity,
 };
 
-const SHORTEST_SCALE_MIB = 1024;
-
 const size = (mib: number) => (mib >= 1024 ? `${(mib / 1024).toFixed(1)} GiB` : `${Math.round(mib)} MiB`);
 const height = ([zero, full]: Range, fraction: number) => zero + (full - zero) * Math.min(fraction, 1);
-const axisOf = (device: string, link: Link) => new Axis(link.history.points[device] ?? []);
+const axisOf = (card: Card, link: Link) => lanesOf(card, currentView(link), link.history).axis;
+const isBlank = ([, , ...figures]: Point) => figures.every((figure) => figure === null);
 
 /** The cursor is a time. This is its position in `points`, which is the last where there is no cursor. */
 const positionOf = (axis: Axis, cursor: number | null) => axis.nearest(axis.place(cursor ?? axis.end));
 
-export function cursorAt(device: string, link: Link, place: number): number | null {
-  const axis = axisOf(device, link);
+export function cursorAt(card: Card, link: Link, place: number): number | null {
+  const axis = axisOf(card, link);
   // Whoever points at a spike means its top, which may be narrower than a pixel.
   const memory = (point?: Point) => (point && neededAt(point)) ?? point?.[3] ?? point?.[2] ?? 0;
   let chosen = axis.points[axis.nearest(place)];
@@ -49,30 +47,29 @@ export function cursorAt(device: string, link: Link, place: number): number | nu
 }
 
 /** Undefined for a key that does not move it. */
-export function cursorAfter(key: string, device: string, link: Link, cursor: number | null) {
+export function cursorAfter(key: string, card: Card, link: Link, cursor: number | null) {
   const step = STEPS[key];
   if (!step) return undefined;
-  const axis = axisOf(device, link);
+  const axis = axisOf(card, link);
   return axis.points[Math.min(Math.max(positionOf(axis, cursor) + step, 0), axis.points.length - 1)]?.[1];
 }
 
 export function drawTimeline(card: Card, link: Link, cursor: number | null): Element {
-  const axis = axisOf(card.id, link);
+  const lanes = lanesOf(card, currentView(link), link.history);
+  const { axis, memory, load, ram } = lanes;
   const position = positionOf(axis, cursor);
   const point = axis.points[position];
   const { recording, time, interval } = link.frame;
-  if (!point || axis.points.every(([, , ...figures]) => figures.every((figure) => figure === null))) {
-    const text = point ? "The driver gives no figures for it." : "Nothing has been recorded yet.";
+  const hasFigures = !axis.points.every(isBlank);
+  if (!point || !(hasFigures || ram)) {
+    const text = point ? NO_FIGURES : "Nothing has been recorded yet.";
     return h("p", { class: "accel-timeline accel-empty" }, recording ? text : NOT_RECORDING);
   }
   const peak = link.history.highlights[card.id]?.peak;
-  // Without the device's size, the scale ends at the highest figure.
-  const top = card.gauge.total
-    ? card.gauge.total / MIB
-    : Math.max(SHORTEST_SCALE_MIB, peak?.mib ?? 0, ...axis.points.map(([, , used, own]) => used ?? own ?? 0));
+  const rules = [...memory.range, load[0], ...(ram?.range ?? [])];
   const bands = link.history.bands.filter((band) => (band.ended ?? axis.end) > axis.start);
   const span = (band: Band) => [axis.place(band.started), axis.place(band.ended ?? axis.end)] as const;
-  const values = describe(point, bands);
+  const values = [...describe(point, bands), ...describeRam(ram, point[1])];
   const isCurrent = recording && link.liveness === "live" && time - axis.end < 10 + interval;
   const isRunning = (band: Band) => band.ended === null && link.liveness !== "disconnected";
   const flag = (name: string, place: number, style: string, ...children: Element[]) =>
@@ -88,14 +85,14 @@ export function drawTimeline(card: Card, link: Link, cursor: number | null): Ele
   return h(
     "div",
     { class: "accel-timeline", "data-key": "timeline" },
-    h("div", { class: "accel-scale" }, h("span", {}, size(top)), h("span", {}, "load")),
+    drawScale(lanes),
     h(
       "div",
       {
         class: "accel-plot",
         role: "slider",
         tabindex: 0,
-        "aria-label": `Timeline of ${card.id}`,
+        "aria-label": `Timeline of ${titleOf(card)}`,
         "aria-valuemin": 0,
         "aria-valuemax": axis.points.length - 1,
         "aria-valuenow": position,
@@ -105,14 +102,13 @@ export function drawTimeline(card: Card, link: Link, cursor: number | null): Ele
         "svg",
         { viewBox: `0 0 ${WIDTH} 100`, preserveAspectRatio: "none", "aria-hidden": "true" },
         h("path", { class: "accel-bands", d: bands.map((band) => column(...span(band))).join("") }),
-        h("path", { class: "accel-rules", d: [...MEMORY, LOAD[0]].map((y) => `M0,${y}H${WIDTH}`).join("") }),
-        ...curve("used", axis, MEMORY, top, ([, , used]) => used),
-        ...curve("held", axis, MEMORY, top, ([, , , own]) => own),
-        ...curve("ours", axis, MEMORY, top, neededAt),
-        ...curve("load", axis, LOAD, 100, ([, , , , load]) => load),
+        h("path", { class: "accel-rules", d: rules.map((y) => `M0,${y}H${WIDTH}`).join("") }),
+        drawMemory(memory, axis),
+        ...curve("load", axis, axis.points, load, 100, ([, , , , percentage]) => percentage),
+        ram && drawMemory(ram, axis),
       ),
-      axis.points.every(([, , , , load]) => load === null) &&
-        h("span", { class: "accel-no-load" }, "unknown"),
+      !hasFigures && drawUnknown(memory.range, NO_FIGURES),
+      axis.points.every(([, , , , percentage]) => percentage === null) && drawUnknown(load, "unknown"),
       ...axis.gaps.map(([from, to]) => stretch("gap", axis.place(from), axis.place(to))),
       ...bands.flatMap((band) => {
         const [from, to] = span(band);
@@ -124,20 +120,52 @@ export function drawTimeline(card: Card, link: Link, cursor: number | null): Ele
         flag(
           "peak",
           axis.place(peak.time),
-          `top:${height(MEMORY, peak.mib / top).toFixed(1)}%`,
-          h("span", { class: peak.mib / top > 0.7 && "accel-below" }, `your peak ${peak.text}`),
+          `top:${height(memory.range, peak.mib / memory.top).toFixed(1)}%`,
+          h("span", { class: peak.mib / memory.top > 0.7 && "accel-below" }, `your peak ${peak.text}`),
         ),
       cursor !== null &&
         flag("cursor", axis.place(point[1]), "", h("p", {}, ...values.map((text) => h("span", {}, text)))),
     ),
     h(
       "div",
-      { class: "accel-line accel-times" },
+      { class: "accel-line accel-times", style: `padding-right:${percent(axis.future.width)}` },
       h("span", {}, isCurrent ? `${age(axis.end - axis.start)} ago` : clock(axis.start)),
       !recording && h("b", { class: "accel-busy" }, NOT_RECORDING),
       h("span", {}, isCurrent ? "now" : clock(axis.end)),
     ),
   );
+}
+
+/** Each lane's name stands in a row as high as the lane. */
+function drawScale({ memory, load, ram }: Lanes): Element {
+  const named = ({ card, top }: MemoryLane) => h("span", {}, `${titleOf(card)}\n${size(top)}`);
+  const rows = [load[1], load[0] - load[1], 100 - load[0]].map((share) => `${share}%`);
+  return h(
+    "div",
+    { class: "accel-scale", style: `grid-template-rows:${rows.join(" ")}` },
+    named(memory),
+    h("span", {}, memory.card.id === HOST ? "CPU" : "load"),
+    ram && named(ram),
+  );
+}
+
+function drawMemory(lane: MemoryLane, axis: Axis): Element {
+  const { card, range, points, top } = lane;
+  const ahead = projection(lane, axis).map(
+    ([time, mib]) => `${(axis.place(time) * WIDTH).toFixed(1)},${height(range, mib / top).toFixed(1)}`,
+  );
+  return h(
+    "g",
+    { "data-key": card.id },
+    ...curve("used", axis, points, range, top, ([, , used]) => used),
+    ...curve("held", axis, points, range, top, ([, , , own]) => own),
+    ...curve("ours", axis, points, range, top, neededAt),
+    ahead.length > 0 && h("path", { class: "accel-trace accel-projection", d: `M${ahead.join(" ")}` }),
+  );
+}
+
+function drawUnknown([zero, full]: Range, text: string): Element {
+  return h("span", { class: "accel-no-figures", style: `top:${(zero + full) / 2}%` }, text);
 }
 
 function stretch(name: string, from: number, to: number, text = ""): Element {
@@ -155,16 +183,17 @@ function column(from: number, to: number): string {
 function curve(
   name: string,
   axis: Axis,
+  points: Point[],
   range: Range,
   top: number,
   figureOf: (point: Point) => number | null,
 ) {
   const x = (time: number) => (axis.place(time) * WIDTH).toFixed(1);
   const runs: { from: string; to: string; path: string; isZero: boolean }[] = [];
-  axis.points.forEach((point, position) => {
+  points.forEach((point, position) => {
     const figure = figureOf(point);
     if (figure === null) return;
-    const earlier = axis.points[position - 1];
+    const earlier = points[position - 1];
     const y = height(range, figure / top).toFixed(1);
     let run = runs.at(-1);
     if (!run || !earlier || figureOf(earlier) === null || gapBetween(earlier, point)) {
@@ -198,6 +227,13 @@ function describe(point: Point, bands: Band[]): string[] {
     used === null ? "memory unknown" : `${size(used)} in use`,
     load === null ? "load unknown" : `${load}% load`,
   ].filter((text) => typeof text === "string");
+}
+
+function describeRam(ram: MemoryLane | null, time: number): string[] {
+  const distance = ([, end]: Point) => Math.abs(end - time);
+  const [nearest] = [...(ram?.points ?? [])].sort((first, second) => distance(first) - distance(second));
+  const used = nearest?.[2] ?? null;
+  return used === null ? [] : [`${size(used)} of RAM in use`];
 }
 
 const number = ({ cell }: Band) => (cell === null ? "" : `[${cell}] `);

@@ -16,7 +16,7 @@ def test_every_demo_has_a_possible_past_that_goes_on(name):
         points = timeline.points()
         assert points[-1].time - points[0].start > 600
         assert all(0 <= (point.own or 0) <= (point.used or 0) <= (timeline.total or 0) for point in points)
-    ((id_, highlights),) = record.highlights.items()
+    ((id_, highlights),) = (pair for pair in record.highlights.items() if pair[0] != "cpu")
     (device,) = (device for device in machine.snapshot.devices if device.id == id_)
     assert highlights.verdicts
     assert bool(highlights.peak) == (device.holders is not None)

@@ -17,16 +17,33 @@ from accel_widget.probe.supervisor import ProbeResults
 from accel_widget.session.kernel import describe_machine
 from accel_widget.state import MachineState
 from accel_widget.system.host_description import Host
-from accel_widget.usage.figures import HOST, DeviceUsage, Usage
+from accel_widget.usage.figures import HOST, DeviceUsage, Shortage, Usage
 from accel_widget.usage.record import Point, UsageRecord
 from accel_widget.usage.verdicts import DATA_LOADER, RAN_OUT
 from accel_widget.vendors import VENDORS
+from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.simulation import Simulation, wave
-from accel_widget.wording import GIB
+from accel_widget.wording import GIB, MIB, size
 
 # The one demo that is no single machine. See cluster.py.
 CLUSTER = "cluster"
-_HOST = Host("demo", "simulated", None, Memory(224 * GIB, 41 * GIB, 183 * GIB))
+
+
+def _host(total: float, others: float, kernel: float, children: float, workers: int) -> Host:
+    """Sizes in GiB."""
+    own = round((kernel + children) * GIB)
+    used = own + round(others * GIB)
+    memory = Memory(round(total * GIB), used, round(total * GIB) - used)
+    return Host(
+        "demo", "Simulated CPU", None, memory, own=own, children=round(children * GIB), workers=workers
+    )
+
+
+_SERVER = _host(224, others=46, kernel=38, children=14, workers=8)
+_LAPTOP = _host(64, others=24, kernel=6, children=2, workers=2)
+_CONTAINER = _host(12.7, others=0.7, kernel=6.5, children=2.5, workers=2)._replace(is_limit=True)
+# In the container, the running cell leaks this many bytes a second, until only a little is free.
+_LEAK, _LEAST_FREE = 520 * MIB / 60, 400 * MIB
 
 
 def simulations() -> dict[str, Simulation]:
@@ -55,7 +72,9 @@ class DemoSession:
         self.pins = Pins(ActivePins({}, {}, real=False), Store(None))
         self.pins.saved = _SharedPins(self.pins.store)
         self.simulation = simulation
-        self.record = DemoRecord(self._read, time.time())
+        now = time.time()
+        self._cell_started = now - _PAST[-1].seconds
+        self.record = DemoRecord(self._read, now)
 
     def refresh(self, *, wait_for_start: bool = True) -> MachineState:
         probes = self._read(time.time())
@@ -91,11 +110,33 @@ class DemoSession:
 
     def _read(self, now: float) -> ProbeResults:
         report = self.simulation(now)
+        host = self._read_host(report, now)._replace(load=round(78 + 20 * wave(now, 3)))
+        return ProbeResults(now, host, (report,))
+
+    def _read_host(self, report: DriverReport, now: float) -> Host:
         shared = next((device.memory for device in report.devices if device.memory.shared), None)
-        ram = _HOST.memory
         if shared and shared.total and shared.free:
-            ram = Memory(shared.total, shared.total - shared.free, shared.free)
-        return ProbeResults(now, _HOST._replace(memory=ram, load=round(78 + 20 * wave(now, 3))), (report,))
+            return _LAPTOP._replace(memory=Memory(shared.total, shared.total - shared.free, shared.free))
+        if len(report.readings) > 1:
+            return _with_more(_SERVER, round(GIB * wave(now, 5)))
+        leaked = round(_LEAK * max(now - self._cell_started, 0))
+        return _with_more(_CONTAINER, min(leaked, (_CONTAINER.memory.free or 0) - _LEAST_FREE))
+
+
+def _with_more(host: Host, more: int) -> Host:
+    """As if the kernel held so many more bytes."""
+    total, used, free = host.memory.total, host.memory.used or 0, host.memory.free or 0
+    return host._replace(memory=Memory(total, used + more, free - more), own=(host.own or 0) + more)
+
+
+def _leak_warning(free: int) -> Shortage:
+    if free <= _LEAST_FREE:
+        return Shortage(HOST, "RAM is nearly full", f", and the kernel may be killed. {size(free)} is free.")
+    seconds = free / _LEAK
+    minutes = round(seconds / 60)
+    left = f"{minutes} minutes" if minutes > 1 else "a minute"
+    rest = f", and the kernel may be killed. Cell [{_PAST[-1].cell}] adds {size(round(_LEAK * 60))} a minute."
+    return Shortage(HOST, f"RAM will be full in about {left}", rest, _LEAK, seconds)
 
 
 # A longer wait for a frame was a pause.
@@ -115,14 +156,24 @@ class _Stage(NamedTuple):
     # Its load, as a share of the present one.
     load: float = 0
     is_slow: bool = False
+    # Its RAM, in the same way as its memory.
+    ram: Sequence[float] = (1, 1)
 
 
 _PAST = (
-    _Stage(None, "", 24, (0, 0)),
-    _Stage(3, "model = load_model()", 96, (0, 0.4, 0.4)),
-    _Stage(None, "", 24, (0.4, 0.4)),
+    _Stage(None, "", 24, (0, 0), ram=(0.04, 0.04)),
+    _Stage(3, "model = load_model()", 96, (0, 0.4, 0.4), ram=(0.04, 0.55, 0.3)),
+    _Stage(None, "", 24, (0.4, 0.4), ram=(0.3, 0.3)),
     _Stage(None, "", 180, None),
-    _Stage(5, "trainer.train()", 336, (0.4, *[1.42] * 5, 1.56, 1.42, 1.42, 1.42), 0.6, is_slow=True),
+    _Stage(
+        5,
+        "trainer.train()",
+        336,
+        (0.4, *[1.42] * 5, 1.56, 1.42, 1.42, 1.42),
+        0.6,
+        is_slow=True,
+        ram=(0.3, 0.8, 0.9, 0.95, 1),
+    ),
     _Stage(None, "", 36, (1, 1)),
     _Stage(6, "trainer.evaluate()", 168, (1, 1), 1),
 )
@@ -140,10 +191,7 @@ class DemoRecord(UsageRecord):
                 self._last += stage.seconds
                 continue
             count = stage.seconds // step
-            samples = [
-                self._add(read(started + step * n), stage, _between(stage.memory, n / count))
-                for n in range(1, count + 1)
-            ]
+            samples = [self._add(read(started + step * n), stage, n / count) for n in range(1, count + 1)]
             if stage is _PAST[-1]:
                 self.open_cells.append(Usage(started, 0, (), stage.cell, stage.source, is_running=True))
             elif stage.cell:
@@ -156,10 +204,13 @@ class DemoRecord(UsageRecord):
                 self._last = probes.time - 1
             if probes.time > self._last:
                 self._add(probes, _PAST[-1], 1)
+            if probes.host.is_limit:
+                self.shortages = (_leak_warning(probes.host.memory.free or 0),)
 
-    def _add(self, probes: ProbeResults, stage: _Stage, share: float) -> dict[str, Point]:
+    def _add(self, probes: ProbeResults, stage: _Stage, progress: float) -> dict[str, Point]:
         """Returns the points of this notebook's devices."""
-        ours, host = {}, probes.host
+        share = _between(stage.memory or (), progress)
+        ours = {}
         blank = Point(self._last, probes.time, stage.cell, None, None, None, None, None)
         for device in probes.reports[0].devices:
             memory = device.memory
@@ -185,8 +236,10 @@ class DemoRecord(UsageRecord):
                     power=power and power * (0.2 + 0.8 * stage.load),
                 )
             self.add_point(device.id, memory.total, point)
+        host = _with_more(probes.host, round((probes.host.own or 0) * (_between(stage.ram, progress) - 1)))
         cpu = host.load if stage.cell else 2
-        self.add_point(HOST, host.memory.total, blank._replace(used=host.memory.used, utilization=cpu))
+        point = blank._replace(used=host.memory.used, own=host.own, needed=host.own, utilization=cpu)
+        self.add_point(HOST, host.memory.total, point)
         self._last = probes.time
         return ours
 

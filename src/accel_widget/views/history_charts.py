@@ -78,7 +78,11 @@ class Chart(NamedTuple):
     points: list[Point]
     cells: list[Usage]
     peak: Peak | None
-    is_one_of_many: bool
+    is_flat: bool
+
+    @property
+    def title(self) -> str:
+        return "RAM" if self.device == HOST else self.device
 
     def columns(self, count: int) -> list[Column]:
         slices: list[list[Point]] = [[] for _ in range(count)]
@@ -103,31 +107,52 @@ def _column(points: Sequence[Point]) -> Column:
 
 
 def charts_of(record: UsageRecord) -> tuple[list[Chart], int]:
-    """Of the devices that this notebook used, or else of the host; and how many are left out."""
+    """Of the devices that this notebook used, and last of the RAM; and how many devices are left out."""
     with record.lock:
         cells = list(record.cells)
         highlights = dict(record.highlights)
         held = {row.device for cell in cells for row in cell.devices}
         held |= {device for device, known in highlights.items() if known.peak}
         recorded = {device: timeline for device, timeline in record.timelines.items() if len(timeline)}
-        used = [device for device in recorded if device in held - {HOST}] or list({HOST} & set(recorded))
+        used = [device for device in recorded if device in held - {HOST}]
         highest = sorted(used, key=lambda device: -highlights.get(device, Highlights()).peak)[:_MOST_CHARTS]
         points = {device: recorded[device].points() for device in used if device in highest}
-    if not points:
+        ram = recorded[HOST].points() if HOST in recorded else []
+    if not points and not ram:
         return [], 0
-    if HOST in points and any(point.own for point in points[HOST]):
-        # Beside the rest of the machine, a notebook's RAM would be a flat line.
-        points[HOST] = [point._replace(used=None) for point in points[HOST]]
-    axis = Axis(itertools.chain.from_iterable(points.values()))
+    axis = Axis(itertools.chain(ram, *points.values()))
     mattered = [cell for cell in cells if cell.matters]
     charts = []
     for device, own in points.items():
         total = recorded[device].total
         peak = _peak(own, highlights.get(device, Highlights()))
-        charts.append(
-            Chart(device, total, _top(own, total, peak), axis, own, mattered, peak, len(points) > 2)
-        )
+        top = _top(own, total, peak)
+        charts.append(Chart(device, total, top, axis, own, mattered, peak, is_flat=len(points) > 2))
+    if ram:
+        total = recorded[HOST].total
+        peak = _peak(ram, highlights.get(HOST, Highlights()))
+        ram, top = _ram_to_scale(ram, total, peak, is_alone=not points)
+        charts.append(Chart(HOST, total, top, axis, ram, mattered, peak, is_flat=bool(points)))
     return charts, len(used) - len(points)
+
+
+def _ram_to_scale(
+    points: Sequence[Point], total: int | None, peak: Peak | None, *, is_alone: bool
+) -> tuple[list[Point], int]:
+    """The points to draw, and the memory at the upper edge."""
+    is_roomy = not total or all((point.used or 0) < total / 2 for point in points)
+    if is_alone and is_roomy and any(point.own for point in points):
+        # Beside the rest of a large machine, the only curve of this notebook would be a flat line.
+        own = [point._replace(used=None) for point in points]
+        return own, _top(own, total, peak)
+    return list(map(_within_used, points)), total or _top(points, total, peak)
+
+
+def _within_used(point: Point) -> Point:
+    """A resident size counts mapped files, which the RAM in use leaves out as cache."""
+    if point.used is None or point.own is None or point.own <= point.used:
+        return point
+    return point._replace(own=point.used, needed=point.used)
 
 
 def _peak(points: Sequence[Point], known: Highlights) -> Peak | None:
@@ -168,9 +193,9 @@ def chart_as_html(chart: Chart) -> str:
     keys += [(GREY, "all processes")] if any(column.used is not None for column in columns) else []
     legend = "".join(f' &nbsp; <span style="color:{colour}">■</span> {name}' for colour, name in keys)
     data = base64.b64encode(_svg(chart, columns).encode()).decode()
-    described = escape(f"Timeline of {chart.device}{f': {chart.peak.text}' if chart.peak else ''}")
+    described = escape(f"Timeline of {chart.title}{f': {chart.peak.text}' if chart.peak else ''}")
     return (
-        f'<div style="margin-top:12px"><b>{escape(chart.device)}</b> '
+        f'<div style="margin-top:12px"><b>{escape(chart.title)}</b> '
         f"<small>{_capacity(chart)}{legend}</small></div>"
         f'<img alt="{described}" width="{_WIDTH}" style="max-width:100%;margin:0" '
         f'src="data:image/svg+xml;base64,{data}">'
@@ -182,7 +207,7 @@ def _has_cache(chart: Chart, columns: Sequence[Column]) -> bool:
 
 
 def _capacity(chart: Chart) -> str:
-    return f"{size(chart.total)}{' of RAM' if chart.device == HOST else ''}" if chart.total else ""
+    return size(chart.total) if chart.total else ""
 
 
 def _load_name(chart: Chart) -> str:
@@ -202,7 +227,7 @@ def _text(x: float, y: float, text: str, anchor: str = "start", more: str = "") 
 
 
 def _svg(chart: Chart, columns: Sequence[Column]) -> str:
-    floor = _TOP + (56 if chart.is_one_of_many else 110)
+    floor = _TOP + (56 if chart.is_flat else 110)
     bottom = floor + 10 + _LOAD_HEIGHT
 
     def level(count: float) -> float:
@@ -233,7 +258,7 @@ def _svg(chart: Chart, columns: Sequence[Column]) -> str:
         parts.append(_text(_x(0.5), bottom - 8, "unknown", "middle"))
     if chart.peak:
         x = _x(chart.axis.place(chart.peak.time))
-        y = level(chart.peak.size)
+        y = level(min(chart.peak.size, chart.top))
         parts += _peak_mark(chart.peak.text, x, y, [*enumerate(used), *enumerate(own), *enumerate(needed)])
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {bottom + 18}" width="{_WIDTH}" '
@@ -339,9 +364,7 @@ def chart_as_text(chart: Chart) -> str:
         ("all", [column.used for column in columns], chart.top, size(chart.top)),
         (_load_name(chart), [column.load for column in columns], 100, "100%"),
     )
-    lines = [
-        " · ".join(filter(None, (chart.device, _capacity(chart), chart.peak.text if chart.peak else "")))
-    ]
+    lines = [" · ".join(filter(None, (chart.title, _capacity(chart), chart.peak.text if chart.peak else "")))]
     lines += [f"cells {names}"] if names else []
     lines += [
         f"{name:5} {''.join(_bar(value, top) for value in values)} 0-{scale}"

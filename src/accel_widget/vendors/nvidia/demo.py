@@ -61,4 +61,12 @@ def sliced_host(now: float) -> DriverReport:
     return DriverReport("nvidia", tuple(readings), versions=_VERSIONS)
 
 
-SIMULATIONS = {"nvidia": shared_host, "mig": sliced_host}
+def rented_box(now: float) -> DriverReport:
+    total = 15360 * MIB
+    identity = {**_identity(0), "name": "Tesla T4", "model": "T4"}
+    gpu = idle("nvidia:0", total, 0, temperature=37, power=10.0, power_limit=70.0, **identity)
+    gpu = running(gpu, now, 60, own_job(now, 7.7))
+    return report([gpu], *_VERSIONS, extra={**_EXTRA, "architecture": "sm_75"})
+
+
+SIMULATIONS = {"nvidia": shared_host, "mig": sliced_host, "t4": rented_box}
