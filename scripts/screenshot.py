@@ -31,8 +31,8 @@ def picture(browser: Browser, demo: str, *buttons: str, dark: bool = False) -> b
 with sync_playwright() as playwright:
     chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-quic"])
     (DOCS / "cluster.png").write_bytes(picture(chromium, "cluster", "gaudi-a", "mi300-a", "Show nvidia:2"))
-    themes = [picture(chromium, "", "Pin nvidia:1", "Dismiss the answer", dark=d) for d in (False, True)]
-    images = (f'<img src="data:image/png;base64,{base64.b64encode(png).decode()}">' for png in themes)
+    demos = [picture(chromium, "t4"), picture(chromium, "", "Pin nvidia:1", "Dismiss the answer", dark=True)]
+    images = (f'<img src="data:image/png;base64,{base64.b64encode(png).decode()}">' for png in demos)
     page = chromium.new_page()
     page.set_content(f'<div style="display:inline-grid">{"".join(images)}</div>')
     page.locator("div").screenshot(path=DOCS / "widget.png")

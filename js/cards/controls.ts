@@ -75,11 +75,15 @@ export function listenToControls(
   widget.addEventListener("scroll", () => link.answer && redraw(), { capture: true, signal });
 }
 
-/** Where an arrow key leads from the card around an element. At the grid's edge, it stays. */
+/** Where an arrow key leads from the card around an element. At the edge, it stays. */
 export function cardAfter(key: string, element: Element): HTMLElement | undefined {
-  const cards = [...(element.closest(".accel-grid")?.children ?? [])] as HTMLElement[];
+  const around = element.closest(".accel-grid, .accel-ram-line")?.parentElement;
+  const cards = [...(around?.querySelectorAll<HTMLElement>(".accel-card") ?? [])];
+  const ramLine = around?.querySelector<HTMLElement>(".accel-ram-line .accel-card");
   const position = cards.findIndex((card) => card.contains(element));
   const columns = cards.filter((card) => card.offsetTop === cards[0]?.offsetTop).length;
   const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns }[key];
-  return step ? (cards[position + step] ?? cards[position]) : undefined;
+  if (!step) return undefined;
+  if (ramLine && position + step >= cards.length) return ramLine;
+  return cards[position + step] ?? cards[position];
 }

@@ -45,11 +45,14 @@ export function drawWidget(link: Link, state: ViewState): Element {
   const { joined } = view;
   const only = onlyDevice(view);
   const isRamBeside = cards.length <= MOST_BESIDE_RAM;
-  const ram = drawCard(view.host, undefined, selected === view.host, link);
+  // On a line, the processor's name would crowd out the gauge.
+  const ramRemark = isRamBeside ? undefined : [view.host.note];
+  const ram = drawCard(view.host, undefined, selected === view.host, link, ramRemark);
   const panel = drawPanel(selected, findings, link, {
     cursor: state.cursor,
     ram: isRamBeside && selected !== view.host ? view.host : null,
-    isBrief: selected === only && cards.length === 1,
+    // A fault takes the place of the sensors on the card.
+    isBrief: selected === only && cards.length === 1 && !faultOf(selected, findings),
     buttons: only && only.id === state.chosen ? only.buttons.filter(isPinning) : [],
   });
   const farewell = link.liveness === "disconnected" && view.after_the_end;

@@ -13,7 +13,6 @@ const WIDTH = 1000;
 const NARROWEST_LABEL = 0.055;
 const POINTER_REACH = 0.006;
 const NOT_RECORDING = "The record setting is off.";
-const NO_FIGURES = "The driver gives no figures for it.";
 // As slider keys: how many points each moves the cursor.
 const STEPS: Record<string, number> = {
   ArrowLeft: -1,
@@ -60,9 +59,8 @@ export function drawTimeline(card: Card, link: Link, cursor: number | null): Ele
   const position = positionOf(axis, cursor);
   const point = axis.points[position];
   const { recording, time, interval } = link.frame;
-  const hasFigures = !axis.points.every(isBlank);
-  if (!point || !(hasFigures || ram)) {
-    const text = point ? NO_FIGURES : "Nothing has been recorded yet.";
+  if (!point || (!ram && axis.points.every(isBlank))) {
+    const text = point ? "The driver gives no figures for it." : "Nothing has been recorded yet.";
     return h("p", { class: "accel-timeline accel-empty" }, recording ? text : NOT_RECORDING);
   }
   const peak = link.history.highlights[card.id]?.peak;
@@ -107,7 +105,7 @@ export function drawTimeline(card: Card, link: Link, cursor: number | null): Ele
         ...curve("load", axis, axis.points, load, 100, ([, , , , percentage]) => percentage),
         ram && drawMemory(ram, axis),
       ),
-      !hasFigures && drawUnknown(memory.range, NO_FIGURES),
+      axis.points.every(([, , used, own]) => used === null && !own) && drawUnknown(memory.range, "unknown"),
       axis.points.every(([, , , , percentage]) => percentage === null) && drawUnknown(load, "unknown"),
       ...axis.gaps.map(([from, to]) => stretch("gap", axis.place(from), axis.place(to))),
       ...bands.flatMap((band) => {

@@ -43,7 +43,7 @@ def test_where_frames_are_dropped_the_view_asks_but_not_during_a_cell_or_the_pau
             window.polls += direction === "send" && msg.content.data?.content?.kind === "poll"; }}); }}"""
     )
     notebook.run(0)
-    meter = notebook.widget.get_by_role("meter")
+    meter = notebook.card("nvidia:0").get_by_role("meter")
 
     def follows(used):
         machine.set("nvidia:0", used=used)

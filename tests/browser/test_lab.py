@@ -17,7 +17,7 @@ def test_a_click_sets_the_variable_and_the_magic_can_be_copied(machine, start_la
     machine.nvidia(3)
     notebook = start_lab(CUDA_VISIBLE_DEVICES="1,2").open(f"{LOAD}%accel", SHOW_MASK, "%accel unpin")
     notebook.run(0)
-    expect(notebook.widget.get_by_role("meter")).to_have_count(2)
+    expect(notebook.widget.get_by_role("meter", name="nvidia")).to_have_count(2)
     expect(notebook.snapshot).to_be_hidden()
     expect(notebook.card("nvidia:0")).to_contain_text("Outside this notebook's allocation")
     expect(notebook.card("nvidia:0").locator("[data-kind]")).to_have_count(0)
@@ -81,6 +81,7 @@ def test_paused_stale_and_restarted_look_so(machine, start_lab):
     notebook.expect_liveness("stale")
     notebook.expect_liveness("live")
 
+    notebook.select("nvidia:0")
     notebook.button("Pin nvidia:0").click()
     expect(notebook.card("nvidia:0")).to_contain_text("Pinned")
     notebook.restart()
@@ -139,7 +140,7 @@ def test_64_devices_and_hostile_names_fit_a_narrow_pane_in_both_themes(machine, 
     )
     notebook.page.set_viewport_size({"width": 460, "height": 900})
     notebook.run(0)
-    expect(notebook.widget.get_by_role("meter")).to_have_count(64)
+    expect(notebook.widget.get_by_role("meter", name="nvidia")).to_have_count(64)
     expect(notebook.card("nvidia:0")).to_contain_text(f"{name}.ipynb")
     expect(notebook.run(1)).to_contain_text(f"{name}.ipynb")
     expect(notebook.page.locator(".jp-OutputArea :is(img, mjx-container)")).to_have_count(0)
@@ -172,7 +173,7 @@ def test_a_saved_notebook_shows_the_snapshot(machine, start_lab):
 
 
 def test_the_view_sends_nothing_during_run_all(machine, start_lab):
-    machine.nvidia(1)
+    machine.nvidia(2)
     cells = [f"{LOAD}%accel", *["import time; time.sleep(0.35)"] * 12, UNTIL_TOLD]
     notebook = start_lab().open(*cells)
     notebook.page.evaluate(

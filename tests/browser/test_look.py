@@ -137,7 +137,8 @@ def test_the_panel_follows_the_selection_and_its_timeline_gives_values(machine, 
     notebook.run(0)
     panel, keyboard = notebook.panel, notebook.page.keyboard
     timeline = panel.get_by_role("slider")
-    expect(notebook.widget.locator("header")).to_contain_text(re.compile(r"3 of 8 free.*CPU \d+%"))
+    expect(notebook.widget.locator("header")).to_contain_text("3 of 8 free")
+    expect(notebook.card("RAM")).to_contain_text(re.compile(r"GiB free of 224.0CPU \d+%"))
     for text in ("nvidia:1", "This notebook: tensors", "PID 4121", "Wh this session", "[5] trainer.train()"):
         expect(panel).to_contain_text(text)
     expect(panel.locator(".accel-notes code")).to_have_text("num_workers")
@@ -171,6 +172,12 @@ def test_the_panel_follows_the_selection_and_its_timeline_gives_values(machine, 
     keyboard.press("ArrowLeft")
     expect(notebook.button("Show nvidia:3")).to_be_focused()
     expect(panel).to_contain_text("pinned by eval.ipynb")
+    keyboard.press("ArrowDown")
+    keyboard.press("ArrowDown")
+    expect(notebook.button("Show RAM")).to_be_focused()
+    expect(panel).to_contain_text("Its 8 workers14.0 GiB")
+    keyboard.press("ArrowLeft")
+    expect(notebook.button("Show nvidia:7")).to_be_focused()
 
     notebook.command("notebook:clear-all-cell-outputs")
     notebook.run(1)
@@ -190,7 +197,8 @@ def test_the_panel_follows_the_selection_and_its_timeline_gives_values(machine, 
     notebook.run(2)
     expect(notebook.widget).to_contain_text("No accelerator on this machine.")
     expect(notebook.widget.locator("header")).not_to_contain_text("free")
-    expect(timeline).to_have_accessible_name("Timeline of cpu")
+    expect(notebook.widget.locator(".accel-card")).to_have_count(1)
+    expect(timeline).to_have_accessible_name("Timeline of RAM")
     expect(timeline).to_have_attribute("aria-valuetext", re.compile(r"this notebook, 28.0 GiB in use, \d+%"))
     expect(panel.locator(".accel-times")).to_have_text("1 min agonow")
     notebook.run(3)

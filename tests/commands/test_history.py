@@ -82,6 +82,33 @@ def test_the_host_is_shown_only_where_it_tells_something():
     assert re.findall(r"cpu|nvidia:0", text_of(record)) == ["cpu", "nvidia:0", "nvidia:0", "cpu", "nvidia:0"]
 
 
+def add_ram(record, total, levels):
+    """A sample for each second, of what is in use and of this notebook's resident size. All in GiB."""
+    for second, (used, own) in enumerate(levels):
+        start, own = START + second, own * GIB
+        record.add_point("cpu", total * GIB, Point(start, start + 1, 3, used * GIB, own, 50, None, None, own))
+
+
+def test_ram_is_drawn_under_the_devices_against_all_that_there_is():
+    record = fine_tune()
+    add_ram(record, 128, [(3, 1), (4, 2)] * 100)
+    device, ram = pictures_of(record)
+    assert {"128.0 GiB", "CPU", "your peak at least 2.0 GiB"} <= set(words_of(ram))
+    assert all(curves_of(ram))
+    clocks = [[word for word in words_of(picture) if word.count(":") == 2] for picture in (device, ram)]
+    assert clocks[0] == clocks[1]
+    assert re.search(r"^RAM · 128.0 GiB .*\ncells .*\nyours ▁+ +0-128.0 GiB\nall ", text_of(record), re.M)
+
+
+def test_ram_that_runs_short_is_drawn_against_its_limit_and_never_above_it():
+    record = UsageRecord()
+    add_ram(record, 12, [(10, 1), (12, 13)])
+    (picture,) = pictures_of(record)
+    assert "12.0 GiB" in words_of(picture)
+    used, own, _ = ([float(y) for y in re.findall(r"([-\d.]+)H", curve)] for curve in curves_of(picture))
+    assert min(own) == min(used) == float(picture.find("{*}circle").get("cy"))
+
+
 def test_many_cells_and_devices_are_bounded_and_keep_the_highest_peak():
     record, devices = UsageRecord(), [f"nvidia:{number}" for number in range(64)]
     add_cell(record, 1, "largest()", 0, [70, 70], ["nvidia:63"])

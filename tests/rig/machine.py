@@ -80,6 +80,14 @@ class Machine:
         link.unlink(missing_ok=True)
         link.symlink_to("pid:[4026532999]" if contained else "pid:[4026531836]")
 
+    def limit_ram(self, limit, used):
+        """A container's control group, which has 1 GiB of cache beside `used`."""
+        self.write("/proc/self/cgroup", "0::/\n")
+        self.write("/sys/fs/cgroup/memory.max", str(limit))
+        self.write("/sys/fs/cgroup/memory.stat", f"anon 1\ninactive_file {GIB}\n")
+        self.write("/sys/fs/cgroup/memory.current", str(used + GIB))
+        return self
+
     def set(self, scope, **values):
         """Change what the drivers say, even while they run. None removes a value."""
         self.values.update({f"{scope}.{key}": value for key, value in values.items()})

@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from accel_widget.demo.machine import DemoSession, simulations
@@ -27,3 +29,14 @@ def test_the_claim_in_the_demo_acts_like_a_real_one():
     demo = DemoSession(simulations()["nvidia"])
     assert demo.refresh().claims == {"nvidia:3": ["eval.ipynb"]}
     assert carry_out(demo, "pin", "nvidia:3").warnings == ("nvidia:3 is also pinned by eval.ipynb.",)
+
+
+def test_the_ram_of_the_rented_box_fills_and_then_stays_nearly_full(monkeypatch):
+    demo = DemoSession(simulations()["t4"])
+    demo.refresh()
+    assert [(shortage.device, bool(shortage.growth)) for shortage in demo.record.shortages] == [("cpu", True)]
+    later = time.time() + 3600
+    monkeypatch.setattr(time, "time", lambda: later)
+    host = demo.refresh().probes.host
+    assert host.own < host.memory.used < host.memory.total
+    assert [shortage.growth for shortage in demo.record.shortages] == [None]
