@@ -16,7 +16,7 @@ const STATES: Record<Card["state"], string> = {
   unavailable: "Unavailable",
   unknown: "State unknown",
   split: "Split",
-  host: "Host",
+  host: "",
   assigned: "Assigned",
   "assigned, idle": "Assigned, idle",
   "not assigned": "Not assigned",
@@ -30,6 +30,7 @@ const WITHOUT_KERNEL = {
   other: "",
   buttons: [],
   after_restart: null,
+  shortage: undefined,
 };
 
 /** The link's view, less all that ended with its kernel. */
@@ -37,7 +38,28 @@ export function currentView(link: Link): View {
   const view = link.view as View;
   if (link.liveness !== "disconnected") return view;
   const cards = view.cards.map((card) => ({ ...card, ...WITHOUT_KERNEL }));
-  return { ...view, cards, findings: [], joined: null, changes: [], to_copy: [], buttons: [] };
+  const host = { ...view.host, code: null, shortage: undefined };
+  return {
+    ...view,
+    cards,
+    host,
+    shortages: [],
+    findings: [],
+    joined: null,
+    changes: [],
+    to_copy: [],
+    buttons: [],
+  };
+}
+
+export const titleOf = (card: Card) => (card.state === "host" ? "RAM" : card.id);
+
+const usableCards = ({ cards }: View) => cards.filter((card) => !card.outside && card.state !== "split");
+
+/** The device, if this notebook may use exactly one. There is then nothing to choose by pinning. */
+export function onlyDevice(view: View): Card | undefined {
+  const usable = usableCards(view);
+  return usable.length === 1 ? usable[0] : undefined;
 }
 
 const isHeldHere = (card: Card) => card.own || card.shares.some((share) => share.kind === "own");
@@ -57,6 +79,7 @@ export const isMismatch = ({ state }: Pick<Card, "state">) =>
 
 export function stateOf(card: Card): [label: string, colour: string] {
   if (card.late) return [card.starting ? "Starting" : "Waiting", "muted"];
+  if (card.shortage) return [card.shortage.growth === null ? "Nearly full" : "Filling up", "unavailable"];
   if (card.state === "free" && card.remarks.length > 0) return ["Claimed", "busy"];
   if (card.state === "busy" && card.own) return ["Yours", "accent"];
   if (card.state === "busy" && card.shared) return ["Shared", "busy"];
@@ -69,8 +92,9 @@ export const THE_PINNED = "pinned";
 const isWanted = (card: Card) => (card.after_restart ? card.after_restart.state === "pinned" : card.pinned);
 
 /** The one that the user chose, or else this notebook's, or else the first that its code would use. */
-export function selectedCard(view: View, link: Link, chosen: string | null): Card | undefined {
-  const { cards } = view;
+export function selectedCard(view: View, link: Link, chosen: string | null): Card {
+  const { cards, host } = view;
+  if (chosen === host.id) return host;
   const ours = ourCards(view, link);
   return (
     cards.find((card) => (chosen === THE_PINNED ? isWanted(card) : card.id === chosen)) ??
@@ -79,7 +103,8 @@ export function selectedCard(view: View, link: Link, chosen: string | null): Car
     ours[0] ??
     cards.find((card) => card.code) ??
     cards.find((card) => !card.outside) ??
-    cards[0]
+    cards[0] ??
+    host
   );
 }
 
@@ -111,11 +136,11 @@ export function faultOf(card: Card, findings: Finding[]): Finding | undefined {
 }
 
 /** Of the devices that this notebook may use. A pinned one is not free, whoever has pinned it. */
-export function countFree({ cards }: View): { free: number; text: string } | null {
-  const usable = cards.filter((card) => !card.outside && card.state !== "split" && card.state !== "host");
+export function countFree(view: View): { free: number; text: string } | null {
+  const usable = usableCards(view);
   const free = usable.filter((card) => card.state === "free" && !card.pinned && !card.remarks.length).length;
   const unknown = usable.filter((card) => card.state === "unknown").length;
-  if (unknown === usable.length) return null;
+  if (unknown === usable.length || usable.length === 1) return null;
   // Among many cards, one that has failed can be out of sight.
   const down = usable.filter((card) => card.state === "unavailable").length;
   const parts = [`${free} of ${usable.length} free`];

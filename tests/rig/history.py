@@ -2,6 +2,7 @@
 
 import math
 
+from accel_widget.runs.run import Run, Seen
 from accel_widget.usage.figures import DeviceUsage, Usage, Verdict
 from accel_widget.usage.record import Point, UsageRecord
 from accel_widget.wording import GIB
@@ -38,6 +39,16 @@ def fine_tune():
     add_cell(record, 5, "trainer.train()", 77, steps, peak_exact=True, verdicts=(WAITED,))
     add_cell(record, 6, HOSTILE, 12_000, [40.9] * 150, load=60, whole_device=True, energy_is_estimate=True)
     return record
+
+
+def save(machine, record, id_="0123abcd", name="train.ipynb", started=START, **header):
+    """As the file of a run that has ended."""
+    run = Run("", {"id": id_, "name": name, "started": started, "state": "over", **header})
+    run.record, run.seen = record, Seen(started + 60, 64 * GIB, 2 * GIB, 41.0)
+    machine.runs_folder.mkdir(parents=True, exist_ok=True)
+    file = machine.runs_folder / f"{id_}.jsonl"
+    file.write_bytes(b"".join(run.lines()))
+    return file
 
 
 def week():

@@ -81,17 +81,24 @@ class Machine:
         link.symlink_to("pid:[4026532999]" if contained else "pid:[4026531836]")
 
     def limit_ram(self, limit, used, *, kills=0, version=2):
-        """A container's control group. Its files are replaced whole, since a probe may be reading them."""
-        self.write("/proc/self/cgroup", "0::/\n" if version == 2 else "4:memory:/docker/abc\n")
-        names = ("memory.max", "memory.current", "memory.events")
-        if version == 1:
-            names = (
-                "memory/memory.limit_in_bytes",
-                "memory/memory.usage_in_bytes",
-                "memory/memory.oom_control",
-            )
-        for name, text in zip(names, (limit, used, f"oom_kill_disable 0\noom_kill {kills}"), strict=True):
-            self.write(f"/sys/fs/cgroup/{name}.next", f"{text}\n").replace(self.root / "sys/fs/cgroup" / name)
+        """A container's control group, which has 1 GiB of cache beside `used`."""
+        if version == 2:
+            group, folder, prefix = "0::/", "/sys/fs/cgroup", ""
+            files = {"max": limit, "current": used + GIB, "events": f"oom_kill {kills}"}
+        else:
+            group, folder, prefix = "4:memory:/docker/abc", "/sys/fs/cgroup/memory", "total_"
+            files = {"limit_in_bytes": limit, "usage_in_bytes": used + GIB}
+            files["oom_control"] = f"oom_kill_disable 0\noom_kill {kills}"
+        files = {
+            "stat": f"anon 1\n{prefix}inactive_file {GIB // 4}\n{prefix}active_file {GIB * 3 // 4}"
+        } | files
+        # Each is replaced whole, since a probe may be reading it.
+        for path, text in (
+            *((f"{folder}/memory.{n}", t) for n, t in files.items()),
+            ("/proc/self/cgroup", group),
+        ):
+            self.write(f"{path}.next", f"{text}\n").replace(self.root / path.lstrip("/"))
+        return self
 
     @property
     def runs_folder(self):
