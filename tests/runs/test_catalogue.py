@@ -113,7 +113,7 @@ def test_a_history_too_large_for_a_cell_goes_to_a_file(machine, start_kernel):
     kernel.run("import accel_widget.commands.history as shown; shown._MOST_PRINTED //= 2")  # For the CSV too.
     for kind in ("csv", "json"):
         refusal = kernel.refusal(f"%accel history train.ipynb --{kind}")
-        assert refusal.endswith(f"run:\n%accel history train.ipynb -o history.{kind}")
+        assert refusal.endswith(f"run:\n%accel history train.ipynb -o history.{kind}\n")
         kernel.run(refusal.partition("run:\n")[2])
     with (machine.notebooks / "history.csv").open() as file:
         assert len(list(csv.DictReader(file))) == 35_100

@@ -107,9 +107,8 @@ def test_where_nothing_can_be_written_the_history_lasts_until_a_restart(machine,
     assert row_of(kernel, "import time", "cpu")["seconds"] >= 0.7
     until(lambda: "cannot be written to /proc/nowhere" in kernel.run("%accel history").text)
     first = samples(kernel, "cpu")[0]
-    kernel.run("import accel_widget.runs.outbox as outbox; outbox._MOST_UNWRITTEN = 8000")
-    kernel.run("time.sleep(3)")
-    assert kernel.value("outbox.__name__ and accel_widget._session().run.outbox.has_dropped")
+    kernel.run("import accel_widget.runs.outbox as outbox; outbox._MOST_UNWRITTEN = 12_000")
+    kernel.run("while not accel_widget._session().run.outbox.has_dropped: time.sleep(0.1)")
     assert samples(kernel, "cpu")[0] == first
     assert row_of(kernel, "import time", "cpu")["seconds"] >= 0.7
 

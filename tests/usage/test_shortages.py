@@ -121,7 +121,8 @@ def test_the_running_cell_is_told_once_and_goes_on(machine, start_kernel, versio
     machine.limit_ram(12 * GIB, 12 * GIB - 300 * MIB, version=version)
     threading.Timer(3, (machine.notebooks / "go").touch).start()
     assert kernel.finish(cell).text == (
-        "\naccel_widget: RAM is nearly full, and the kernel may be killed. 300 MiB of 12.0 GiB is left.\ndone\n"
+        "\naccel_widget: RAM is nearly full, and the kernel may be killed. "
+        "300 MiB of 12.0 GiB is left.\ndone\n"
     )
     assert kernel.frames[-1][1]["activity"]["shortages"]
     assert kernel.run("time.sleep(1)").text == ""

@@ -64,6 +64,7 @@ class Shortages:
     def __init__(self) -> None:
         # All by device id.
         self._levels: dict[str, deque[Level]] = {}
+        self._ours_to_use: dict[str, int] = {}
         self._found: dict[str, tuple[Shortage, float]] = {}
         # The room that was left when a cell was last told that it is nearly full.
         self._told_at: dict[str, float] = {}
@@ -77,10 +78,15 @@ class Shortages:
         if sample.device == HOST:
             rooms.append((HOST, sample.total, sample.free, sample.own or 0))
             rooms.append((SHARED_MEMORY, sample.shm_total, sample.shm_free, 0))
-        elif sample.own and sample.needed is not None and sample.free is not None and sample.is_steady:
+        elif sample.own and sample.needed is not None and sample.free is not None:
             # A framework's cache is room, and so is the pool that JAX or TensorFlow has taken whole.
+            ours_to_use = sample.free + sample.own
+            if sample.is_steady:
+                self._ours_to_use[sample.device] = ours_to_use
+            else:  # The pool moved during the reading, so those two may not add up.
+                ours_to_use = max(ours_to_use, self._ours_to_use.get(sample.device, 0))
             needed = min(sample.needed, sample.own)
-            rooms.append((sample.device, sample.total, sample.free + sample.own - needed, needed))
+            rooms.append((sample.device, sample.total, ours_to_use - needed, needed))
         news = []
         for device, total, room, own in rooms:
             if not total or room is None:
