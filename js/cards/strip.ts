@@ -2,12 +2,18 @@
 //
 // Nothing inside an output can float in JupyterLab, so it is a child of the notebook's panel. That class name
 // is no public interface: where it is missing, there is no strip.
+//
+// Where the server has the plugin in lab/, its gauge takes the strip's place. The strip is then only hidden, so
+// input in the notebook still wakes a paused widget, which the plugin never does.
 
 import { h, patch } from "../dom";
 import type { Link } from "../link/link";
 import { drawCloseButton } from "./button";
 import { drawGauge } from "./gauge";
 import { currentView, LIVENESS, ourCards, selectedCard } from "./status";
+
+/** The plugin gives a notebook's panel this attribute, by which the style sheet hides the strip. */
+export const REPLACED = "data-accel-in-status-bar";
 
 const MOST_DEVICES = 8;
 // Each widget loads this module anew, so what they share is kept on the notebook's element.

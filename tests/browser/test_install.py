@@ -42,3 +42,4 @@ def test_pip_install_into_a_running_lab_shows_the_snapshot_until_a_reload(
     notebook.button("Pin nvidia:1").click()
     expect(notebook.card("nvidia:1")).to_contain_text("Pinned")
     expect(notebook.snapshot).to_be_hidden()
+    expect(notebook.bar).to_contain_text("nvidia:1")

@@ -93,7 +93,7 @@ def test_paused_stale_and_restarted_look_so(machine, start_lab):
 def test_the_server_culls_an_idle_kernel_after_docked_cards_and_with_the_strip_open(machine, start_lab):
     machine.nvidia(1)
     options = ("cull_idle_timeout=10", "cull_interval=1", "cull_connected=True")
-    lab = start_lab(*(f"--MappingKernelManager.{option}" for option in options))
+    lab = start_lab(*(f"--MappingKernelManager.{option}" for option in options), plugin=False)
     notebook = lab.open(f"{LOAD}%config Accel.pause_after = 3\n%accel", *["#\n" * 40] * 4)
     notebook.run(0)
     notebook.expect_liveness("live")

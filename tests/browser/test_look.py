@@ -225,10 +225,10 @@ def test_in_a_container_the_cards_still_know_which_gpu_is_this_notebooks(machine
 @pytest.mark.parametrize(
     "host", [{}, {"windowing": "full"}, {"app": "notebook"}], ids=["lab", "lab-full", "notebook"]
 )
-def test_the_strip_stands_in_for_cards_that_are_scrolled_away(machine, start_lab, host):
+def test_without_the_plugin_the_strip_stands_in_for_cards_that_are_scrolled_away(machine, start_lab, host):
     machine.nvidia(3)
     first = f"{LOAD}%config Accel.pause_after = 3\n%accel pin 1,2\n%accel\n%accel\n%accel demo"
-    notebook = start_lab(**host).open(first, *FILLER)
+    notebook = start_lab(plugin=False, **host).open(first, *FILLER)
     notebook.run(0)
     page, strip = notebook.page, notebook.strip
     expect(notebook.widget).to_have_count(3)
@@ -238,6 +238,7 @@ def test_the_strip_stands_in_for_cards_that_are_scrolled_away(machine, start_lab
     notebook.scroll_to(len(FILLER))
     expect(strip).to_have_count(1)
     expect(strip).to_be_in_viewport(ratio=1)
+    expect(notebook.bar).to_have_count(0)
     expect(strip.locator(".accel-rows b")).to_have_text(["nvidia:1", "nvidia:2"])
     expect(strip).to_have_attribute("data-liveness", "paused")
     machine.set("nvidia:2", used=9 * GIB)

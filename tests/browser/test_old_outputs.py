@@ -38,7 +38,7 @@ ipywidgets.Widget._send = real
 def shows_only_the_snapshot(notebook):
     expect(notebook.snapshot).to_be_visible()
     expect(notebook.snapshot).to_contain_text(DATED)
-    expect(notebook.snapshot).to_contain_text("For live cards, run this cell.")
+    expect(notebook.snapshot).to_contain_text("If no cell is running, run this one.")
     expect(notebook.widget).to_have_count(0)
     shown = notebook.output(0).inner_text()
     for text in ("Loading widget", "Error displaying", "pip install", "Current pin", "kernel that has ended"):
@@ -141,7 +141,7 @@ def test_the_cards_and_the_whole_timeline_return_after_lost_messages_and_after_a
     page.reload()
     expect(notebook.output(0)).to_contain_text("Loading widget", timeout=60_000)
     shows_only_the_snapshot(notebook)
-    expect(notebook.snapshot).to_contain_text("they return when it ends; accel-widget watch in a terminal")
+    expect(notebook.snapshot).to_contain_text("-m accel_widget watch")
     go.touch()
     notebook.expect_liveness("live")
     expect(notebook.widget).to_be_visible()

@@ -9,6 +9,7 @@ import nbformat
 import psutil
 from playwright.sync_api import expect
 
+from rig import CHECKOUT
 from rig.servers import url_once_listening
 
 TOKEN = "stand-in"
@@ -28,6 +29,7 @@ class Lab:
         dark=False,
         app="jupyterlab",
         windowing=None,
+        plugin=True,
         **env,
     ):
         self.machine, self.browser, self.app = machine, browser, app
@@ -39,8 +41,15 @@ class Lab:
         tracker = {
             "@jupyterlab/notebook-extension/tracker": {"windowingMode": windowing} if windowing else {}
         }
-        for plugin, values in {**SETTINGS, **theme, **tracker}.items():
-            file = home / f".jupyter/lab/user-settings/{plugin}.jupyterlab-settings"
+        if python == sys.executable:
+            # An editable install has only a copy of the plugin, which may be older than the checkout's build.
+            env = {"JUPYTER_PATH": str(CHECKOUT / "share/jupyter"), **env}
+        if not plugin:
+            file = home / ".jupyter/labconfig/page_config.json"
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(json.dumps({"disabledExtensions": {"accel-widget": True}}))
+        for name, values in {**SETTINGS, **theme, **tracker}.items():
+            file = home / f".jupyter/lab/user-settings/{name}.jupyterlab-settings"
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(json.dumps(values))
         with (home / "lab.log").open("w") as log:
@@ -96,7 +105,9 @@ class Notebook:
 
     def __init__(self, page):
         self.page = page
-        self.widget = page.locator("section.accel")
+        self.widget = page.locator("section.accel:not(.accel-popup *)")
+        self.bar = page.locator(".accel-bar")
+        self.popup = page.locator(".accel-popup")
         self.panel = self.widget.locator(".accel-panel")
         self.strip = page.locator(".accel-strip")
         self.snapshot = page.locator("[class*=accel-snapshot-]")

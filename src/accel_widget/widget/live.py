@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import os
+import shlex
+import subprocess
+import sys
 import threading
 import time
 from collections import deque
@@ -19,24 +23,28 @@ from accel_widget import log
 from accel_widget.session.hooks import hooks_of
 from accel_widget.session.kernel import session
 from accel_widget.session.marimo import follow_marimo
+from accel_widget.text.host import has_visitors
 from accel_widget.text.html import NO_MATH, as_html
+from accel_widget.text.outside import printable
 from accel_widget.text.reply import Block
 from accel_widget.views.info import now
 from accel_widget.widget.frames import TimelineFeed, as_json
 
 _STATIC = Path(__file__).parent / "static"
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+# The status bar's plugin comes with the server's release, and draws only frames of its own format. Raise this,
+# and FORMAT in js/lab/listener.ts, when a field of js/link/frame.ts goes, changes its meaning or becomes needed.
+_FRAME_FORMAT = 1
 # A view that polls misses fewer frames than this, unless a cell runs.
 _MOST_EARLIER_NEWS = 8
 # By cell: which run of it was the last, and the widgets that this run showed.
 _shown: dict[str, tuple[object, list[LiveWidget]]] = {}
 
 _AGE_SCRIPT = (Path(__file__).parent / "static/age.js").read_text(encoding="utf-8").strip()
-_ADVICE = (
-    "For live cards, run this cell. If you reloaded the page while a cell was running, "
-    "they return when it ends"
-)
-_MEANWHILE = "; <code>accel-widget watch</code> in a terminal works meanwhile"
+# Run during another cell, this cell would only wait behind it, with its output cleared.
+_DURING_A_CELL = "If a cell is running, the live cards return when it ends."
+_MEANWHILE = "Until then, click the gauge in the status bar (in Notebook 7, the menu bar)"
+_OTHERWISE = "If no cell is running, run this one."
 _IF_NEVER_LIVE = (
     "<details><summary>If running the cell shows no cards</summary>If you have just installed accel_widget, "
     "reload the page first. If the cards still do not show, run this in the Jupyter server's environment, "
@@ -77,6 +85,7 @@ class LiveWidget(anywidget.AnyWidget):
         self._supervisor = session().supervisor
         self._lock = threading.RLock()
         self._views: set[str] = set()
+        self._is_cleared = False
         self._answer: dict[str, Any] | None = None
         # What only the reader thread has sent, since some hosts drop that.
         self._pushed_news: deque[object] = deque(maxlen=_MOST_EARLIER_NEWS)
@@ -138,6 +147,8 @@ class LiveWidget(anywidget.AnyWidget):
     def _with_status(self, frame: dict[str, Any], *, pushed: bool) -> str:
         supervisor = self._supervisor
         status = {
+            "format": _FRAME_FORMAT,
+            "cleared": self._is_cleared,
             "interval": supervisor.interval,
             "pauseAfter": session().settings.pause_after,
             "recording": self._is_simulated or session().settings.record,
@@ -190,6 +201,7 @@ class LiveWidget(anywidget.AnyWidget):
                 with self._lock:
                     self.send_state(["_view", "_timeline"])
             case {"kind": "wake"}:
+                self._is_cleared = False
                 self._listen()
                 self._supervisor.touch()
 
@@ -197,12 +209,14 @@ class LiveWidget(anywidget.AnyWidget):
         """Stop the frames of a widget whose output was cleared. A page that reloads says no goodbye."""
         if is_open:
             self._views.add(page)
+            self._is_cleared = False
             self._listen()
             if not self._supervisor.paused:
                 self._supervisor.touch()
         else:
             self._views.discard(page)
             if not self._views:
+                self._is_cleared = True
                 self._stop_listening()
                 self._refresh()  # A later view must not find a last frame that says busy.
 
@@ -252,7 +266,30 @@ def fallback_html(blocks: Sequence[Block], css_class: str, *, is_local: bool = T
         for output, widget in _OUTPUTS.items()
     )
     age = f'<accel-age time="{time.time():.0f}"></accel-age>'
-    advice = f"{_ADVICE}{_MEANWHILE if is_local else ''}."
+    advice = _advice(is_local=is_local)
     notice = f"<p><b>Not live: a snapshot from {escape(now())}{age}.</b> {advice}</p>{_IF_NEVER_LIVE}"
     table = f'<div class="{NO_MATH} {css_class}">{notice}{as_html(blocks)}</div>'
     return f"{table}<style>{hiding}</style><script>{_AGE_SCRIPT}</script>"
+
+
+def _advice(*, is_local: bool) -> str:
+    if has_visitors():  # They have neither a status bar nor a terminal.
+        return f"{_DURING_A_CELL} {_OTHERWISE}"
+    if not is_local:
+        return f"{_DURING_A_CELL} {_MEANWHILE}. {_OTHERWISE}"
+    command = escape(printable(f"{_python_for_a_terminal()} -m accel_widget watch"))
+    in_a_terminal = f"run this in a terminal:<br><code>{command}</code>"
+    return f"{_DURING_A_CELL} {_MEANWHILE}, or {in_a_terminal}<br>{_OTHERWISE}"
+
+
+def _python_for_a_terminal() -> str:
+    """Jupyter's terminal may lack the kernel's environment on its PATH.
+
+    The snapshot is saved with the notebook, so the home folder, which names the user, becomes ~.
+    """
+    if os.name == "nt":
+        return subprocess.list2cmdline([sys.executable])
+    home = os.path.expanduser("~").rstrip("/")
+    if home and sys.executable.startswith(f"{home}/"):
+        return "~/" + shlex.quote(sys.executable.removeprefix(f"{home}/"))
+    return shlex.quote(sys.executable)
