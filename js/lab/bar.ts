@@ -84,7 +84,9 @@ function ofMachine(link: Link): Content {
     // Such as /dev/shm, which has no card.
     ...shortages
       .filter(({ device }) => !drawn.includes(device))
-      .map(({ device }) => drawItem(device, true, device)),
+      .map(({ device, growth }) =>
+        drawItem(device, true, device, drawText(growth === null ? "nearly full" : "filling up")),
+      ),
   ];
   const details = [
     ...shortages.map(({ headline }) => headline),

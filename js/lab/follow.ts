@@ -8,8 +8,9 @@ import { Listener } from "./listener";
 import { Popup } from "./popup";
 import { isolate } from "./shadow";
 
-// As plugin.css names them: the load, the figure of a RAM that is not short, all figures, and the bars.
-const OMISSIONS = ["", "more", "more ram", "figures", "figures bars"];
+// As plugin.css names them: the load, the RAM's figure unless it is red, every figure that is not red, all
+// figures, and the bars.
+const OMISSIONS = ["", "more", "more ram", "more calm", "figures", "figures bars"];
 
 /** `item` is the plugin's place in the status bar or the menu bar. */
 export function followNotebooks(notebooks: NotebookTracker, item: HTMLElement): void {
