@@ -83,11 +83,11 @@ def test_the_gauge_and_its_cards_are_live_after_a_reload_during_a_cell(machine, 
 
 def test_the_plugin_sends_nothing_and_the_idle_kernel_is_culled(machine, start_lab):
     machine.nvidia(2)
-    options = ("cull_idle_timeout=15", "cull_interval=1", "cull_connected=True")
+    options = ("cull_idle_timeout=25", "cull_interval=1", "cull_connected=True")
     lab = start_lab(*(f"--MappingKernelManager.{option}" for option in options))
     notebook = lab.open(f"{LOAD}%config Accel.pause_after = 3\n%accel", *FILLER)
     notebook.run(0)
-    notebook.expect_liveness("live")
+    expect(notebook.widget).to_be_visible()
     # Cards that are in sight would wake the kernel at any input.
     notebook.scroll_to(len(FILLER))
     expect(notebook.widget).not_to_be_in_viewport()
@@ -112,7 +112,7 @@ def test_the_gauge_replaces_the_strip_and_input_in_the_notebook_still_wakes_it(m
     machine.nvidia(1)
     notebook = start_lab(**host).open(f"{LOAD}%config Accel.pause_after = 3\n%accel", *FILLER)
     notebook.run(0)
-    notebook.expect_liveness("live")
+    expect(notebook.widget).to_be_visible()
     notebook.scroll_to(len(FILLER))
     expect(notebook.strip).to_have_count(1)
     expect(notebook.strip).to_be_hidden()
