@@ -32,8 +32,9 @@ from accel_widget.widget.frames import TimelineFeed, as_json
 
 _STATIC = Path(__file__).parent / "static"
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
-# The status bar's plugin comes with the server's release, and draws only frames of its own format. Raise this,
-# and FORMAT in js/lab/listener.ts, when a field of js/link/frame.ts goes, changes its meaning or becomes needed.
+# The status bar's plugin comes with the server's release, and draws only frames of its own format.
+# Raise this, and FORMAT in js/lab/listener.ts, when a field of js/link/frame.ts goes, changes its meaning or
+# becomes needed.
 _FRAME_FORMAT = 1
 # A view that polls misses fewer frames than this, unless a cell runs.
 _MOST_EARLIER_NEWS = 8
