@@ -51,9 +51,9 @@ def costs(machine, count, options):
     kernel, probe, added, resident = frame
     polled = [nvitop, measures.their_frames(machine, count, options.frames, "gpustat")]
     theirs = [f"{cpu:.1f} ms" for cpu, _ in polled]
-    for what, parts, most in (("a live frame", frame[:2], 0.4), ("a sample, with no widget", sample, 0.25)):
+    for what, parts, most in (("a live frame", frame[:2], 0.4), ("a sample and its write", sample, 0.3)):
         ratio = sum(parts) / nvitop[0]
-        ours = f"{sum(parts):.1f} ms (kernel {parts[0]:.1f}, probe {parts[1]:.1f}), {ratio:.2f} ×"
+        ours = f"{sum(parts):.1f} ms (kernel {parts[0]:.1f}, children {parts[1]:.1f}), {ratio:.2f} ×"
         row(f"CPU for {what}", f"≤ {most} × nvitop", ours, ratio <= most, *theirs)
 
     ratio = sum(watch) / (kernel + probe)
@@ -65,7 +65,13 @@ def costs(machine, count, options):
 
     row("Memory added to the kernel", "≤ 10 MB", f"{added:.1f} MB", added <= 10)
     theirs = (f"{memory:.1f} MB" for _, memory in polled)
-    row("Memory of the probe, or of the tool", "≤ 30 MB", f"{resident:.1f} MB", resident <= 30, *theirs)
+    row(
+        "Memory of the probe and the writer, or of the tool",
+        "≤ 35 MB",
+        f"{resident:.1f} MB",
+        resident <= 35,
+        *theirs,
+    )
 
     messages, probes, threads = measures.paused(machine)
     ours = f"{messages} messages, {probes} probes, {threads} threads"
@@ -75,12 +81,19 @@ def costs(machine, count, options):
 
 def scaling(machine, cost, options):
     grown = measures.growth(machine, options.long_run, cost)
-    ours = "kernel {:+.1f} MB, probe {:+.1f} MB".format(*grown)
+    ours = "kernel {:+.1f} MB, children {:+.1f} MB".format(*grown)
     row(f"Memory after {options.long_run:,} frames", "Flat (≤ 1 MB)", ours, sum(grown) <= 1)
 
-    grown, has_peak = measures.week()
+    grown, file, has_peak = measures.week()
     ours = f"{grown:.1f} MB, peak {'kept' if has_peak else 'lost'}"
-    row("The record of a week on 8 devices", "≤ 10 MB, peak kept", ours, grown <= 10 and has_peak)
+    row("Memory for a week on 8 devices", "≤ 10 MB, peak kept", ours, grown <= 10 and has_peak)
+    row("The largest size of such a run's file", "≤ 10 MiB", f"{file:.1f} MB", file * 1e6 <= 10 * 2**20)
+
+    with machines.stand_in(8) as empty, machines.stand_in(8) as crowded:
+        without, beside, listing = measures.beside_old_runs(empty, crowded, 1000, options.repeats)
+    ours = f"{beside:.0f} ms, {beside / without:.2f} ×"
+    row("The first answer beside 1,000 old runs", "≤ 1.05 × that without", ours, beside <= 1.05 * without)
+    row("`accel-widget history` of those", "≤ 1 s", f"{listing:.0f} ms", listing <= 1000)
 
     with mock.patch.dict(machine.env, NVML_MOVING_MEMORY="1"):
         cpu = sum(measures.our_frames(machine, 8, options.frames)[:2])

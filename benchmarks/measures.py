@@ -1,17 +1,22 @@
 """One function for each measure. Times are in milliseconds, and memory is in MB."""
 
 import contextlib
+import os
 import re
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from statistics import median
 
 import psutil
+from accel_widget.runs import folder
+from accel_widget.runs.own import key_of
 
 from rig import CHECKOUT
-from rig.kernel import Kernel, probes_of
+from rig.history import fine_tune, save
+from rig.kernel import Kernel, probes_of, writer_of
 from rig.terminal import HOME, Terminal
 
 COMMANDS = {"nvitop": ("nvitop", "-1"), "gpustat": ("gpustat",)}
@@ -30,6 +35,11 @@ print((time.process_time() - start) / {frames} * 1000, psutil.Process().memory_i
 
 def _kernel(machine):
     return contextlib.closing(Kernel(machine))
+
+
+def _children(kernel):
+    """Its probes, and the writer of its run."""
+    return [*kernel.probes, *filter(None, [writer_of(kernel.pid)])]
 
 
 def _timed(action, *arguments):
@@ -86,16 +96,17 @@ def later_answers(machines, repeats):
 
 
 def our_frames(machine, count, frames):
-    """CPU time for a frame in the kernel and in the probe, the kernel's added memory, and the probe's."""
+    """CPU time for a frame in the kernel and in its children, the kernel's added memory, and theirs."""
     with _kernel(machine) as kernel:
         kernel.run("pass")
         process = psutil.Process(kernel.pid)
         bare = _resident(process)
         kernel.run("%load_ext accel_widget\n%accel")
+        kernel.run("pass")  # It starts the run.
         _await_frames(kernel, 3)
         # Halfway between two frames, so that each is counted whole.
         time.sleep(0.5)
-        parts = ([process], kernel.probes)
+        parts = ([process], _children(kernel))
         before = [_cpu(part) for part in parts]
         cards = _await_frames(kernel, frames)["view"]["cards"]
         time.sleep(0.5)
@@ -171,7 +182,7 @@ def growth(machine, frames, cost):
             f"%config Accel.interval = {cost / 2 / 1000}\n%config Accel.pause_after = 0\n%accel"
         )
         _await_frames(kernel, 5000)  # Until the record is full, which has a measure of its own.
-        processes = [psutil.Process(kernel.pid), *kernel.probes]
+        processes = [psutil.Process(kernel.pid), *_children(kernel)]
         before = list(map(_resident, processes))
         _await_frames(kernel, frames)
         after = list(map(_resident, processes))
@@ -206,13 +217,14 @@ def healthy_shown(machine, fault):
 
 
 def recording(machine, samples):
-    """CPU time for a sample of a cell, with no widget: what it adds to the kernel, and the probe's."""
+    """CPU time for a sample of a cell, with no widget: what it adds to the kernel, and its children's."""
     with _kernel(machine) as bare, _kernel(machine) as loaded:
         loaded.run("%load_ext accel_widget\n%accel info")
         kernels = bare, loaded
         cells = [kernel.begin(f"import time; time.sleep({samples + 5})") for kernel in kernels]
         time.sleep(3.5 - time.monotonic() % 1)  # Halfway between two samples.
-        parts = [[psutil.Process(bare.pid)], [psutil.Process(loaded.pid)], loaded.probes]
+        parts = [[psutil.Process(bare.pid)], [psutil.Process(loaded.pid)], _children(loaded)]
+        assert writer_of(loaded.pid)
         before = [_cpu(part) for part in parts]
         time.sleep(samples)
         idle, kernel, probe = ((_cpu(part) - was) / samples for part, was in zip(parts, before, strict=True))
@@ -224,7 +236,32 @@ def recording(machine, samples):
 
 
 def week():
-    """The growth of a process that records a week, and whether the week's one high sample is still there."""
+    """The growth of a process that records a week, the largest size of a day's file, and if both have the peak."""
     script = Path(__file__).with_name("week.py")
-    grown, has_peak = subprocess.run([sys.executable, script], capture_output=True, check=True).stdout.split()
-    return float(grown), has_peak == b"True"
+    with tempfile.TemporaryDirectory() as state:
+        env = os.environ | {"XDG_STATE_HOME": state}
+        printed = subprocess.run([sys.executable, script], env=env, capture_output=True, check=True).stdout
+    grown, file, has_peak = printed.split()
+    return float(grown), float(file), has_peak == b"True"
+
+
+def beside_old_runs(empty, crowded, count, repeats):
+    """The first answer on each machine, by turns, and the time of `accel-widget history` on the second."""
+    notebook = str(crowded.notebooks / "train.ipynb")
+    first = save(crowded, fine_tune(), "00000000", keys=[key_of(notebook)])
+    for number in range(1, count):
+        first.with_stem(f"{number:08}").write_bytes(
+            first.read_bytes().replace(b"00000000", b"%08d" % number, 1)
+        )
+    folder.make_folders(str(crowded.runs_folder))
+    folder.set_latest(str(first), key_of(notebook))
+
+    def answer(machine):
+        with contextlib.closing(Kernel(machine, JPY_SESSION_NAME=notebook)) as kernel:
+            kernel.run("pass")
+            return _timed(kernel.run, "%load_ext accel_widget\n%accel info")[0]
+
+    rounds = [(answer(empty), answer(crowded)) for _ in range(2 * repeats)]
+    lists = [_timed(crowded.python, "-m", "accel_widget", "history") for _ in range(repeats)]
+    assert lists[0][1].count("train.ipynb") == count
+    return *(median(times) for times in zip(*rounds, strict=True)), median(took for took, _ in lists)

@@ -28,6 +28,8 @@ VALUES = {
     "min_free": ["1.5GiB"],
     "device": ["cpu"],
     "help": ["pin"],
+    "history": ["previous"],
+    "output": ["run.json"],
 }
 # Only the magic, or the note under a cell, advises them.
 ONLY_IN_A_CELL = ("vars", "help")
@@ -101,6 +103,7 @@ def test_every_command_of_ours_that_is_advised_runs(host):
             "is not listed on any accelerator",
             "has not joined a cluster",
             "no identity that outlasts",
+            "No earlier run is recorded",
         )
         if not any(reason in said for reason in refusals):
             assert not any(word in said for word in ("Error", "error:", "sage:", "not found")), (action, said)

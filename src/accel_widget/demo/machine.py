@@ -17,13 +17,14 @@ from accel_widget.probe.supervisor import ProbeResults
 from accel_widget.session.kernel import describe_machine
 from accel_widget.state import MachineState
 from accel_widget.system.host_description import Host
+from accel_widget.usage import shortages
 from accel_widget.usage.figures import HOST, DeviceUsage, Shortage, Usage
 from accel_widget.usage.record import Point, UsageRecord
 from accel_widget.usage.verdicts import DATA_LOADER, RAN_OUT
 from accel_widget.vendors import VENDORS
 from accel_widget.vendors.readings import DriverReport
 from accel_widget.vendors.simulation import Simulation, wave
-from accel_widget.wording import GIB, MIB, size
+from accel_widget.wording import GIB, MIB
 
 # The one demo that is no single machine. See cluster.py.
 CLUSTER = "cluster"
@@ -129,14 +130,13 @@ def _with_more(host: Host, more: int) -> Host:
     return host._replace(memory=Memory(total, used + more, free - more), own=(host.own or 0) + more)
 
 
-def _leak_warning(free: int) -> Shortage:
+def _leak_warning(ram: Memory) -> Shortage:
+    free = ram.free or 0
     if free <= _LEAST_FREE:
-        return Shortage(HOST, "RAM is nearly full", f", and the kernel may be killed. {size(free)} is free.")
-    seconds = free / _LEAK
-    minutes = round(seconds / 60)
-    left = f"{minutes} minutes" if minutes > 1 else "a minute"
-    rest = f", and the kernel may be killed. Cell [{_PAST[-1].cell}] adds {size(round(_LEAK * 60))} a minute."
-    return Shortage(HOST, f"RAM will be full in about {left}", rest, _LEAK, seconds)
+        return shortages.nearly_full(HOST, free, ram.total or 0)
+    return shortages.filling(
+        HOST, free, shortages.Level(1, _LEAK, _LEAK), shortages.Running(_PAST[-1].cell, 0)
+    )
 
 
 # A longer wait for a frame was a pause.
@@ -205,7 +205,7 @@ class DemoRecord(UsageRecord):
             if probes.time > self._last:
                 self._add(probes, _PAST[-1], 1)
             if probes.host.is_limit:
-                self.shortages = (_leak_warning(probes.host.memory.free or 0),)
+                self.shortages = (_leak_warning(probes.host.memory),)
 
     def _add(self, probes: ProbeResults, stage: _Stage, progress: float) -> dict[str, Point]:
         """Returns the points of this notebook's devices."""

@@ -74,6 +74,8 @@ def _choices(before: list[str], fragment: str) -> list[str]:
             return [*_devices(fragment), "auto", "all", "none"]
         if not {"auto", "all", "none"} & set(named):
             return [device for device in _devices(fragment) if device not in named]
+    if command == "history" and not named and not fragment.startswith("-"):
+        return ["previous", *options]
     if command in ("demo", "help") and not named:
         from accel_widget.demo.machine import demo_names  # Not as the extension loads.
 

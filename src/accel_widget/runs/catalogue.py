@@ -12,6 +12,7 @@ from accel_widget.runs.death import Fate, fate_of, is_alive
 from accel_widget.runs.own import OwnRun, key_of, own_keys
 from accel_widget.runs.run import Run, UnreadableError, read
 from accel_widget.text.advice import Advice, accel
+from accel_widget.text.host import current_host
 from accel_widget.text.outside import printable
 from accel_widget.text.reply import MistakeError
 from accel_widget.usage.figures import HOST, Status
@@ -104,8 +105,8 @@ def find(word: str, own: OwnRun) -> str:
         run, mistake = _named(runs, word), f"No recorded run is called {word!r}."
     if run is not None:
         return run.path
-    if word in ("json", "csv", "list", "clear"):
-        raise MistakeError(Advice(f"{mistake} Type:", accel("history", **{word: True})))
+    if word in ("json", "csv", "list", "clear") and current_host() != "python":
+        raise MistakeError(Advice(f"{mistake} Type:", accel("history", f"--{word}")))
     raise MistakeError(Advice(f"{mistake} To see those that are:", accel("history", list=True)))
 
 

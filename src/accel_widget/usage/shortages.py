@@ -116,23 +116,31 @@ class Shortages:
 def _shortage(device: str, total: int, levels: list[Level], running: Running | None) -> Shortage | None:
     used = levels[-1].used
     room = total - used
-    name = "RAM" if device == HOST else device
-    danger = _danger(device)
     if running:
         levels = [level for level in levels if level.time >= running.since] or levels[-1:]
     growths = (steady_growth(levels, span) for span, share in _SPANS if used >= share * total)
     if growth := next((growth for growth in growths if growth and room <= _SOON * growth.used), None):
-        seconds = room / growth.used
-        when = f"about {in_words(seconds)}" if seconds >= 60 else "less than a minute"
-        rest = (
-            f", and {danger}. {_who_adds(device, growth, running)} {size(round(growth.used * 60))} a minute."
-        )
-        return Shortage(device, f"{name} will be full in {when}", rest, growth.used, seconds)
+        return filling(device, room, growth, running)
     if used >= _NEARLY_FULL * total:
-        return Shortage(
-            device, f"{name} is nearly full", f", and {danger}. {size(round(room))} of {size(total)} is left."
-        )
+        return nearly_full(device, room, total)
     return None
+
+
+def filling(device: str, room: float, growth: Level, running: Running | None) -> Shortage:
+    seconds = room / growth.used
+    when = f"about {in_words(seconds)}" if seconds >= 60 else "less than a minute"
+    cause = f"{_who_adds(device, growth, running)} {size(round(growth.used * 60))} a minute"
+    headline = f"{_name(device)} will be full in {when}"
+    return Shortage(device, headline, f", and {_danger(device)}. {cause}.", growth.used, seconds)
+
+
+def nearly_full(device: str, room: float, total: int) -> Shortage:
+    left = f"{size(round(room))} of {size(total)} is left"
+    return Shortage(device, f"{_name(device)} is nearly full", f", and {_danger(device)}. {left}.")
+
+
+def _name(device: str) -> str:
+    return "RAM" if device == HOST else device
 
 
 def _danger(device: str) -> str:
