@@ -236,7 +236,7 @@ def recording(machine, samples):
 
 
 def week():
-    """The growth of a process that records a week, the largest size of a day's file, and if both have the peak."""
+    """The growth of a process that records a week, its file's largest size, and whether the peak is kept."""
     script = Path(__file__).with_name("week.py")
     with tempfile.TemporaryDirectory() as state:
         env = os.environ | {"XDG_STATE_HOME": state}

@@ -121,9 +121,9 @@ class Gpu:
         _compile(*source, "-Wl,--no-as-needed", folder / "real.so", "-o", folder / "libnvidia-ml.so.1")
         self.machine.env["LD_LIBRARY_PATH"] = f"{folder}:{os.environ.get('LD_LIBRARY_PATH', '')}"
 
-    def kernel(self, setup=SETUP, *, load=True):
+    def kernel(self, setup=SETUP, *, load=True, **env):
         """With the extension loaded and torch imported. CUDA has not started."""
-        self._kernels.append(kernel := Kernel(self.machine, wrapper=self.wrapper, python=self.python))
+        self._kernels.append(kernel := Kernel(self.machine, wrapper=self.wrapper, python=self.python, **env))
         if load:
             kernel.run("%load_ext accel_widget\n%config Accel.interval = 0.2")
         kernel.run(setup)

@@ -34,7 +34,7 @@ _FUNCTIONS = {
 # These act on a process that lives on, so `accel-widget` does not have them.
 _NOT_IN_A_SHELL = ("unpin", "free", "cluster")
 # No function prints these forms.
-_PRINTED_FORMS = ("json", "report", "list", "output")
+_PRINTED_FORMS = ("json", "csv", "report", "list", "output")
 SHORT_FLAGS = {"count": "-n", "output": "-o"}
 # %env fills in {name} and $name, and strips the value.
 _PLAIN_VALUE = r"[A-Za-z0-9_,.:;/*=+-]*"
