@@ -192,7 +192,7 @@ def growth(machine, frames, cost):
 def paused(machine):
     """How many messages, probes and threads of ours there are in the seconds after the pause."""
     with _kernel(machine) as kernel:
-        kernel.run("pass")
+        kernel.run("'.' * 2**17")  # pyzmq starts threads of its own for the first message above 64 KiB.
         process = psutil.Process(kernel.pid)
         threads = process.num_threads()
         kernel.run("%load_ext accel_widget\n%config Accel.pause_after = 1\n%accel")

@@ -39,11 +39,13 @@ export interface ViewState {
 export function drawWidget(link: Link, state: ViewState): Element {
   const view = currentView(link);
   const { cards } = view;
-  const findings = inOrderOfNotice(view.findings, link);
+  const only = onlyDevice(view);
+  const findings = inOrderOfNotice(view.findings, link).filter(
+    (finding) => !(only && isTooLateToPin(finding)),
+  );
   const selected = selectedCard(view, link, state.chosen);
   const answer = link.answer?.id === state.dismissed ? null : link.answer;
   const { joined } = view;
-  const only = onlyDevice(view);
   const isRamBeside = cards.length <= MOST_BESIDE_RAM;
   // On a line, the processor's name would crowd out the gauge.
   const ramRemark = isRamBeside ? undefined : [view.host.note];
@@ -107,6 +109,9 @@ function sizeOf({ cards }: View): string {
 
 /** With one device, these leave the front. What undoes a pin stays. */
 const isPinning = ({ kind }: Button) => ["pin", "switch", "add", "auto"].includes(kind);
+
+/** With one device, there is no other pin to be too late for. */
+const isTooLateToPin = ({ code }: Finding) => code.endsWith(".runtime-started");
 
 function drawDevice(card: Card, view: View, findings: Finding[], isSelected: boolean, link: Link): Element {
   const fault = faultOf(card, findings);

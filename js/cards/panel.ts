@@ -58,6 +58,9 @@ function drawFacts(card: Card, link: Link, { isBrief, buttons }: PanelOptions): 
   if (isBrief) subtitle = energy ?? "";
   if (isRam) subtitle = `${card.gauge.text} in use`;
   const hasUsage = !isBrief && !isRam && Boolean(card.code || card.note);
+  // An only device that never was pinned has nothing to say about pins.
+  const isPinless = isBrief && !card.pinned && card.after_restart?.state === "not pinned";
+  const later = isPinless ? null : card.after_restart;
   return [
     h(
       "div",
@@ -69,7 +72,7 @@ function drawFacts(card: Card, link: Link, { isBrief, buttons }: PanelOptions): 
     drawHolders(card, link),
     card.shares.length === 0 && card.state === "free" && h("p", {}, "No process holds it."),
     ...card.remarks.map((text) => h("p", { class: "accel-busy accel-claim" }, text)),
-    (hasUsage || card.after_restart) &&
+    (hasUsage || later) &&
       h(
         "p",
         { class: "accel-small accel-usage", "data-key": "usage" },
@@ -81,7 +84,7 @@ function drawFacts(card: Card, link: Link, { isBrief, buttons }: PanelOptions): 
             card.code && h("code", {}, card.code),
             ` ${card.note}`,
           ),
-        card.after_restart && h("span", {}, ...afterRestart(card.after_restart)),
+        later && h("span", {}, ...afterRestart(later)),
       ),
   ];
 }

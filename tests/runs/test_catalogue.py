@@ -98,9 +98,15 @@ def test_a_run_is_found_by_its_id_its_name_or_its_path(machine):
     assert "\x1b" not in history(machine).stdout
     for word, number in (("a.ipynb", 1), ("a", 1), ("one/a.ipynb", 0), ("0000", 0), ("previous", 2)):
         assert f"run {str(number) * 8}" in history(machine, word).stdout
-    missing = history(machine, "b.ipynb")
+    missing = history(machine, "three/a.ipynb")
     assert (missing.returncode, missing.stderr.splitlines()[-1]) == (2, "accel-widget history --list")
-    for mistake in (("--csv",), ("a", "--list"), ("a", "--clear"), ("a", "--json", "--csv")):
+    for mistake in (
+        ("--csv",),
+        ("a", "--list"),
+        ("a", "--clear"),
+        ("a", "--json", "--csv"),
+        ("a", "--json", "-o", "a.csv"),
+    ):
         refusal = history(machine, *mistake)
         assert (refusal.returncode, refusal.stdout, "Traceback" in refusal.stderr) == (2, "", False)
     assert len(machine.history()["runs"]) == 3
@@ -144,6 +150,7 @@ def test_a_terminal_sees_a_live_run_and_clearing_spares_it(machine, start_kernel
     )
     assert history(machine, "--clear").stdout == "Deleted 1 run. Kept 1 that may still be running.\n"
     (run,) = machine.history()["runs"]
+    assert run["utilization"] == 70
     assert (run["name"], run["status"], run["ended"], run["peak"]) == (
         "train.ipynb",
         "running",
@@ -167,6 +174,14 @@ def test_a_notebook_that_a_tool_ran_has_its_cost_under_its_own_name(machine, las
     assert cells[3]["status"] == ("error" if last_cell == "1 / 0" else "died")
     assert cells[2]["status"] == "ok"
     assert cells[2]["peak"] > 2**28
+
+
+@pytest.mark.slow
+def test_a_run_that_paused_on_another_host_can_be_read_and_is_not_deleted(machine):
+    file = save(machine, fine_tune(), state="open", host="another", pid_space="another")
+    folder.add_note(str(file), "paused", START + 60)
+    assert "paused or ended" in history(machine, "previous").stdout
+    assert history(machine, "--clear").stdout.startswith("Deleted 0 runs. Kept 1")
 
 
 def test_thinning_bounds_a_file_and_keeps_its_peak_its_cells_and_its_end(machine):

@@ -238,6 +238,37 @@ def test_a_manager_that_restarts_at_once_causes_no_death(machine, start_kernel):
     assert not writer.is_running() or writer.status() == psutil.STATUS_ZOMBIE
 
 
+def test_a_manager_that_restarts_a_paused_kernel_at_once_causes_no_death(machine, start_kernel):
+    kernel = start_kernel("--Accel.pause_after=0.3")
+    await_samples(machine, 1)
+    until(lambda: not psutil.Process(kernel.pid).children())
+    kernel.restart()
+    assert notice(kernel) == ""
+    assert outcomes(machine)[-1] == ("ended", "unknown", None)
+
+
+def test_another_kernel_of_the_notebook_hides_no_death(machine, start_kernel):
+    notebook = {"JPY_SESSION_NAME": str(machine.notebooks / "train.ipynb")}
+    kernel = start_kernel(**notebook)
+    kernel.run("mine = 1")
+    start_kernel(**notebook).manager.shutdown_kernel(restart=True)
+    os.kill(kernel.pid, signal.SIGKILL)
+    until(lambda: outcomes(machine) == [("ended", None, None), ("died", "killed", 9)])
+    kernel.restart()
+    assert notice(kernel).startswith("The last kernel was killed")
+    assert kernel.value("accel_widget.history('previous').cells[-1]['source']") == "mine = 1"
+
+
+def test_neither_a_reload_nor_a_comment_turns_the_watch_off(machine, start_kernel):
+    kernel = start_kernel(load=False)
+    kernel.run(f"{LOAD}\n# %config Accel.record = False")
+    await_samples(machine, 1)
+    kernel.run("%reload_ext accel_widget")
+    until(lambda: outcomes(machine) == [("running", None, None)])
+    os.kill(kernel.pid, signal.SIGKILL)
+    until(lambda: outcomes(machine) == [("died", "killed", 9)])
+
+
 def test_growth_before_the_death_is_named(machine, start_kernel):
     kernel = start_kernel()
     kernel.begin("import time\nheld = []\nwhile True: held.append(b'1' * 2**20); time.sleep(0.03)")

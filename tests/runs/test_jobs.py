@@ -64,6 +64,7 @@ def test_a_sweep_can_be_compared_by_peak_and_load(machine, pids):
         ("exit 3", 0, 3, ("died", "exited", None, "error")),
         ("kill -INT $$", 0, -2, ("ended", None, 2, "interrupted")),
         ("kill -TERM $$", 0, -15, ("died", "killed", 15, "died")),
+        ("sh -c 'kill -KILL $$'; exit $?", 1, 137, ("died", "out-of-memory", None, "error")),
         ("kill -KILL $$", 1, -9, ("died", "out-of-memory", 9, "died")),
     ],
 )

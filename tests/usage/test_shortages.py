@@ -89,6 +89,14 @@ def test_growth_counts_only_from_when_a_model_was_last_seen_loading():
     assert look.doing == "loading a model"
 
 
+def test_what_a_cell_has_loaded_is_no_growth_after_its_end():
+    shortages = Shortages()
+    for second in range(100):
+        running = Running(5, since=second) if second <= 70 else None
+        shortages.add(ram(second, 0.2 + min(second, 70) / 100), running, follows=True)
+        assert shortages.current(second) == ()
+
+
 def test_a_strangers_growth_is_not_blamed_on_the_cell():
     found = warnings(ram(second, 0.7 + second / 1000, is_ours=False) for second in range(100))
     assert all("Something other than this notebook" in words for words in found)
@@ -134,7 +142,7 @@ def test_the_running_cell_is_told_once_and_goes_on(machine, start_kernel, versio
 def test_a_cell_that_leaks_tensors_is_warned_before_the_device_is_full(machine, start_kernel):
     cuda_torch(machine.nvidia(1)).set("cuda", holds=1)
     kernel = start_kernel()
-    kernel.run("import time, torch; held = [torch.empty(64 * 2**30)]")
+    kernel.run("import time, torch; held = [torch.empty(66 * 2**30)]")
     cell = kernel.run("for _ in range(110): held.append(torch.empty(2**26)); time.sleep(0.1)")
     assert cell.text.count("accel_widget") == 1
     assert (

@@ -81,7 +81,7 @@ def run(argv: Sequence[str], probes: EarlyProbes) -> int:
         is_recorded = session().settings.record
         environment = _pinned_environment(options, command, probes, messages)
         if is_recorded:
-            _start_recorder(command)
+            _start_recorder(command, messages)
         become(path, command, environment)
     except (PinError, CommandError) as error:
         log.swallowed()
@@ -176,10 +176,12 @@ def _pinned_environment(
     return kept | dict(os.environ.items() - before.items())
 
 
-def _start_recorder(command: Sequence[str]) -> None:
+def _start_recorder(command: Sequence[str], messages: Messages) -> None:
     """See session/job.py. The command runs whatever comes of this."""
-    # A container's first process adopts every orphan, so the recorder would be the command's child.
-    if sys.platform == "win32" or os.getpid() == 1:
+    if sys.platform == "win32":
+        return
+    if os.getpid() == 1:  # It adopts every orphan, so the recorder would be the command's child.
+        messages.say("A container's first process is not recorded. To record it, use docker run --init.")
         return
     with log.suppress(OSError):
         recorder = Launch("session.job")

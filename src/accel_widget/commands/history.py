@@ -64,7 +64,9 @@ def _kind_of_document(*, json: bool, csv: bool, output: str | None) -> str | Non
         return kind
     suffix = os.path.splitext(output)[1].lower().removeprefix(".")
     if suffix in ("json", "csv"):
-        return kind or suffix
+        if kind and kind != suffix:
+            raise MistakeError(f"{output!r} is no name for {kind.upper()}. Leave out --{kind}, or rename it.")
+        return suffix
     if os.path.isfile(os.path.expanduser(output)):  # It may be the notebook that was meant as RUN.
         raise MistakeError(f"{output!r} exists, and -o replaces only a .json or a .csv file.")
     return kind or "json"

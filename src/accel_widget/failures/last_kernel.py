@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import time
 from collections.abc import Iterator
@@ -27,6 +28,8 @@ from accel_widget.wording import GIB, MIB, in_words, size
 _SPANS = (300, 60, 20, 8, 4, 2)
 # A minute's, in bytes.
 _LEAST_GROWTH = 10 * MIB
+# Seconds that an end can take.
+_ENDING, _ENDING_OF_A_JOB = 0.5, 10.0
 _DAY = 86400
 
 
@@ -46,7 +49,7 @@ class Obituary(NamedTuple):
 def obituary(listed: Listed, subject: str, *, quote: str = "`") -> Obituary:
     """Of a run that has died, and that was loaded whole. `quote` stands around code."""
     run = listed.run
-    sentences = [f"{_when(run)}{_where(run, quote)}.", _cause_unknown(listed), _memory(run)]
+    sentences = [f"{_when(run)}{_where(run, quote)}.", _cause_unknown(listed), _memory(listed)]
     return Obituary(f"{subject} {how_it_ended(listed.fate)}", " ".join(filter(None, sentences)))
 
 
@@ -78,12 +81,12 @@ def _when(run: Run) -> str:
 
 
 def _where(run: Run, quote: str) -> str:
+    if run.is_job:
+        return f", after {in_words(run.last_time - run.started)}"
     cell = run.running_cell
     if cell is None:
-        return "" if run.is_job else ", while no cell was running"
+        return ", while no cell was running"
     seconds = in_words(run.last_time - cell.started)
-    if run.is_job:
-        return f", after {seconds}"
     parts = ["a cell" if cell.cell is None else f"[{cell.cell}]"]
     if cell.source:
         parts.append(f"{quote}{outside(cell_title(None, cell.source))}{quote}")
@@ -95,11 +98,9 @@ def _cause_unknown(listed: Listed) -> str:
     return "The cause is unknown." if listed.fate.cause == "unknown" else ""
 
 
-def _memory(run: Run) -> str:
-    # A sample can fall after the end, or while the process gives its memory back.
-    points = [point for point in death.ram_points(run) if point.own]
-    while len(points) > 1 and _is_teardown(points[-2], points[-1], run):
-        points.pop()
+def _memory(listed: Listed) -> str:
+    run = listed.run
+    points = _before_the_end([point for point in death.ram_points(run) if point.own], run)
     total = run.record.timelines[HOST].total if points else None
     if not total:
         return ""
@@ -108,6 +109,8 @@ def _memory(run: Run) -> str:
     held = f"{own / GIB:.1f}" if own >= GIB else size(own)
     whose = "the container's" if run.header.get("has_limit") else "the machine's"
     sentence = f"It held {held} of {whose} {size(total)}"
+    if listed.fate.cause == "out-of-memory" and not death.was_nearly_full(run):
+        sentence += " at the last sample"  # One allocation can take the rest in less than a second.
     if not run.is_paused and (growth := _growth(points)) >= _LEAST_GROWTH:
         sentence += f", and had grown by {size(growth)} a minute"
     if used - own > max(own, total / 2):
@@ -115,8 +118,15 @@ def _memory(run: Run) -> str:
     return f"{sentence}."
 
 
-def _is_teardown(before: Point, last: Point, run: Run) -> bool:
-    return (last.own or 0) < (before.own or 0) / 2 and run.last_time - last.time < 0.5
+def _before_the_end(points: list[Point], run: Run) -> list[Point]:
+    """Without samples from while it gave its memory back, or from after a job's worker had died."""
+    ending = _ENDING_OF_A_JOB if run.is_job else _ENDING
+    for last in range(len(points) - 1, 0, -1):
+        if run.last_time - points[last].time > ending:
+            break
+        if (points[last].own or 0) < (points[last - 1].own or 0) / 2:
+            return _before_the_end(points[:last], run)
+    return points
 
 
 def _growth(points: list[Point]) -> int:
@@ -131,9 +141,7 @@ def tell_once(path: str) -> Paragraph | None:
     try:
         listed = load(path)
         if listed.fate.status == "running" and not (listed.run.is_paused or death.can_be_seen(listed.run)):
-            # A container that was killed can be back within seconds. Silence tells.
-            silence = time.time() - listed.run.written_at
-            time.sleep(min(max(death.LONGEST_SILENCE - silence, 0), death.LONGEST_SILENCE) + 0.1)
+            _await_a_sign_of_life(listed.run)
             listed = load(path)
     except (OSError, UnreadableError):
         log.swallowed()
@@ -150,6 +158,14 @@ def tell_once(path: str) -> Paragraph | None:
         with log.suppress(OSError):  # The count of kills will not tell as much later.
             folder.add_note(path, "ending", death.unseen_ending(listed.run))
     return obituary(listed, "The last kernel").paragraph("previous")
+
+
+def _await_a_sign_of_life(run: Run) -> None:
+    """A container that was killed can be back within seconds, and only its run's silence tells."""
+    silence = max(time.time() - run.written_at, 0)
+    end = time.monotonic() + death.LONGEST_SILENCE - silence + 0.1
+    while time.monotonic() < end and os.stat(run.path).st_mtime == run.written_at:
+        time.sleep(0.05)
 
 
 def findings(own: OwnRun) -> Iterator[Finding]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from accel_widget import log
 from accel_widget.runs import folder
-from accel_widget.runs.death import Fate, fate_of, is_alive
+from accel_widget.runs.death import Fate, depends_on_earlier_lines, fate_of, may_be_alive
 from accel_widget.runs.own import OwnRun, key_of, own_keys
 from accel_widget.runs.run import Run, UnreadableError, read
 from accel_widget.text.advice import Advice, accel
@@ -19,6 +19,8 @@ from accel_widget.usage.figures import HOST, Status
 from accel_widget.usage.record import UsageRecord
 
 _SHORTEST_PREFIX = 4
+# Bytes at the end of a file. The first has its last words, and the second its last samples too.
+_ENDS = 1 << 10, 1 << 12
 _OPEN_CELL: dict[str, Status] = {"running": "running", "died": "died", "ended": "interrupted"}
 
 
@@ -30,8 +32,6 @@ class Listed(NamedTuple):
         """As `history --list --json` has it."""
         run, seen = self.run, self.run.seen
         peaks = {device: known.peak for device, known in run.record.highlights.items()}
-        loads = [used.utilization for cell in run.record.cells[-1:] for used in cell.devices[:-1]]
-        load = next(iter(loads), None) if seen.load is None else seen.load
         return {
             "id": run.id,
             "name": run.name,
@@ -42,7 +42,7 @@ class Listed(NamedTuple):
             "signal": self.fate.signal,
             "peak": _higher(seen.peak, [peak for device, peak in peaks.items() if device != HOST], run),
             "peak_ram": _higher(seen.peak_ram, [peaks.get(HOST, 0)], run),
-            "utilization": None if load is None else round(load, 1),
+            "utilization": seen.load,
             "command": printable(run.header["command"]) if run.is_job else None,
         }
 
@@ -65,12 +65,11 @@ def load(path: str) -> Listed:
 
 def _outline(path: str) -> Listed:
     """From the end of its file alone, where that tells all."""
-    run = read(path, only_its_end=True)
-    if run.seen.time and (run.ending or run.state == "over"):
+    for size in _ENDS:
+        run = read(path, last_bytes=size)
         run.add_unread()
-        fate = fate_of(run)
-        if fate.cause not in ("killed", "unknown"):  # Those depend on the last samples.
-            return Listed(run, fate)
+        if run.seen.time and not depends_on_earlier_lines(run):
+            return Listed(run, fate_of(run))
     return load(path)
 
 
@@ -119,12 +118,12 @@ def load_or_explain(path: str) -> Listed:
 
 def _named(runs: Sequence[Listed], word: str) -> Run | None:
     """The newest with that id, of that notebook, or of that script."""
-    key, name = key_of(os.path.expanduser(word).replace("\0", "")), os.path.basename(word)
+    key = key_of(os.path.expanduser(word).replace("\0", ""))
     tests: tuple[Callable[[Run], bool], ...] = (
         lambda run: len(word) >= _SHORTEST_PREFIX and run.id.startswith(word),
         lambda run: key in run.header.get("keys", ()),
-        lambda run: run.name in (name, f"{name}.ipynb"),
-        lambda run: run.is_job and name in run.name.split(),
+        lambda run: run.name in (word, f"{word}.ipynb"),
+        lambda run: run.is_job and os.path.basename(word) in run.name.split(),
     )
     return next((listed.run for test in tests for listed in runs if test(listed.run)), None)
 
@@ -134,7 +133,10 @@ def previous(runs: Sequence[Listed], own: OwnRun, keys: Sequence[str]) -> Run | 
     others = [listed for listed in runs if listed.run.id != own.outbox.id and listed.fate.status != "running"]
     if not keys:
         return max((listed.run for listed in others), key=lambda run: run.last_time, default=None)
-    return next((listed.run for listed in others if set(keys) & set(listed.run.header.get("keys", ()))), None)
+    runs_with_a_key = (
+        listed.run for key in keys for listed in others if key in listed.run.header.get("keys", ())
+    )
+    return next(runs_with_a_key, None)
 
 
 def own_record(own: OwnRun, outline: UsageRecord) -> UsageRecord:
@@ -179,11 +181,11 @@ def delete_ended(paths: Iterable[str]) -> Deleted:
 
 def _may_be_written(path: str) -> bool:
     try:
-        run = read(path.removesuffix(".draft"), only_its_end=True)
+        run = read(path.removesuffix(".draft"), last_bytes=_ENDS[0])
     except FileNotFoundError:
         log.swallowed()
         return False
     except UnreadableError as error:
         log.swallowed()
         return error.is_newer and not folder.is_too_old(os.stat(path))
-    return run.ending is None and run.state != "over" and is_alive(run)
+    return run.ending is None and may_be_alive(run)

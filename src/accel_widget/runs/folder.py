@@ -92,15 +92,12 @@ def set_latest(path: str, key: str) -> None:
 
 
 def latest(folder: str, keys: list[str]) -> str | None:
-    """The file of the last run that had any of these keys."""
-    found = []
+    """The file of the last run with the first of these keys that any run has had."""
     for key in keys:
-        with (
-            log.suppress(OSError, ValueError),
-            open(os.path.join(folder, _LATEST, key), opener=open_private) as file,
-        ):
-            found.append((os.fstat(file.fileno()).st_mtime, os.path.basename(file.read(100))))
-    return os.path.join(folder, max(found)[1]) if found else None
+        pointer = os.path.join(folder, _LATEST, key)
+        with log.suppress(OSError, ValueError), open(pointer, opener=open_private) as file:
+            return os.path.join(folder, os.path.basename(file.read(100)))
+    return None
 
 
 def files_in(folder: str) -> list[tuple[str, os.stat_result]]:

@@ -27,21 +27,23 @@ class Journal:
         self._serials = itertools.count(1)
         # The cells' load on their devices, in percent times seconds, and those seconds.
         self._load = self._loaded_seconds = 0.0
+        self._is_in_a_cell = False
 
     def add_points(self, points: Sequence[tuple[str, int | None, Point]]) -> None:
         self._add("samples", [point_row(*point) for point in points], is_dispensable=True)
+        for device, _, point in points if self._is_in_a_cell else ():
+            if device != HOST and point.own and point.utilization is not None:
+                self._load += point.utilization * (point.time - point.start)
+                self._loaded_seconds += point.time - point.start
 
     def add_open_cell(self, cell: Usage) -> None:
         """As it begins and as it ends, since its figures must wait for another sample."""
+        self._is_in_a_cell = cell.is_running
         self._add("began" if cell.is_running else "ran", cell_fields(cell), is_dispensable=True)
         self._outbox.flush()
 
     def add_cell(self, cell: Usage) -> None:
         self._add("cell", cell_fields(cell))
-        for used in cell.devices:
-            if used.device != HOST and used.utilization is not None:
-                self._load += used.utilization * cell.seconds
-                self._loaded_seconds += cell.seconds
 
     def end_batch(self, highlights: Mapping[str, Highlights], line: int | None) -> None:
         """With all that a list of runs needs, so that it reads only the end of each file."""
@@ -58,8 +60,8 @@ class Journal:
             self.mark("paused")
             self._outbox.await_the_pause()
 
-    def mark(self, *kinds: Literal["paused", "closed"]) -> None:
-        """`closed` is an end that was meant."""
+    def mark(self, *kinds: Literal["paused", "closed", "opened"]) -> None:
+        """`closed` is an end that was meant, and `opened` takes that back."""
         with self._lock:
             for kind in kinds:
                 self._add(kind, round(time.time(), 3))

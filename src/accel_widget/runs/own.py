@@ -19,6 +19,7 @@ from accel_widget.text.outside import printable
 from accel_widget.usage.record import UsageRecord
 
 _NOTEBOOK_RUNNERS = r"papermill|nbconvert|execute"
+_SERVERS = r"jupyter[-_ ]?(?:lab|notebook|server|hub|nbclassic)|-m (?:notebook|nbclassic)"
 
 
 class OwnRun:
@@ -37,7 +38,17 @@ class OwnRun:
             notebook = notebook_path()
             name = printable(os.path.basename(notebook)) if notebook else "kernel"
             header = header_of(self.outbox.id, name, self._pid, self._started)
-            self.outbox.header = header | {"keys": own_keys(), "is_killed_unasked": identity.is_in_vs_code()}
+            self.outbox.header = header | {
+                "keys": own_keys(),
+                "has_server": re.search(_SERVERS, _program(_launcher_arguments())) is not None,
+                "is_killed_unasked": identity.is_in_vs_code(),
+            }
+
+    def reopen(self) -> None:
+        """After `%reload_ext`."""
+        if self.outbox.header is not None and not self._is_open:
+            self._is_open = True
+            self.journal.mark("opened")
 
     def close(self, *, is_final: bool) -> None:
         """Whatever happens from here on is no death. `is_final` unless further cells may run."""
@@ -69,18 +80,31 @@ def header_of(id_: str, name: str, pid: int, started: float) -> dict[str, Any]:
     }
 
 
+def _launcher() -> int | None:
+    pid = os.environ.get("JPY_PARENT_PID", "")
+    return int(pid) if pid.isdecimal() else None
+
+
+def _launcher_arguments() -> list[str]:
+    launcher = _launcher()
+    return processes.arguments(launcher) if launcher else []
+
+
+def _program(arguments: list[str]) -> str:
+    """As in "python -m papermill"."""
+    return " ".join(map(os.path.basename, arguments[:3]))
+
+
 def notebook_path() -> str | None:
-    launcher = os.environ.get("JPY_PARENT_PID", "")
-    if launcher.isdecimal():
-        arguments = processes.arguments(int(launcher))
-        notebooks = [word for word in arguments if word.endswith(".ipynb")]
-        runner = re.search(_NOTEBOOK_RUNNERS, " ".join(map(os.path.basename, arguments[:3])))
-        # papermill names no session. Its second notebook is the output.
-        if runner and notebooks and (runner[0] == "papermill" or len(notebooks) == 1):
-            return os.path.join(f"/proc/{launcher}/cwd", notebooks[0])
-        session = os.environ.get("JPY_SESSION_NAME")
-        if session and processes.variable(int(launcher), "JPY_SESSION_NAME") == session:
-            return None  # It is that of a notebook which runs this one.
+    launcher, arguments = _launcher(), _launcher_arguments()
+    notebooks = [word for word in arguments if word.endswith(".ipynb")]
+    runner = re.search(_NOTEBOOK_RUNNERS, _program(arguments))
+    # papermill names no session. Its second notebook is the output.
+    if runner and notebooks and (runner[0] == "papermill" or len(notebooks) == 1):
+        return os.path.join(f"/proc/{launcher}/cwd", notebooks[0])
+    session = os.environ.get("JPY_SESSION_NAME")
+    if launcher and session and processes.variable(launcher, "JPY_SESSION_NAME") == session:
+        return None  # It is that of a notebook which runs this one.
     return identity.notebook_path()
 
 
@@ -91,9 +115,9 @@ def key_of(notebook: str) -> str:
 
 
 def own_keys() -> list[str]:
-    """The notebook's path outlasts a new container, and the kernel's id a change of that path."""
+    """The kernel's id tells it from the notebook's other kernels. The path outlasts a new container."""
     notebook = notebook_path()
-    return list(filter(None, (notebook and key_of(notebook), identity.kernel_key())))
+    return list(filter(None, (identity.kernel_key(), notebook and key_of(notebook))))
 
 
 class LastRunSearch:

@@ -18,8 +18,6 @@ from accel_widget.usage.figures import HOST, SHORTEST_FOR_LOAD, DeviceUsage, Sta
 from accel_widget.usage.record import Point, UsageRecord, mean, thinned
 
 _DAMAGE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError, struct.error)
-# Bytes. The last line `seen` and the ending are within them.
-_END = 1024
 # Seconds by which the probe's and the kernel's time for one sample can differ.
 _SAME_SAMPLE = 0.02
 _MOST_UNREAD = 512
@@ -100,7 +98,7 @@ class Run:
                 seen = Seen(*content[: len(Seen._fields)])
                 self._note_time(seen.time)
                 self.seen = seen
-            case "paused" | "closed":
+            case "paused" | "closed" | "opened":
                 self._note_time(content)
                 self.is_paused = kind == "paused"
             case "kills":
@@ -153,7 +151,11 @@ class Run:
             if cell.is_running:
                 cell = cell._replace(seconds=max(self.last_time - cell.started, 0), status=status)
             rows = [self._from_samples(cell, device, found) for device, found in points.items()]
-            devices = sorted(filter(None, rows), key=lambda used: used.device == HOST)
+            sampled = {used.device: used for used in rows if used}
+            for counted in cell.devices:  # What the kernel knew as the cell ended.
+                used = sampled.get(counted.device, counted)
+                sampled[used.device] = used._replace(peak=max(used.peak or 0, counted.peak or 0) or None)
+            devices = sorted(sampled.values(), key=lambda used: used.device == HOST)
             self.record.add_cell(cell._replace(devices=tuple(devices) or (DeviceUsage(HOST),)))
 
     def _from_samples(self, cell: Usage, device: str, points: list[Point]) -> DeviceUsage | None:
@@ -202,6 +204,8 @@ class Run:
         if self.kills:
             yield line("kills", self.kills)
         yield folder.as_line([self._serial, "seen", self.seen])
+        if self.ending:
+            yield line("ending", self.ending)
 
 
 def _point_of(row: list[Any]) -> tuple[str, int | None, Point]:
@@ -224,8 +228,8 @@ def _device_of(fields: dict[str, Any]) -> DeviceUsage:
     return used._replace(device=printable(used.device), verdicts=tuple(verdicts))
 
 
-def read(path: str, *, only_its_end: bool = False) -> Run:
-    """Raises OSError or UnreadableError. `only_its_end` is enough to list a run that has ended."""
+def read(path: str, *, last_bytes: int | None = None) -> Run:
+    """Raises OSError or UnreadableError. With `last_bytes`, only the header and those are read."""
     with open(path, "rb", opener=folder.open_private) as file:
         try:
             header = json.loads(file.readline(1 << 16))
@@ -236,8 +240,8 @@ def read(path: str, *, only_its_end: bool = False) -> Run:
             raise UnreadableError from None
         facts = os.fstat(file.fileno())
         run.written_at = facts.st_mtime
-        if only_its_end:
-            file.seek(max(facts.st_size - _END, file.tell()))
+        if last_bytes:
+            file.seek(max(facts.st_size - last_bytes, file.tell()))
         run.add_lines(file.read(2 * folder.MOST_BYTES_OF_A_RUN).split(b"\n"))
     return run
 

@@ -14,7 +14,8 @@ from accel_widget import log, system
 from accel_widget.system.waiting import Watched, readable
 
 # Seconds. Linux counts a kill before its victim ends. A process that lives on this long was spared.
-_OUTLIVED = 1.5
+# A launcher such as torchrun takes longer to follow the worker that was killed.
+_OUTLIVED, _OUTLIVED_BY_A_JOB = 1.5, 10.0
 # Jupyter sends SIGTERM, and SIGKILL 2.5 s later.
 _GROUP_KILLED_WITHIN = 15.0
 _CANARY_DIES_WITHIN = 0.02
@@ -42,13 +43,14 @@ def kills_in(file: str | None) -> int | None:
 
 
 class Witness:
-    def __init__(self, pid: int, kills: str | None) -> None:
+    def __init__(self, pid: int, kills: str | None, *, is_job: bool) -> None:
         """`kills` is the file in which Linux counts them."""
         self.process = Watched(pid)
         self._kills_file = kills
         # Of other processes.
         self.kills = kills_in(kills)
         self._rose_at = math.inf
+        self._outlived = _OUTLIVED_BY_A_JOB if is_job else _OUTLIVED
         self._has_ended = False
         self._canary: int | None = None
         self._canary_died_at = -math.inf
@@ -94,7 +96,7 @@ class Witness:
         self._rose_at = min(self._rose_at, now)
         # A large process takes seconds to end.
         is_being_killed = (_pending_signals(self.process.pid) or 0) & _SIGKILL_BIT
-        if now - self._rose_at >= _OUTLIVED and not is_being_killed:
+        if now - self._rose_at >= self._outlived and not is_being_killed:
             self.kills, self._rose_at = kills, math.inf
 
     def ending(self, *, settling: float) -> Ending:

@@ -26,8 +26,11 @@ from accel_widget.system.waiting import readable
 HEARTBEAT = 1.5
 # A kill of the whole container reaches this process a moment later, and must not pass for a restart.
 _SETTLING = 0.1
-_FIRST_THINNING = 2**20
-_STATES: dict[bytes, folder.State] = {b"began": "open", b"closed": "over"}
+# Bytes. A file is thinned each time it has doubled, between these two sizes.
+_FIRST_THINNING, _LAST_THINNING = 2**20, folder.MOST_BYTES_OF_A_RUN - 2**20
+# Seconds. Under Run All, waking for each line would slow the cells.
+_GATHERING = 0.02
+_STATES: dict[bytes, folder.State] = {b"began": "open", b"opened": "open", b"closed": "over"}
 
 
 class RunFile:
@@ -36,7 +39,8 @@ class RunFile:
     def __init__(self, path: str, header: dict[str, Any], pid: int) -> None:
         self._path, self._header = path, header
         self._kills_file = kills_file(header["kill_counters"])
-        self.witness = Witness(pid, self._kills_file)
+        self._is_job = "command" in header
+        self.witness = Witness(pid, self._kills_file, is_job=self._is_job)
         self._written_kills: int | None = None
         self._state: str | None = None
         self._thin_at = _FIRST_THINNING
@@ -68,13 +72,13 @@ class RunFile:
         elif self._state != "over":
             self._set_state("open")
         size = folder.append(self._path, b"\n")  # It ends a line that was torn.
-        self._thin_at = min(max(2 * size, _FIRST_THINNING), folder.MOST_BYTES_OF_A_RUN)
+        self._thin_at = min(max(2 * size, _FIRST_THINNING), _LAST_THINNING)
 
     def _create(self) -> None:
         runs = os.path.dirname(self._path)
         folder.make_folders(runs)
         if beyond := folder.beyond_the_bounds(runs):
-            _apart(lambda: _delete_ended(beyond))
+            self._apart(lambda: _delete_ended(beyond))
         try:
             with open(self._path, "wb", opener=folder.open_private) as file:
                 file.write(folder.first_line(self._header))
@@ -97,20 +101,38 @@ class RunFile:
             return
         self._kept_up_at = time.monotonic()
         self.witness.keep_up()
-        if (kills := self.witness.kills) != self._written_kills:  # For when this process dies too.
-            self.append(folder.as_line([0, "kills", [self._kills_file, kills]]))
-            self._written_kills = kills
+        if self.witness.kills != self._written_kills:
+            self.write_kills()
         with log.suppress(FileNotFoundError):
             facts = os.stat(self._path)
             if time.time() - facts.st_mtime > HEARTBEAT:
                 os.utime(self._path)
             if facts.st_size > self._thin_at:
-                _apart(lambda: _thin(self._path))
+                self._apart(lambda: _thin(self._path))
                 size = os.stat(self._path).st_size
-                if size > folder.MOST_BYTES_OF_A_RUN:
+                if size > _LAST_THINNING:
                     self._set_state("full")
                     raise OSError(0, "The run's file is full, and could not be thinned")
-                self._thin_at = min(max(2 * size, _FIRST_THINNING), folder.MOST_BYTES_OF_A_RUN)
+                self._thin_at = min(max(2 * size, _FIRST_THINNING), _LAST_THINNING)
+
+    def write_kills(self) -> None:
+        """For an end that the witness does not live to see."""
+        if (kills := self.witness.kills) is not None:
+            self.append(folder.as_line([0, "kills", [self._kills_file, kills]]))
+        self._written_kills = kills
+
+    def _apart(self, work: Callable[[], None]) -> None:
+        """In a fork, so that the modules and the memory that it takes are given back."""
+        if sys.platform == "win32" or self._is_job:  # A job's recorder has the modules already.
+            work()
+        elif child := os.fork():
+            with log.suppress(ChildProcessError):  # It has ended, and was reaped at once.
+                os.waitpid(child, 0)
+        else:
+            try:
+                work()
+            finally:
+                os._exit(0)
 
     def end(self, ending: Ending) -> None:
         self.append(folder.as_line([0, "ending", ending]))
@@ -119,20 +141,6 @@ class RunFile:
 def kind_of(line: bytes) -> bytes:
     """Of a line of the journal, without parsing it."""
     return line.split(b'"', 2)[1]
-
-
-def _apart(work: Callable[[], None]) -> None:
-    """In a fork, so that the modules and the memory that it takes are given back."""
-    if sys.platform == "win32" or threading.active_count() > 2:  # As in a job's recorder, which has them.
-        work()
-    elif child := os.fork():
-        with log.suppress(ChildProcessError):  # It has ended, and was reaped at once.
-            os.waitpid(child, 0)
-    else:
-        try:
-            work()
-        finally:
-            os._exit(0)
 
 
 def _delete_ended(paths: list[str]) -> None:
@@ -188,6 +196,8 @@ class _Writer:
                     sources.remove(0)
                 self._unread += data
                 self._write_whole_lines()
+                if b'"ran"' in data:
+                    time.sleep(_GATHERING)
             elif self._ending is not None:
                 self._file.end(self._ending)
                 return
@@ -199,6 +209,8 @@ class _Writer:
         self._file.append(lines + newline)
         last = lines.rpartition(b"\n")[2]
         self._is_paused = kind_of(last) == b"paused"
+        if self._is_paused:
+            self._file.write_kills()  # At the end, where a list of runs looks.
         with log.suppress(BrokenPipeError):  # The kernel has ended.
             os.write(self._answers, last[1 : last.index(b",")] + b"\n")
 

@@ -80,6 +80,8 @@ class Hooks:
         self._events = CellEvents(shell, self.before_cell, self.after_cell)
         self._events.register()
         self._session.recorder.has_cells = True
+        if self._session.settings.record:
+            self._session.run.reopen()
         self._session.adopt(probes)
         shell.observe(self._on_exit, "exit_now")
         if is_inside_cell():

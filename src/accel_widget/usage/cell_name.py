@@ -176,6 +176,7 @@ _OUR_LINE = re.compile(r"\s*(?:%accel(?:\s.*)?|%(?:re)?load_ext\s+accel_widget\s
 _LAUNCH = re.compile(
     r"^[ \t]*(?:\w+ *= *)?(?:!|%%(?:bash|sh|script)\b)|\b(?:subprocess|os\.system)\b", re.MULTILINE
 )
+_RECORDING_OFF = re.compile(r"^%config\s+Accel\.record\s*=\s*(?:False|0)", re.MULTILINE)
 _SHORT = 40
 
 
@@ -188,7 +189,7 @@ def is_only_our_commands(cell: str) -> bool:
 
 
 def turns_recording_off(cell: str) -> bool:
-    return "Accel.record" in cell and re.search(r"Accel\.record\s*=\s*(?:False|0)", cell) is not None
+    return "Accel.record" in cell and _RECORDING_OFF.search(cell) is not None
 
 
 def lines_above_the_code(cell: str) -> int | None:

@@ -113,7 +113,13 @@ class Recorder:
         window.is_announced |= window.is_running and self._settings.record and not window.is_command
         if self.journal and window.is_announced:
             with self.record.lock:
-                self.journal.add_open_cell(window.outline())
+                counted = tuple(
+                    DeviceUsage(
+                        device, peak=max(change.tensors.low, change.held.low if device == HOST else 0)
+                    )
+                    for device, change in window.pools.items()
+                )
+                self.journal.add_open_cell(window.outline()._replace(devices=counted))
 
     def end_quiet(self, now: float) -> None:
         """A cell begins, recorded or not."""

@@ -7,6 +7,7 @@ in use, and the less room is left, the sooner.
 from __future__ import annotations
 
 import itertools
+import math
 from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from accel_widget.wording import in_words, size
 
 _NEARLY_FULL = 0.95
 # The seconds for which growth must have been steady, each with the share that must be in use by then.
-_SPANS = ((300.0, 0.75), (60.0, 0.75), (20.0, 0.75), (8.0, 0.85))
+_SPANS = ((300.0, 0.75), (60.0, 0.75), (20.0, 0.8), (8.0, 0.85))
 _LEAST_IN_USE = min(share for _, share in _SPANS)
 _SOON = 600.0
 # Growth is steady if each of so many parts of a span has added at least this share of the mean.
@@ -62,6 +63,8 @@ class Running(NamedTuple):
 
 class Shortages:
     def __init__(self) -> None:
+        # What a cell has loaded is no growth after its end either.
+        self._cell_ran_at = -math.inf
         # All by device id.
         self._levels: dict[str, deque[Level]] = {}
         self._ours_to_use: dict[str, int] = {}
@@ -87,6 +90,9 @@ class Shortages:
                 ours_to_use = max(ours_to_use, self._ours_to_use.get(sample.device, 0))
             needed = min(sample.needed, sample.own)
             rooms.append((sample.device, sample.total, ours_to_use - needed, needed))
+        if running:
+            self._cell_ran_at = sample.ended
+        since = running.since if running else self._cell_ran_at
         news = []
         for device, total, room, own in rooms:
             if not total or room is None:
@@ -97,7 +103,9 @@ class Shortages:
             level = Level(sample.ended, total - room, own)
             if level.used < _LEAST_IN_USE * total:
                 self._told_at.pop(device, None)
-            elif shortage := _shortage(device, total, [*levels, level], running):
+            elif shortage := _shortage(
+                device, total, [*(old for old in levels if old.time >= since), level], running
+            ):
                 self._found[device] = shortage, level.time
                 if running and self._is_news(shortage, room):
                     news.append(device)
@@ -107,7 +115,7 @@ class Shortages:
 
     def _is_news(self, shortage: Shortage, room: int) -> bool:
         """Memory that stays nearly full is not news in every further cell."""
-        if shortage.growth is None and room >= self._told_at.get(shortage.device, float("inf")) / 2:
+        if shortage.growth is None and room >= self._told_at.get(shortage.device, math.inf) / 2:
             return False
         self._told_at[shortage.device] = room
         return True
@@ -116,8 +124,6 @@ class Shortages:
 def _shortage(device: str, total: int, levels: list[Level], running: Running | None) -> Shortage | None:
     used = levels[-1].used
     room = total - used
-    if running:
-        levels = [level for level in levels if level.time >= running.since] or levels[-1:]
     growths = (steady_growth(levels, span) for span, share in _SPANS if used >= share * total)
     if growth := next((growth for growth in growths if growth and room <= _SOON * growth.used), None):
         return filling(device, room, growth, running)

@@ -57,7 +57,9 @@ def _clock(seconds: float) -> str:
 
 def _status(listed: Listed) -> str:
     if listed.fate.cause == "unknown":
-        return "died, cause unknown"
+        if listed.fate.status == "died":
+            return "died, cause unknown"
+        return "paused or ended" if listed.run.is_paused else "ended, status unknown"
     return how_it_ended(listed.fate).removeprefix("was ")
 
 

@@ -58,9 +58,11 @@ def usage_as_html(usage: Usage) -> str:
 
 def telling_rows(usage: Usage) -> list[DeviceUsage]:
     """The accelerators, and the host where it is alone or has something of its own to tell."""
-    is_alone = len(usage.devices) == 1
+    needs_the_host = len(usage.devices) == 1 or usage.status in ("running", "died")
     return [
-        row for row in usage.devices if row.device != HOST or is_alone or row.moved_memory or row.verdicts
+        row
+        for row in usage.devices
+        if row.device != HOST or needs_the_host or row.moved_memory or row.verdicts
     ]
 
 
