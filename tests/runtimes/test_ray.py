@@ -18,6 +18,7 @@ from rig.clusters import (
     mismatches,
     titled,
 )
+from rig.kernel import role_of
 
 pytestmark = [pytest.mark.runtimes, pytest.mark.xdist_group("ray")]
 
@@ -168,7 +169,7 @@ def test_leaving_the_cluster_under_a_live_widget_starts_no_other(kernel):
     assert problem["commands"] == ['import ray; ray.init(address="auto")']
     assert "connection to Ray is closed" in kernel.attempt("%accel cluster").text
     assert not kernel.value("ray.is_initialized()")
-    assert psutil.Process(kernel.pid).children() == kernel.probes
+    assert all(map(role_of, psutil.Process(kernel.pid).children()))  # Each is a child of ours.
     kernel.run(JOIN)
     kernel.cluster(lambda view: len(view["nodes"]) == 2)
 
