@@ -40,7 +40,7 @@ def has_the_peak(record):
 
 def sizes_of_the_file(recorder, run):
     file = writer.RunFile(run.outbox.path, header_of("week", "week", os.getpid(), 0), os.getpid())
-    writer.HEARTBEAT = 0  # A minute passes in an instant here.
+    writer.LEAST_BETWEEN_LOOKS = 0  # A minute passes in an instant here.
     for _ in minutes(recorder, 1):
         run.outbox.write_with(file.append)
         yield os.path.getsize(run.outbox.path)

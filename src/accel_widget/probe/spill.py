@@ -15,15 +15,22 @@ from collections.abc import Sequence
 from accel_widget import log
 from accel_widget.probe.samples import Sample
 
+if sys.platform == "linux":
+    import fcntl
+
+# On x86 and Arm. termios has the name, but would add to the first answer.
+_FIONREAD, _NONE = 0x541B, bytes(4)
+
 
 def has_unread(pipe: int) -> bool:
     """From its writing end. Only Linux tells."""
     if sys.platform != "linux":
         return False
-    import fcntl  # Not until the first answer has been given.
-    import termios
-
-    return fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)) != bytes(4)
+    try:
+        return fcntl.ioctl(pipe, _FIONREAD, _NONE) != _NONE
+    except OSError:
+        log.swallowed()
+        return False
 
 
 class Spill:

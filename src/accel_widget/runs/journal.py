@@ -6,6 +6,7 @@ A line is `[serial, kind, content]`. The serial number lets a reader pass over a
 from __future__ import annotations
 
 import itertools
+import math
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -14,7 +15,7 @@ from typing import Any, Literal
 from accel_widget.runs.folder import as_line
 from accel_widget.runs.outbox import Outbox
 from accel_widget.text.advice import as_advice
-from accel_widget.usage.figures import HOST, DeviceUsage, Usage
+from accel_widget.usage.figures import HOST, NOTICEABLE, DeviceUsage, Usage
 from accel_widget.usage.record import Highlights, Point
 
 
@@ -28,11 +29,17 @@ class Journal:
         # The cells' load on their devices, in percent times seconds, and those seconds.
         self._load = self._loaded_seconds = 0.0
         self._is_in_a_cell = False
+        # By device, the memory in use when it last moved. And whether the next batch may not wait.
+        self._used: dict[str, int] = {}
+        self._is_due = True
+        self._line: int | None = None
 
     def add_points(self, points: Sequence[tuple[str, int | None, Point]]) -> None:
         self._add("samples", [point_row(*point) for point in points], is_dispensable=True)
-        for device, _, point in points if self._is_in_a_cell else ():
-            if device != HOST and point.own and point.utilization is not None:
+        for device, _, point in points:
+            if abs((point.used or 0) - self._used.get(device, -math.inf)) >= NOTICEABLE:
+                self._used[device], self._is_due = point.used or 0, True
+            if self._is_in_a_cell and device != HOST and point.own and point.utilization is not None:
                 self._load += point.utilization * (point.time - point.start)
                 self._loaded_seconds += point.time - point.start
 
@@ -44,9 +51,17 @@ class Journal:
 
     def add_cell(self, cell: Usage) -> None:
         self._add("cell", cell_fields(cell))
+        self._is_due = True
 
     def end_batch(self, highlights: Mapping[str, Highlights], line: int | None) -> None:
-        """With all that a list of runs needs, so that it reads only the end of each file."""
+        """With all that a list of runs needs, so that it reads only the end of each file.
+
+        A batch in which no memory has moved waits for the next, which halves the cost of writing.
+        """
+        if not self._is_due and line == self._line:
+            self._is_due = True
+            return
+        self._is_due, self._line = False, line
         peak = max((known.peak for device, known in highlights.items() if device != HOST), default=0)
         peak_ram = highlights[HOST].peak if HOST in highlights else 0
         load = round(self._load / self._loaded_seconds, 1) if self._loaded_seconds else None

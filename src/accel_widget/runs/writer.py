@@ -23,7 +23,9 @@ from accel_widget.runs.witness import Ending, Witness, kills_file
 from accel_widget.system.waiting import readable
 
 # Seconds. A reader in another container knows from the file's date that the run is alive.
-HEARTBEAT = 1.5
+HEARTBEAT = 2.5
+# Seconds between two looks at the count of kills and at the file's size.
+LEAST_BETWEEN_LOOKS = 0.75
 # A kill of the whole container reaches this process a moment later, and must not pass for a restart.
 _SETTLING = 0.1
 # Bytes. A file is thinned each time it has doubled, between these two sizes.
@@ -97,7 +99,7 @@ class RunFile:
 
     def keep_up(self) -> None:
         """Call it after each batch, and at each heartbeat."""
-        if time.monotonic() - self._kept_up_at < HEARTBEAT / 2 or self._state is None:
+        if time.monotonic() - self._kept_up_at < LEAST_BETWEEN_LOOKS or self._state is None:
             return
         self._kept_up_at = time.monotonic()
         self.witness.keep_up()
@@ -105,7 +107,7 @@ class RunFile:
             self.write_kills()
         with log.suppress(FileNotFoundError):
             facts = os.stat(self._path)
-            if time.time() - facts.st_mtime > HEARTBEAT:
+            if time.time() - facts.st_mtime > HEARTBEAT / 2:
                 os.utime(self._path)
             if facts.st_size > self._thin_at:
                 self._apart(lambda: _thin(self._path))

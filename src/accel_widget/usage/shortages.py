@@ -77,6 +77,8 @@ class Shortages:
 
     def add(self, sample: Sample, running: Running | None, *, follows: bool) -> list[str]:
         """Returns the devices whose shortage is news to the cell. `follows` is false after a gap."""
+        if sample.device != HOST and not sample.own:
+            return []
         rooms: list[tuple[str, int | None, int | None, int]] = []
         if sample.device == HOST:
             rooms.append((HOST, sample.total, sample.free, sample.own or 0))

@@ -21,7 +21,8 @@ _DOINGS: dict[tuple[str | None, str], Doing] = {
     (None, "load_state_dict"): "loading a model",
     (None, "load_model"): "loading a model",
 }
-_FUNCTIONS = {function for _, function in _DOINGS}
+_RUNS_A_CELL = ("IPython.core.interactiveshell", "run_code")
+_FUNCTIONS = {function for _, function in (*_DOINGS, _RUNS_A_CELL)}
 
 
 class Look(NamedTuple):
@@ -38,18 +39,17 @@ def look_at(threads: Collection[int]) -> dict[int, Look]:
 
 def _look(frame: FrameType | None) -> Look:
     """The outermost counts: a data loader may load files, and a cell may run another."""
-    doing = line = inner_file = None
-    innermost_lines: dict[str, int] = {}
+    innermost = frame
+    doing = cell_file = inner_file = None
     while frame:
         code = frame.f_code
         if code.co_name in _FUNCTIONS:
             module = frame.f_globals.get("__name__")
             doing = _DOINGS.get((module, code.co_name)) or _DOINGS.get((None, code.co_name)) or doing
-        elif (
-            code.co_name == "run_code" and frame.f_globals.get("__name__") == "IPython.core.interactiveshell"
-        ):
-            line = innermost_lines.get(inner_file or "")
+            if (module, code.co_name) == _RUNS_A_CELL:
+                cell_file = inner_file
         inner_file = code.co_filename
-        innermost_lines.setdefault(inner_file, frame.f_lineno)
         frame = frame.f_back
-    return Look(doing, line)
+    while innermost and innermost.f_code.co_filename != cell_file:
+        innermost = innermost.f_back
+    return Look(doing, innermost.f_lineno if innermost else None)
