@@ -134,9 +134,7 @@ def _leak_warning(ram: Memory) -> Shortage:
     free = ram.free or 0
     if free <= _LEAST_FREE:
         return shortages.nearly_full(HOST, free, ram.total or 0)
-    return shortages.filling(
-        HOST, free, shortages.Level(1, _LEAK, _LEAK), shortages.Running(_PAST[-1].cell, 0)
-    )
+    return shortages.filling(HOST, free, shortages.Rate(_LEAK, _LEAK), shortages.Running(_PAST[-1].cell, 0))
 
 
 # A longer wait for a frame was a pause.

@@ -32,6 +32,11 @@ def _is_passing(file: str) -> bool:
     return bool(re.fullmatch(rf"{_VS_CODE_KERNEL}|kernel-{os.getpid()}\.json", os.path.basename(file)))
 
 
+def launcher_pid() -> int | None:
+    pid = os.environ.get("JPY_PARENT_PID", "")
+    return int(pid) if pid.isdecimal() else None
+
+
 def kernel_key() -> str | None:
     """A name that a restart keeps and that a new kernel does not share. None if there is none."""
     file = _connection_file()
@@ -39,9 +44,9 @@ def kernel_key() -> str | None:
         return match[1]
     if not file or not (anchor := _vs_code_notebook() or (None if _is_passing(file) else file)):
         return None
-    launcher = os.environ.get("JPY_PARENT_PID", "")
+    launcher = launcher_pid()
     # On Windows, a virtual environment's python.exe stands between a kernel and what launched it.
-    parent = int(launcher) if os.name == "nt" and launcher.isdecimal() else os.getppid()
+    parent = launcher if os.name == "nt" and launcher is not None else os.getppid()
     if (birth := processes.birth(parent)) is None:
         return None
     import hashlib  # It loads OpenSSL, which most kernels and the command line do without.
@@ -62,11 +67,11 @@ class Launcher(NamedTuple):
 
 def launcher() -> Launcher | None:
     file = _connection_file()
-    pid = os.environ.get("JPY_PARENT_PID", "")
-    if not file or _is_passing(file) or not pid.isdecimal() or (birth := processes.birth(int(pid))) is None:
+    pid = launcher_pid()
+    if not file or _is_passing(file) or pid is None or (birth := processes.birth(pid)) is None:
         return None
     # ipykernel has the name as it was given, and may have found the file in Jupyter's runtime folder.
-    return Launcher(int(pid), birth, str(running_shell().kernel.parent.abs_connection_file))
+    return Launcher(pid, birth, str(running_shell().kernel.parent.abs_connection_file))
 
 
 def is_in_vs_code() -> bool:

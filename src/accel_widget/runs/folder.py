@@ -73,7 +73,7 @@ def state_of(path: str) -> str | None:
     """None for a file that is missing, damaged or of another format."""
     with log.suppress(OSError), open(path, "rb", opener=open_private) as file:
         start = file.read(len(_BEFORE_THE_STATE) + len("open"))
-        if start and start.startswith(_BEFORE_THE_STATE):
+        if start.startswith(_BEFORE_THE_STATE):
             return start.removeprefix(_BEFORE_THE_STATE).decode(errors="replace")
     return None
 

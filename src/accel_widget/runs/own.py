@@ -80,13 +80,8 @@ def header_of(id_: str, name: str, pid: int, started: float) -> dict[str, Any]:
     }
 
 
-def _launcher() -> int | None:
-    pid = os.environ.get("JPY_PARENT_PID", "")
-    return int(pid) if pid.isdecimal() else None
-
-
 def _launcher_arguments() -> list[str]:
-    launcher = _launcher()
+    launcher = identity.launcher_pid()
     return processes.arguments(launcher) if launcher else []
 
 
@@ -96,7 +91,7 @@ def _program(arguments: list[str]) -> str:
 
 
 def notebook_path() -> str | None:
-    launcher, arguments = _launcher(), _launcher_arguments()
+    launcher, arguments = identity.launcher_pid(), _launcher_arguments()
     notebooks = [word for word in arguments if word.endswith(".ipynb")]
     runner = re.search(_NOTEBOOK_RUNNERS, _program(arguments))
     # papermill names no session. Its second notebook is the output.

@@ -7,6 +7,7 @@ import os
 import re
 import signal
 import sys
+import threading
 import time
 from typing import TypedDict
 
@@ -52,6 +53,7 @@ class Witness:
         self._rose_at = math.inf
         self._outlived = _OUTLIVED_BY_A_JOB if is_job else _OUTLIVED
         self._has_ended = False
+        self.ending: Ending | None = None
         self._canary: int | None = None
         self._canary_died_at = -math.inf
 
@@ -99,8 +101,22 @@ class Witness:
         if now - self._rose_at >= self._outlived and not is_being_killed:
             self.kills, self._rose_at = kills, math.inf
 
-    def ending(self, *, settling: float) -> Ending:
-        """Wait for the end. `settling` is the time to see whether others, or this process, die with it."""
+    def watch(self, *, settling: float) -> int:
+        """Returns a descriptor that is readable once `ending` is set.
+
+        It waits in a thread, since the evidence does not wait for a slow disk. `settling` is the time to see
+        whether this process dies with the one that it watches.
+        """
+        has_ended, wake = os.pipe()
+
+        def wait() -> None:
+            self.ending = self._await_the_end(settling)
+            os.write(wake, b".")
+
+        threading.Thread(target=wait, daemon=True).start()
+        return has_ended
+
+    def _await_the_end(self, settling: float) -> Ending:
         self.process.wait()
         self._has_ended = True
         ended, status = time.time(), self.process.wait_status()

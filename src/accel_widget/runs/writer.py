@@ -12,7 +12,6 @@ import json
 import os
 import signal
 import sys
-import threading
 import time
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -167,7 +166,6 @@ class _Writer:
         first, _, self._unread = self._unread.partition(b"\n")
         path, header = json.loads(first)
         self._file = RunFile(path, header, kernel)
-        self._ending: Ending | None = None
         self._is_paused = False
 
     def run(self) -> None:
@@ -175,16 +173,8 @@ class _Writer:
         witness.leave_canary()
         if sys.platform != "win32":
             os.setsid()
-        has_ended, wake = os.pipe()
-
-        def watch() -> None:
-            """In a thread, since the evidence does not wait for a slow disk."""
-            self._ending = witness.ending(settling=_SETTLING)
-            os.write(wake, b".")
-
-        threading.Thread(target=watch, daemon=True).start()
         try:
-            self._write_until(has_ended)
+            self._write_until(witness.watch(settling=_SETTLING))
         finally:
             witness.end_canary()
 
@@ -200,8 +190,8 @@ class _Writer:
                 self._write_whole_lines()
                 if b'"ran"' in data:
                     time.sleep(_GATHERING)
-            elif self._ending is not None:
-                self._file.end(self._ending)
+            elif ending := self._file.witness.ending:
+                self._file.end(ending)
                 return
 
     def _write_whole_lines(self) -> None:

@@ -10,7 +10,6 @@ import gc
 import json
 import os
 import signal
-import threading
 import time
 from typing import NoReturn
 
@@ -44,14 +43,7 @@ def _record(job: int, answers: int) -> None:
     recorder, outbox = own.recorder, own.run.outbox
     header = header_of(outbox.id, name, job, time.time()) | {"command": command}
     file = RunFile(outbox.path, header, job)
-    endings: list[Ending] = []
-    has_ended, wake = os.pipe()
-
-    def watch() -> None:
-        endings.append(file.witness.ending(settling=0))
-        os.write(wake, b".")
-
-    threading.Thread(target=watch, daemon=True).start()
+    has_ended = file.witness.watch(settling=0)
     # In a container, the job's memory is known as that which appears after this reading.
     own.settings.record = False
     own.supervisor.read(for_samples=True, within=own.settings.timeout)
@@ -71,11 +63,13 @@ def _record(job: int, answers: int) -> None:
     while not readable([has_ended], min(own.settings.interval, HEARTBEAT)):
         write()
     write()
+    ending = file.witness.ending
+    assert ending is not None
     with log.suppress(OSError):  # At once, since a container may end with its job.
-        file.end(endings[0])
+        file.end(ending)
     own.supervisor.stop()
-    window.status = _status(endings[0])
-    recorder.end(window, Checkpoint(time.monotonic() - (time.time() - (endings[0]["time"] or 0)), {}))
+    window.status = _status(ending)
+    recorder.end(window, Checkpoint(time.monotonic() - (time.time() - (ending["time"] or 0)), {}))
     recorder.close(time.monotonic())
     write()
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -27,6 +27,7 @@ _PARTS, _LEAST_STEP = 4, 0.3
 # Seconds. A step of training fills and empties a device, and the warning must not flicker with it.
 _LASTS = 5.0
 _LEAST_SPACING = 0.5
+_MOST_LEVELS = round(_SPANS[0][0] / _LEAST_SPACING) + 2
 
 
 class Level(NamedTuple):
@@ -36,8 +37,15 @@ class Level(NamedTuple):
     own: float
 
 
-def steady_growth(levels: Sequence[Level], span: float) -> Level | None:
-    """In bytes a second over the last `span` seconds. None if it was not steady, or is not known so long."""
+class Rate(NamedTuple):
+    """How fast the two figures of a Level rise, in bytes a second."""
+
+    used: float
+    own: float
+
+
+def steady_growth(levels: Sequence[Level], span: float) -> Rate | None:
+    """Over the last `span` seconds. None if it was not steady, or is not known so long."""
     last = levels[-1]
     start = last.time - span
     if levels[0].time > start:
@@ -52,7 +60,7 @@ def steady_growth(levels: Sequence[Level], span: float) -> Level | None:
         return None
     first, final = floors[0], floors[-2]
     seconds = final.time - first.time
-    return Level(1, (final.used - first.used) / seconds, (final.own - first.own) / seconds)
+    return Rate((final.used - first.used) / seconds, (final.own - first.own) / seconds)
 
 
 class Running(NamedTuple):
@@ -66,7 +74,7 @@ class Shortages:
         # What a cell has loaded is no growth after its end either.
         self._cell_ran_at = -math.inf
         # All by device id.
-        self._levels: dict[str, deque[Level]] = {}
+        self._levels: defaultdict[str, deque[Level]] = defaultdict(lambda: deque(maxlen=_MOST_LEVELS))
         self._ours_to_use: dict[str, int] = {}
         self._found: dict[str, tuple[Shortage, float]] = {}
         # The room that was left when a cell was last told that it is nearly full.
@@ -79,27 +87,14 @@ class Shortages:
         """Returns the devices whose shortage is news to the cell. `follows` is false after a gap."""
         if sample.device != HOST and not sample.own:
             return []
-        rooms: list[tuple[str, int | None, int | None, int]] = []
-        if sample.device == HOST:
-            rooms.append((HOST, sample.total, sample.free, sample.own or 0))
-            rooms.append((SHARED_MEMORY, sample.shm_total, sample.shm_free, 0))
-        elif sample.own and sample.needed is not None and sample.free is not None:
-            # A framework's cache is room, and so is the pool that JAX or TensorFlow has taken whole.
-            ours_to_use = sample.free + sample.own
-            if sample.is_steady:
-                self._ours_to_use[sample.device] = ours_to_use
-            else:  # The pool moved during the reading, so those two may not add up.
-                ours_to_use = max(ours_to_use, self._ours_to_use.get(sample.device, 0))
-            needed = min(sample.needed, sample.own)
-            rooms.append((sample.device, sample.total, ours_to_use - needed, needed))
         if running:
             self._cell_ran_at = sample.ended
         since = running.since if running else self._cell_ran_at
         news = []
-        for device, total, room, own in rooms:
+        for device, total, room, own in self._rooms(sample):
             if not total or room is None:
                 continue
-            levels = self._levels.setdefault(device, deque(maxlen=round(_SPANS[0][0] / _LEAST_SPACING) + 2))
+            levels = self._levels[device]
             if not follows:
                 levels.clear()
             level = Level(sample.ended, total - room, own)
@@ -114,6 +109,25 @@ class Shortages:
             if not levels or level.time - levels[-1].time >= _LEAST_SPACING:
                 levels.append(level)
         return news
+
+    def _rooms(self, sample: Sample) -> list[tuple[str, int | None, int | None, int]]:
+        """Each memory that a sample tells of: its name, its size, the room that is left, and our part."""
+        own = sample.own or 0
+        if sample.device == HOST:
+            return [
+                (HOST, sample.total, sample.free, own),
+                (SHARED_MEMORY, sample.shm_total, sample.shm_free, 0),
+            ]
+        if sample.needed is None or sample.free is None:
+            return []
+        # A framework's cache is room, and so is the pool that JAX or TensorFlow has taken whole.
+        ours_to_use = sample.free + own
+        if sample.is_steady:
+            self._ours_to_use[sample.device] = ours_to_use
+        else:  # The pool moved during the reading, so those two may not add up.
+            ours_to_use = max(ours_to_use, self._ours_to_use.get(sample.device, 0))
+        needed = min(sample.needed, own)
+        return [(sample.device, sample.total, ours_to_use - needed, needed)]
 
     def _is_news(self, shortage: Shortage, room: int) -> bool:
         """Memory that stays nearly full is not news in every further cell."""
@@ -134,7 +148,7 @@ def _shortage(device: str, total: int, levels: list[Level], running: Running | N
     return None
 
 
-def filling(device: str, room: float, growth: Level, running: Running | None) -> Shortage:
+def filling(device: str, room: float, growth: Rate, running: Running | None) -> Shortage:
     seconds = room / growth.used
     when = f"about {in_words(seconds)}" if seconds >= 60 else "less than a minute"
     cause = f"{_who_adds(device, growth, running)} {size(round(growth.used * 60))} a minute"
@@ -159,7 +173,7 @@ def _danger(device: str) -> str:
     return "an allocation may fail"
 
 
-def _who_adds(device: str, growth: Level, running: Running | None) -> str:
+def _who_adds(device: str, growth: Rate, running: Running | None) -> str:
     if device == SHARED_MEMORY:
         return "It grows by"
     if growth.own < growth.used / 2:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from accel_widget.text.html import BLUE, GREY
 from accel_widget.usage.figures import HOST, Usage
-from accel_widget.usage.record import Highlights, Point, UsageRecord
+from accel_widget.usage.record import Highlights, Point, UsageRecord, mean
 from accel_widget.views.history_table import cell_number, shortened
 from accel_widget.wording import age, size
 
@@ -97,11 +97,10 @@ class Chart(NamedTuple):
 
 
 def _column(points: Sequence[Point]) -> Column:
-    loads = [(p.utilization, max(p.time - p.start, 1e-3)) for p in points if p.utilization is not None]
     return Column(
         max((point.used for point in points if point.used is not None), default=None),
         max((point.own for point in points if point.own is not None), default=None),
-        sum(load * seconds for load, seconds in loads) / sum(s for _, s in loads) if loads else None,
+        mean((point.utilization, point.time - point.start) for point in points),
         max((point.needed for point in points if point.needed is not None), default=None),
     )
 
